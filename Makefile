@@ -1,0 +1,31 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/installed
+
+.PHONY: demo test lint format constraints
+
+demo: $(INSTALLED)
+	$(BIN)/benchloom run quickstart
+
+test: $(INSTALLED)
+	$(BIN)/pytest
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/codespell . .ci
+
+format: $(INSTALLED)
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+# Pins what .venv holds. The local part of a version (+cpu) goes, so that every build of torch fits.
+constraints: $(INSTALLED)
+	{ echo "# The tested versions, written by \`make constraints\`."; \
+	  $(BIN)/pip list --format=freeze --exclude benchloom --exclude pip | sed 's/+.*//'; } > constraints.txt
+
+$(INSTALLED): pyproject.toml constraints.txt
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@

@@ -1,0 +1,3 @@
+from benchloom._cli.app import main
+
+main()

@@ -1,0 +1,24 @@
+"""The errors that a user sees as a plain message, with no traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """Something that the user can mend. The message names the cause and the remedy."""
+
+
+class ServiceError(RuntimeError):
+    """An embedded service did not start."""
+
+
+class UnsupportedError(RuntimeError):
+    """This hardware cannot run the trial."""
+
+
+def suggestion(name: str, choices: Iterable[str]) -> str:
+    """The remedy for a name that is not among the choices."""
+    choices = sorted(choices)
+    if close := get_close_matches(name, choices, n=1):
+        return f"Did you mean '{close[0]}'?"
+    return f"Choose from: {', '.join(choices)}." if choices else "Remove it."

@@ -1,0 +1,1 @@
+"""The embedded Ray and Prefect: on loopback, behind a token, and gone when their owner is."""

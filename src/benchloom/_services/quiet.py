@@ -1,0 +1,49 @@
+"""The settings that keep Ray and Prefect from calling out. Both read them when they are imported."""
+
+import os
+import site
+from pathlib import Path
+
+from benchloom._services.daemon import LOOPBACK
+from benchloom.tasks.system import USER_HOME
+
+QUIET = {
+    "DO_NOT_TRACK": "1",
+    "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
+    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # Else `uv run` builds a new environment for the workers, and they hang.
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "none",  # A head can post a report even with statistics off.
+}
+
+
+def loopback_settings() -> dict[str, str]:
+    """For every process that runs or calls an embedded service."""
+    exempt = os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")  # noqa: SIM112
+    no_proxy = ",".join(dict.fromkeys(filter(None, [*exempt.split(","), LOOPBACK])))  # No proxy may see the token.
+    return {**QUIET, "no_proxy": no_proxy, "NO_PROXY": no_proxy}
+
+
+def ray_client_settings(token: str) -> dict[str, str]:
+    return {
+        **loopback_settings(),
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": token,
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Despite its name, this binds Ray to loopback on Linux too.
+    }
+
+
+def ray_daemon_settings(token: str, scratch: Path) -> dict[str, str]:
+    """For a process that starts Ray.
+
+    A head asks the cloud metadata addresses who its provider is unless `~/ray_bootstrap_config.yaml` exists. There is
+    no other switch, so the daemons get a home that has this file, and each trial takes the user's home back.
+    """
+    (scratch / "ray_bootstrap_config.yaml").write_text("{}\n")
+    return {
+        **ray_client_settings(token),
+        "HOME": str(scratch),
+        USER_HOME: str(Path.home()),
+        "PYTHONUSERBASE": site.getuserbase(),
+        "RAY_TMPDIR": str(scratch),
+    }
