@@ -12,6 +12,14 @@ class ServiceError(RuntimeError):
     """An embedded service did not start."""
 
 
+class TrialsFailedError(RuntimeError):
+    """A run has ended, and not all of its trials passed."""
+
+    def __init__(self, message: str, run_id: str = "") -> None:
+        super().__init__(message)
+        self.run_id = run_id
+
+
 class UnsupportedError(RuntimeError):
     """This hardware cannot run the trial."""
 

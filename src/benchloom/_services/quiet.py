@@ -19,7 +19,7 @@ QUIET = {
 
 def loopback_settings() -> dict[str, str]:
     """For every process that runs or calls an embedded service."""
-    exempt = os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")  # noqa: SIM112
+    exempt = os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")
     no_proxy = ",".join(dict.fromkeys(filter(None, [*exempt.split(","), LOOPBACK])))  # No proxy may see the token.
     return {**QUIET, "no_proxy": no_proxy, "NO_PROXY": no_proxy}
 

@@ -1,0 +1,127 @@
+"""The `campaign` flow, with a task for each step."""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from prefect import State, allow_failure, flow, get_run_logger, task
+from prefect.artifacts import create_markdown_artifact
+from prefect.cache_policies import NO_CACHE
+from prefect.futures import PrefectFuture, as_completed
+from prefect.runtime import flow_run
+from prefect.states import Failed
+from prefect.utilities.annotations import quote
+
+from benchloom._campaign.placement import plan_turns
+from benchloom._campaign.plan import Plan, PlannedStep, load_plan, trial_table
+from benchloom._errors import InputError, TrialsFailedError
+from benchloom._services.embedded import embedded, existing_ray
+from benchloom._store.files import results_folder
+from benchloom._store.run import Run, check_writable, recording
+from benchloom._tables import markdown
+
+if TYPE_CHECKING:
+    from benchloom.flows.schedule import Schedule
+
+
+def _run_name() -> str:
+    return Path(str(flow_run.parameters["config"])).stem
+
+
+@flow(name="campaign", flow_run_name=_run_name, persist_result=False)
+def campaign(
+    config: str,
+    set: list[str] | str | None = None,
+    tag: list[str] | str | None = None,
+    ray: str | None = None,
+    results: str | None = None,
+    dry_run: bool = False,
+) -> Any:
+    """Run a benchmark campaign, and return the run's id.
+
+    Args:
+        config: A campaign file, or the name of a shipped campaign.
+        set: Changes to the campaign, each like steps.x.key=value.
+        tag: Tags for the run, each like key=value.
+        ray: The address of a Ray cluster. The default is RAY_ADDRESS, or else an embedded one.
+        results: The results folder. The default is BENCHLOOM_RESULTS, or else ./results.
+        dry_run: List the trials, and run none.
+    """
+    with _logging_to_prefect():
+        try:
+            plan = load_plan(config, _listed(set), _listed(tag))
+            if dry_run:
+                return get_run_logger().info("The trials, in order:\n%s", markdown(trial_table(plan)))
+            run = _run(plan, existing_ray(ray), results_folder(results))
+        except InputError as error:
+            return Failed(message=str(error), data=error)
+    summary = (run.folder / "summary" / "summary.md").read_text("utf-8")
+    create_markdown_artifact(summary, key="benchloom-summary", description=f"Summary of run {run.id}")
+    if run.failed:
+        message = f"{len(run.failed)} of {len(plan.trials)} trials did not pass in run {run.id}."
+        return Failed(message=message, data=TrialsFailedError(message, run.id))
+    return run.id
+
+
+def _run(plan: Plan, address: str | None, results: Path) -> Run:
+    check_writable(results)
+    with embedded(ray=address is None, prefect=False):
+        # Ray reads its settings when it is imported.
+        from benchloom.flows.cluster import joined
+        from benchloom.flows.schedule import Schedule
+
+        with joined(address or os.environ["RAY_ADDRESS"]) as cluster:
+            turns = plan_turns(plan, cluster.nodes)
+            with recording(results, plan, cluster.nodes) as run:
+                schedule = Schedule(run, turns, cluster)
+                try:
+                    _run_steps(plan, schedule)
+                finally:
+                    schedule.stop()
+    return run
+
+
+def _run_steps(plan: Plan, schedule: "Schedule") -> None:
+    futures: dict[str, PrefectFuture[Any]] = {}
+    for step in plan.steps:
+        # A step runs after a failed one too, to record which of its trials are blocked.
+        edges = [allow_failure(futures[name]) for name in step.after]
+        named = step_task.with_options(name=step.name, task_run_name=step.name, tags=[step.cases[0].kind])
+        futures[step.name] = named.submit(quote(schedule), quote(step), wait_for=edges, return_state=False)
+    for future in as_completed(list(futures.values())):
+        with suppress(TrialsFailedError):  # Anything else is a fault of the run itself, such as a full disk.
+            future.result()
+
+
+@task(cache_policy=NO_CACHE, persist_result=False)
+def step_task(schedule: "Schedule", step: PlannedStep) -> State[Any] | None:
+    if not (failed := schedule.run_step(step)):
+        return None
+    message = f"{len(failed)} of {len(step.trials)} trials did not pass."
+    return Failed(message=message, data=TrialsFailedError(message))
+
+
+def _listed(value: list[str] | str | None) -> list[str]:
+    return [value] if isinstance(value, str) else value or []
+
+
+class _PrefectHandler(logging.Handler):
+    """Hands a record to the step, or else the flow, in whose context it was logged."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        get_run_logger().log(record.levelno, "%s", record.getMessage())
+
+
+@contextmanager
+def _logging_to_prefect() -> Iterator[None]:
+    logger, handler = logging.getLogger("benchloom"), _PrefectHandler(logging.INFO)
+    logger.setLevel(logging.DEBUG)
+    logger.propagate = False
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)

@@ -1,0 +1,12 @@
+-- One row per run.
+select
+    run_id,
+    campaign,
+    status,
+    tags::json as tags,
+    git_commit,
+    started_at,
+    ended_at,
+    benchloom_version,
+    format_version,
+from stored.runs

@@ -1,0 +1,52 @@
+-- One row per run, case, series and metric: the mean over its ok trials, with a 95% interval.
+with cases as (
+    select
+        run_id,
+        case_id,
+        step,
+        kind,
+        params,
+        series,
+        metric,
+        min(unit) as unit,
+        min(better) as better,
+        -- Equal values keep every digit, which summing and dividing would not promise.
+        if(min(value) = max(value), min(value), favg(value)) as value,
+        stddev_samp(value) / sqrt(count(*)) as standard_error,
+        count(*) as repeats,
+    from _trial_values
+    join trials using (trial_id)
+    where isfinite(value)
+    group by run_id, case_id, step, kind, params, series, metric
+),
+
+-- Student's t at 97.5%: a table up to 10 degrees of freedom, then its expansion in 1/df, good to six digits.
+margins as (
+    select
+        *,
+        nullif(repeats - 1, 0) as df,
+        standard_error * coalesce(
+            [12.7062047, 4.3026527, 3.1824463, 2.7764451, 2.5705818,
+             2.4469119, 2.3646243, 2.3060041, 2.2621572, 2.2281389][df]::double,
+            1.959964 + 2.3722712 / df + 2.8224986 / df ^ 2 + 2.5558497 / df ^ 3 + 1.5895341 / df ^ 4 + 0.73 / df ^ 5
+        ) as margin,
+    from cases
+)
+
+select
+    run_id,
+    case_id,
+    step,
+    kind,
+    params,
+    null::varchar as node,
+    null::varchar as device,
+    series,
+    metric,
+    unit,
+    better,
+    value,
+    value - margin as ci_low,
+    value + margin as ci_high,
+    repeats,
+from margins

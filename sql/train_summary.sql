@@ -1,0 +1,17 @@
+-- One row per run and train case: steady-state speed, padding and loss.
+select
+    run_id,
+    case_id,
+    step,
+    params,
+    max(value) filter (metric = 'samples_per_second') as samples_per_second,
+    max(value) filter (metric = 'tokens_per_second') as tokens_per_second,
+    max(ci_low) filter (metric = 'tokens_per_second') as tokens_per_second_low,
+    max(ci_high) filter (metric = 'tokens_per_second') as tokens_per_second_high,
+    max(value) filter (metric = 'median_seconds') as median_seconds,
+    max(value) filter (metric = 'padding_share') as padding_share,
+    max(value) filter (metric = 'loss') as loss,
+    max(repeats) as repeats,
+from summary
+where kind = 'train'
+group by run_id, case_id, step, params

@@ -1,0 +1,124 @@
+"""Multiplies a step's matrix out into checked cases."""
+
+import copy
+import hashlib
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import product
+from typing import Any
+
+from benchloom._campaign.overrides import assign
+from benchloom._campaign.schema import Campaign, StepEntry, validated
+from benchloom._campaign.source import Key, Source
+from benchloom._errors import InputError, suggestion
+from benchloom.tasks.kinds import KINDS
+from benchloom.tasks.references import references
+from benchloom.tasks.step import Step
+
+
+@dataclass(frozen=True)
+class Case:
+    step: str
+    kind: str
+    params: dict[str, Any]
+    config: Step
+    inputs: dict[str, str] = field(default_factory=dict)  # The case of each step whose output this one uses.
+
+    @property
+    def id(self) -> str:
+        """Stored with results to follow a case across runs and releases, so this formula must never change."""
+        return hashlib.sha256(_canonical([self.step, self.params]).encode()).hexdigest()[:16]
+
+    @property
+    def label(self) -> str:
+        return f"{self.step}[{describe_params(self.params)}]" if self.params else self.step
+
+
+def describe_params(params: Mapping[str, Any]) -> str:
+    return ", ".join(f"{key}={value if isinstance(value, str) else json.dumps(value)}" for key, value in params.items())
+
+
+def own_cases(step: str, campaign: Campaign, source: Source) -> list[Case]:
+    """The cases of the step's own matrix. An excluded one is not checked, as it may be excluded for being invalid."""
+    entry = campaign.steps[step]
+    _check_matrix(step, entry, source)
+    combinations = [dict(zip(entry.matrix, values, strict=True)) for values in product(*entry.matrix.values())]
+    kept = [params for params in combinations if not _excluded(params, entry)]
+    return [Case(step, entry.kind, params, _config(step, params, campaign, source)) for params in kept]
+
+
+def with_inputs(step: str, entry: StepEntry, cases: Mapping[str, list[Case]], source: Source) -> list[Case]:
+    """The step's cases, once for each case of the steps whose output they use, whose axes become `STEP.AXIS`."""
+    crossed = [each for case in cases[step] for each in _crossed(case, cases)]
+    _check_exclude(step, entry, crossed, source)
+    if kept := [case for case in crossed if not _excluded(case.params, entry)]:
+        return kept
+    raise source.error(("steps", step, "exclude"), "this leaves no case. Exclude less, or remove the step.")
+
+
+def _crossed(case: Case, cases: Mapping[str, list[Case]]) -> Iterator[Case]:
+    for chosen in product(*(cases[step] for step in references(case.config))):
+        axes = {
+            f"{used.step}.{axis}": value
+            for used in chosen
+            for axis, value in used.params.items()
+            if len(cases[used.step]) > 1
+        }
+        yield Case(case.step, case.kind, case.params | axes, case.config, {used.step: used.id for used in chosen})
+
+
+def _config(step: str, params: dict[str, Any], campaign: Campaign, source: Source) -> Step:
+    entry = campaign.steps[step]
+    settings = copy.deepcopy({"seed": campaign.seed, **(entry.model_extra or {})})
+    for axis in sorted(params, key=len):  # `args` before `args.length`, which it would overwrite.
+        try:
+            assign(settings, axis.split("."), copy.deepcopy(params[axis]))
+        except InputError as error:
+            raise source.error(("steps", step, "matrix", axis), str(error)) from None
+    if isinstance(env := settings.get("env", {}), dict):
+        settings["env"] = campaign.env | env
+
+    def locate(key: Key) -> Key:
+        axes = (axis for axis in params if key and all(a == b for a, b in zip(axis.split("."), key, strict=False)))
+        return ("steps", step, "matrix", axis) if (axis := next(axes, None)) else ("steps", step, *key)
+
+    return validated(KINDS[entry.kind].config, settings, source, locate=locate, other_keys=StepEntry.model_fields)
+
+
+def _check_matrix(step: str, entry: StepEntry, source: Source) -> None:
+    if entry.kind not in KINDS:
+        raise source.error(("steps", step, "kind"), f"unknown kind '{entry.kind}'. {suggestion(entry.kind, KINDS)}")
+    for axis, values in entry.matrix.items():
+        key = ("steps", step, "matrix", axis)
+        if axis in StepEntry.model_fields:
+            raise source.error(key, f"a matrix cannot vary '{axis}'. Write a step for each value.")
+        if len(set(map(_canonical, values))) < len(values):
+            raise source.error(key, "a value stands twice. Remove it, and use repeats to run a case again.")
+
+
+def _check_exclude(step: str, entry: StepEntry, cases: list[Case], source: Source) -> None:
+    """A misspelt rule would quietly exclude nothing. Where `--set` changed a matrix, a rule may rightly be idle."""
+    axes = {axis: list(values) for axis, values in entry.matrix.items()}
+    for case in cases:
+        for axis in case.params.keys() - entry.matrix.keys():
+            axes.setdefault(axis, []).append(case.params[axis])
+    if not cases or any("matrix" in key for key in source.overrides):
+        return
+    key = ("steps", step, "exclude")
+    for axis, value in (pair for rule in entry.exclude for pair in rule.items()):
+        if axis not in axes:
+            raise source.error(key, f"'{axis}' is not an axis of the matrix. {suggestion(axis, axes)}")
+        if _canonical(value) not in (choices := set(map(_canonical, axes[axis]))):
+            raise source.error(key, f"{axis} is never {_canonical(value)}. Choose from: {', '.join(sorted(choices))}.")
+
+
+def _excluded(params: Mapping[str, Any], entry: StepEntry) -> bool:
+    return any(
+        all(axis in params and _canonical(params[axis]) == _canonical(value) for axis, value in rule.items())
+        for rule in entry.exclude
+    )
+
+
+def _canonical(value: Any) -> str:
+    return json.dumps(value, sort_keys=True, separators=(",", ":"))

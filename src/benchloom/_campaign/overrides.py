@@ -1,0 +1,68 @@
+"""`--set` and `--tag`."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from benchloom._campaign.source import Source, parse_yaml
+from benchloom._errors import InputError, suggestion
+
+
+def pairs(option: str, texts: Iterable[str]) -> Iterator[tuple[str, str]]:
+    for text in texts:
+        key, equals, value = text.partition("=")
+        if not key or not equals:
+            raise InputError(f"{option} {text!r}: write it as {option} key=value.")
+        yield key, value
+
+
+def override(source: Source, dotted: str, text: str) -> None:
+    """Set a key to a YAML value. `null` removes the key, so that its default holds."""
+    key = tuple(dotted.split("."))
+    try:
+        value = parse_yaml(text) if text else ""
+    except InputError as error:
+        raise InputError(f"--set {dotted}: {error}") from None
+    if "env" in key[-2:-1] and value is not None:
+        value = text  # A variable's value is text as typed, even 007.
+    if key[0] == "steps" and len(key) > 2 and isinstance(steps := source.data.get("steps"), dict):
+        if key[1] not in steps and key[2] != "kind":
+            raise InputError(
+                f"{source.name}: --set {dotted}: no step '{key[1]}'. {suggestion(key[1], map(str, steps))}"
+            )
+        key, value = _within_step(steps.get(key[1]), key, value)
+    source.overrides[key] = value
+    try:
+        assign(source.data, key, value, remove=value is None)
+    except InputError as error:
+        raise source.error(key, str(error)) from None
+
+
+def _within_step(step: Any, key: tuple[str, ...], value: Any) -> tuple[tuple[str, ...], Any]:
+    if key[2] == "matrix" and len(key) > 3:  # An axis's name keeps its dots.
+        return (*key[:3], ".".join(key[3:])), value
+    axis = ".".join(key[2:])
+    if isinstance(step, dict) and isinstance(step.get("matrix"), dict) and axis in step["matrix"]:
+        # The matrix would win, and the setting be lost, so the axis narrows to this one value.
+        return (*key[:2], "matrix", axis), None if value is None else [value]
+    return key, value
+
+
+def assign(data: dict[str, Any], key: Sequence[str], value: Any, *, remove: bool = False) -> None:
+    for part in key[:-1]:
+        if not isinstance(data := data.setdefault(part, {}), dict):
+            raise InputError(f"'{part}' is not a mapping, so it has no keys inside. Set '{part}' as a whole.")
+    if not remove:
+        data[key[-1]] = value
+    elif key[-1] in data:
+        del data[key[-1]]
+    else:
+        data[key[-1]] = None  # Nothing to remove: let the schema say whether such a key exists.
+
+
+def strings(value: Any) -> Iterator[str]:
+    """Every string inside a value."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from strings(item)

@@ -1,0 +1,115 @@
+"""The plan: every trial of a campaign, in order. The same file and options always give the same plan."""
+
+import random
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
+
+from benchloom._campaign.cases import Case, own_cases, with_inputs
+from benchloom._campaign.overrides import override, pairs
+from benchloom._campaign.schema import Campaign, validated
+from benchloom._campaign.source import Source, read_source
+from benchloom._errors import suggestion
+from benchloom._tables import Table
+from benchloom.tasks.kinds import KINDS
+from benchloom.tasks.references import references
+
+
+@dataclass(frozen=True)
+class PlannedTrial:
+    case: Case
+    repeat: int
+
+    @property
+    def label(self) -> str:
+        return f"{self.case.label} #{self.repeat}"
+
+
+@dataclass(frozen=True)
+class PlannedStep:
+    name: str
+    needs: list[str]  # Steps that must pass as a whole.
+    after: list[str]  # Those, and the steps whose output a case uses.
+    cases: list[Case]
+    rounds: list[list[PlannedTrial]]  # For each repeat, all cases in a seeded order.
+
+    @property
+    def trials(self) -> list[PlannedTrial]:
+        return [trial for trials in self.rounds for trial in trials]
+
+
+@dataclass(frozen=True)
+class Plan:
+    source: Source
+    campaign: Campaign
+    steps: list[PlannedStep]  # In the file's order, but each after those it depends on.
+
+    @property
+    def trials(self) -> list[PlannedTrial]:
+        return [trial for step in self.steps for trial in step.trials]
+
+
+def load_plan(campaign: str, settings: Iterable[str] = (), tags: Iterable[str] = ()) -> Plan:
+    source = read_source(campaign)
+    for key, value in pairs("--set", settings):
+        override(source, key, value)
+    source.data.setdefault("name", Path(source.name).stem)
+    return make_plan(source, tags)
+
+
+def make_plan(source: Source, tags: Iterable[str] = ()) -> Plan:
+    campaign = validated(Campaign, source.data, source)
+    campaign = campaign.model_copy(update={"tags": campaign.tags | dict(pairs("--tag", tags))})
+    for name in campaign.steps:
+        if not re.fullmatch(r"\w[\w-]{0,63}", name):
+            raise source.error(("steps", name), "a step's name has up to 64 letters, digits, - and _. Rename it.")
+    cases = {name: own_cases(name, campaign, source) for name in campaign.steps}
+    after = {name: _dependencies(name, cases[name], campaign, source) for name in campaign.steps}
+    steps = []
+    for name in _ordered(after, source):
+        entry = campaign.steps[name]
+        cases[name] = with_inputs(name, entry, cases, source)
+        # Making the same output again measures little, so that takes the step's own word.
+        repeats = entry.repeats or (1 if KINDS[entry.kind].config.has_output else campaign.repeats)
+        rounds = [_round(cases[name], repeat, campaign.seed) for repeat in range(repeats)]
+        steps.append(PlannedStep(name, entry.needs, after[name], cases[name], rounds))
+    return Plan(source, campaign, steps)
+
+
+def _round(cases: list[Case], repeat: int, seed: int) -> list[PlannedTrial]:
+    """Shuffled anew for each repeat, so that a machine's drift favours no case."""
+    shuffled = random.Random(f"{seed}/{cases[0].step}/{repeat}").sample(cases, len(cases))
+    return [PlannedTrial(case, repeat) for case in shuffled]
+
+
+def _dependencies(name: str, cases: list[Case], campaign: Campaign, source: Source) -> list[str]:
+    used = {step: key for case in cases for step, key in references(case.config).items()}
+    keys = dict.fromkeys(campaign.steps[name].needs, "needs") | used
+    for step, key in keys.items():
+        if step not in campaign.steps:
+            raise source.error(("steps", name, key), f"there is no step '{step}'. {suggestion(step, campaign.steps)}")
+        if step in used and not KINDS[kind := campaign.steps[step].kind].config.has_output:
+            message = f"'{step}' is a {kind} step, which has no output. Name a pack step, or use needs to wait for it."
+            raise source.error(("steps", name, key), message)
+    return list(keys)
+
+
+def _ordered(after: Mapping[str, list[str]], source: Source) -> list[str]:
+    try:
+        TopologicalSorter(after).prepare()
+    except CycleError as error:
+        cycle = error.args[1][::-1]
+        message = f"these steps form a cycle: {' needs '.join(cycle)}. Remove one of the edges."
+        raise source.error(("steps", cycle[0], "needs"), message) from None
+    order: dict[str, None] = {}
+    while len(order) < len(after):
+        order[next(name for name in after if name not in order and all(step in order for step in after[name]))] = None
+    return list(order)
+
+
+def trial_table(plan: Plan) -> Table:
+    after = {step.name: step.after for step in plan.steps}
+    rows = [(t.case.step, t.case.kind, t.case.params, t.repeat, after[t.case.step], t.case.id) for t in plan.trials]
+    return Table(["step", "kind", "params", "repeat", "needs", "case_id"], rows)

@@ -1,0 +1,75 @@
+"""The campaign file's own keys, and the wording of what is wrong with any key."""
+
+from collections.abc import Callable, Iterable
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, ValidationError
+from pydantic_core import ErrorDetails
+
+from benchloom._campaign.overrides import strings
+from benchloom._campaign.source import Key, Source
+from benchloom._errors import InputError, suggestion
+from benchloom.tasks.step import Count, Environment, Paths, Seed, Strict, Text
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+def _listed(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+class StepEntry(Strict):
+    """The keys that shape a step's cases and edges. All its other keys are its kind's settings."""
+
+    model_config = ConfigDict(extra="allow")
+
+    kind: str
+    matrix: dict[str, Annotated[list[JsonValue], Field(min_length=1)]] = Field(default_factory=dict)
+    exclude: list[Annotated[dict[str, JsonValue], Field(min_length=1)]] = Field(default_factory=list)
+    needs: Annotated[list[str], BeforeValidator(_listed)] = Field(default_factory=list)
+    repeats: Count | None = None
+
+
+class Campaign(Strict):
+    name: Annotated[Text, Field(min_length=1)]
+    repeats: Count = 1
+    seed: Seed = 0
+    env: Environment = Field(default_factory=dict)
+    tags: dict[str, Text] = Field(default_factory=dict)
+    steps: Annotated[dict[str, StepEntry], Field(min_length=1)]
+
+
+def validated(
+    model: type[Model],
+    data: dict[str, Any],
+    source: Source,
+    *,
+    locate: Callable[[Key], Key] = lambda key: key,
+    other_keys: Iterable[str] = (),
+) -> Model:
+    """Check `data`, and raise one error that lists all its faults. `locate` finds a key of `data` in the file."""
+    context = Paths(source.folder, frozenset(strings(source.overrides)))
+    try:
+        return model.model_validate(data, context=context)
+    except ValidationError as error:
+        known = [*model.model_fields, *other_keys]
+        faults = sorted(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
+        lines = (str(source.error(locate(fault["loc"]), _message(fault, known))) for fault in faults)
+        raise InputError("\n".join(lines)) from None
+
+
+def _message(fault: ErrorDetails, known_keys: list[str]) -> str:
+    match fault["type"]:
+        case "extra_forbidden":
+            return f"unknown key. {suggestion(str(fault['loc'][-1]), known_keys)}"
+        case "missing":
+            return "this key is required. Add it."
+        case "value_error":
+            message = str(fault["ctx"]["error"])
+            return message if message.endswith((".", "?")) else f"{message}."
+        case "too_short" | "string_too_short":
+            return "this is empty. Give it at least one value."
+        case "model_type" | "dict_type":
+            return f"must be a mapping of keys to values, not {fault['input']!r}."
+        case _:
+            return f"{fault['msg'].replace('Input should', 'must')}, not {fault['input']!r}."

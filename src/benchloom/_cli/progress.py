@@ -1,0 +1,71 @@
+"""Draws a run's progress: bars on a terminal, plain lines anywhere else."""
+
+import logging
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn
+from rich.table import Column
+
+from benchloom._tables import printable
+
+
+class _Lines(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return f"{self.formatTime(record, '%H:%M:%S')} {printable(record.getMessage())}"
+
+
+class _Bars(logging.Handler):
+    """A bar for each step, redrawn only when there is news: an idle display takes no CPU from a trial."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._steps: dict[str, TaskID] = {}
+        self._bars = Progress(
+            TextColumn("{task.description}", markup=False),
+            BarColumn(bar_width=20),
+            MofNCompleteColumn(),
+            TextColumn("{task.fields[activity]}", markup=False, table_column=Column(no_wrap=True, ratio=1)),
+            console=Console(stderr=True),
+            auto_refresh=False,
+            redirect_stdout=sys.stdout.isatty(),
+            expand=True,
+        )
+
+    def emit(self, record: logging.LogRecord) -> None:
+        progress = getattr(record, "progress", None)
+        if progress is None or record.levelno >= logging.WARNING:
+            self._bars.console.out(self.format(record), highlight=False)
+        if progress is None:
+            return
+        if progress.trials is not None:
+            self._bars.start()
+            self._steps[progress.step] = self._bars.add_task(progress.step, total=progress.trials, activity="")
+        activity = printable(progress.activity)
+        self._bars.update(self._steps[progress.step], advance=progress.finished, activity=activity, refresh=True)
+
+    def close(self) -> None:
+        self._bars.stop()
+        super().close()
+
+
+@contextmanager
+def showing_progress() -> Iterator[None]:
+    handler: logging.Handler
+    if sys.stderr.isatty() and not Console(stderr=True).is_dumb_terminal:
+        handler = _Bars()
+    else:
+        handler = logging.StreamHandler()
+        handler.setLevel(logging.INFO)
+    handler.setFormatter(_Lines())
+    logger = logging.getLogger("benchloom")
+    logger.setLevel(logging.DEBUG)
+    logger.propagate = False
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        handler.close()

@@ -1,0 +1,37 @@
+"""`benchloom sql`."""
+
+import json
+
+import duckdb
+
+from benchloom._cli.output import Format, show
+from benchloom._errors import InputError
+from benchloom._store.files import results_folder
+from benchloom._store.views import describe_views, open_runs, run_folders
+from benchloom._tables import Table
+
+
+def run_query(query: str | None, results: str | None, format: Format) -> None:
+    if query is None:
+        show(Table(["view", "description"], describe_views()), format)
+        return
+    folder = results_folder(results)
+    if not (runs := run_folders(folder)):
+        raise InputError(f"There are no results in {folder}. Run a campaign, or give --results the folder with them.")
+    if not query.strip():
+        raise InputError("The query is empty. Give none at all to list the views.")
+    with open_runs(runs) as connection:
+        show(query_table(connection, query), format)
+
+
+def query_table(connection: duckdb.DuckDBPyConnection, query: str) -> Table:
+    try:
+        rows = connection.execute(query).fetchall()
+    except duckdb.Error as error:
+        raise InputError(f"{error}\n`benchloom sql` with no query lists the views.") from None
+    columns = connection.description or []
+    nested = [str(column[1]) == "JSON" for column in columns]
+    return Table(
+        [column[0] for column in columns],
+        [[json.loads(v) if v and is_json else v for v, is_json in zip(row, nested, strict=True)] for row in rows],
+    )

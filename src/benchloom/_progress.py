@@ -1,0 +1,35 @@
+"""What a run says while it goes, as log records. The command line draws them, and the flow hands them to Prefect."""
+
+import logging
+from dataclasses import dataclass
+
+from benchloom._campaign.plan import Plan, PlannedTrial
+from benchloom.tasks.records import Outcome
+
+log = logging.getLogger("benchloom.progress")
+
+
+@dataclass(frozen=True)
+class Progress:
+    """Rides on a record as `progress`, for those who draw bars."""
+
+    step: str
+    trials: int | None = None
+    finished: bool = False
+    activity: str = ""
+
+
+def planned(plan: Plan) -> None:
+    for step in plan.steps:
+        log.debug("%s is planned", step.name, extra={"progress": Progress(step.name, trials=len(step.trials))})
+
+
+def active(trial: PlannedTrial, activity: str) -> None:
+    progress = Progress(trial.case.step, activity=f"{trial.label.removeprefix(trial.case.step).strip()} {activity}")
+    log.info("%s: %s", trial.label, activity, extra={"progress": progress})
+
+
+def finished(trial: PlannedTrial, outcome: Outcome) -> None:
+    level = logging.INFO if outcome.status == "ok" else logging.WARNING
+    text = ": ".join(filter(None, outcome))
+    log.log(level, "%s: %s", trial.label, text, extra={"progress": Progress(trial.case.step, finished=True)})

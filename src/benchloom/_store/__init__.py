@@ -1,0 +1,1 @@
+"""Results as Parquet files, and the DuckDB views over them."""

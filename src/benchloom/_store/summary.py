@@ -1,0 +1,61 @@
+"""A run's summary tables: stored beside its rows, and worded for reading."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from benchloom._campaign.cases import describe_params
+from benchloom._store.files import write_parquet, write_text
+from benchloom._store.views import describe_views, open_runs
+from benchloom._tables import Table, markdown, number
+
+_FIGURES = """
+    with cases as (select case_id, min(started_at) as started_at from trials group by case_id)
+    select step, params, series, metric, value, unit, ci_high - value, repeats
+    from summary join cases using (case_id)
+    order by min(started_at) over (partition by step), try_cast(series as double), series, metric, params
+"""
+_TROUBLE = """
+    select step, params, repeat, status, flags, error from trials
+    where status != 'ok' or len(flags) > 0 order by started_at
+"""
+
+
+def write_summaries(run: Path) -> None:
+    with open_runs([run]) as connection:
+        for view, _ in describe_views():
+            if view.endswith("summary") and (table := connection.table(view).to_arrow_table()).num_rows:
+                write_parquet(run / "summary" / f"{view}.parquet", table)
+    write_text(run / "summary" / "summary.md", "\n".join(markdown(table) for table in readable_summary(run)))
+
+
+def readable_summary(run: Path) -> list[Table]:
+    """The figures, with the cases of a step side by side. Then the trials that failed or were flagged, if any."""
+    with open_runs([run]) as connection:
+        figures = [_figure(*row) for row in connection.execute(_FIGURES).fetchall()]
+        trouble = [_trouble(*row) for row in connection.execute(_TROUBLE).fetchall()]
+    tables = [
+        Table(["step", "metric", "case", "value", "±95%", "n"], figures, right=(3, 4, 5), grouped=True),
+        Table(["step", "case", "repeat", "status", "note"], trouble),
+    ]
+    return [table for table in tables if table.rows]
+
+
+def _figure(
+    step: str, params: str, series: str, metric: str, value: float, unit: str | None, margin: float | None, repeats: int
+) -> tuple[Any, ...]:
+    name = f"{series}: {metric}" if series else metric
+    if unit and not metric.endswith(("second", "seconds")):
+        name += f" ({unit})"
+    return (
+        step,
+        name,
+        describe_params(json.loads(params)),
+        number(value),
+        "" if margin is None else number(margin, 2),
+        repeats,
+    )
+
+
+def _trouble(step: str, params: str, repeat: int, status: str, flags: list[str], error: str | None) -> tuple[Any, ...]:
+    return step, describe_params(json.loads(params)), repeat, status, (error or ", ".join(flags)).partition("\n")[0]

@@ -1,0 +1,122 @@
+"""Rows as text. In every format, what a user wrote stays text: no markup, formula or terminal code comes alive."""
+
+import csv
+import io
+import json
+import math
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+import rich.box
+import rich.table
+from rich.text import Text
+
+_NUMBER = int | float | Decimal
+
+
+@dataclass(frozen=True)
+class Table:
+    columns: Sequence[str]
+    rows: Sequence[Sequence[Any]]
+    right: Collection[int] = ()  # Columns that hold numbers as text.
+    grouped: bool = False  # Whether a terminal shows a run of equal values in the first two columns once.
+
+
+def number(value: float, digits: int = 4) -> str:
+    """Rounded for reading. The whole part keeps all its digits up to a billion."""
+    if 1e9 > abs(value) >= 10 ** (digits - 1) or (value.is_integer() and abs(value) < 1e15):
+        return f"{value:,.0f}"
+    return f"{value:.{digits}g}"
+
+
+def printable(text: str) -> str:
+    """With control characters spelt out, but for line ends and tabs."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
+
+
+def terminal(table: Table) -> rich.table.Table:
+    drawn = rich.table.Table(box=rich.box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for index, name in enumerate(table.columns):
+        numeric = index in table.right or any(_is_number(row[index]) for row in table.rows)
+        drawn.add_column(
+            Text(printable(name)), justify="right" if numeric else "left", overflow="fold", no_wrap=numeric
+        )
+    previous: Sequence[Any] = ()
+    for row in table.rows:
+        cells = [_readable(value) for value in row]
+        if table.grouped and previous:
+            if row[0] != previous[0]:
+                drawn.add_row()
+            else:
+                cells[:2] = "", "" if row[1] == previous[1] else cells[1]
+        drawn.add_row(*(Text(printable(cell)) for cell in cells))
+        previous = row
+    return drawn
+
+
+def markdown(table: Table) -> str:
+    def line(cells: Sequence[Any]) -> str:
+        escaped = (re.sub(r"[\\`*\[\]|<>&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", _readable(cell)) for cell in cells)
+        return "| " + " | ".join(printable(cell).replace("\n", "<br>") for cell in escaped) + " |\n"
+
+    rule = "|" + "|".join("---:" if index in table.right else "---" for index in range(len(table.columns))) + "|\n"
+    return line(table.columns) + rule + "".join(map(line, table.rows))
+
+
+def as_csv(table: Table) -> str:
+    """A text that a spreadsheet would run as a formula gets a leading apostrophe."""
+
+    def cell(value: Any) -> str:
+        text = _exact(value)
+        return f"'{text}" if isinstance(value, str) and re.match(r"[\t\r]|\s*[=+@-]", text) else text
+
+    text = io.StringIO()
+    csv.writer(text).writerows([map(cell, row) for row in (table.columns, *table.rows)])
+    return text.getvalue()
+
+
+def as_json(table: Table) -> str:
+    return "[" + ",\n ".join(_json_rows(table)) + "]\n"
+
+
+def as_jsonl(table: Table) -> str:
+    return "".join(f"{row}\n" for row in _json_rows(table))
+
+
+def _json_rows(table: Table) -> list[str]:
+    names: list[str] = []
+    for name in table.columns:  # A join can give two columns one name, and an object would lose the first.
+        while name in names:
+            name += "_1"
+        names.append(name)
+    return [json.dumps(_plain(dict(zip(names, row, strict=True)))) for row in table.rows]
+
+
+def _plain(value: Any) -> Any:
+    """A value that JSON can hold. It has no NaN or infinity, so those become text."""
+    if isinstance(value, dict):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, float | Decimal):
+        return float(value) if math.isfinite(value) else json.dumps(float(value))
+    if value is None or isinstance(value, int | str):
+        return value
+    return value.isoformat() if hasattr(value, "isoformat") else str(value)
+
+
+def _exact(value: Any) -> str:
+    if value is None or isinstance(value, Decimal):
+        return "" if value is None else str(value)
+    return plain if isinstance(plain := _plain(value), str) else json.dumps(plain, ensure_ascii=False)
+
+
+def _readable(value: Any) -> str:
+    return number(value, 6) if isinstance(value, float) and math.isfinite(value) else _exact(value)
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, _NUMBER) and not isinstance(value, bool)

@@ -1,0 +1,102 @@
+"""Runs one rank of a trial in this process, and reports it as a stream of records."""
+
+import os
+import random
+import socket
+import time
+import traceback
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchloom._errors import InputError, UnsupportedError
+from benchloom.tasks.kinds import KINDS
+from benchloom.tasks.records import Outcome, Report, report_rows
+from benchloom.tasks.step import Step
+from benchloom.tasks.trial import Trial
+
+
+@dataclass(frozen=True)
+class Rank:
+    """An order to run one rank. `config` has its `gpus`, `ranks` and `threads` decided."""
+
+    kind: str
+    config: Step
+    repeat: int
+    scratch: str  # A folder for this trial on this node.
+    rank: int = 0
+    address: str = "127.0.0.1"  # Of this node.
+    rendezvous: str | None = None  # HOST:PORT of rank 0, for the other ranks of a trial on several nodes.
+
+    @property
+    def world_size(self) -> int:
+        return self.config.nodes * (self.config.ranks or 1)
+
+    @property
+    def local_rank(self) -> int:
+        return self.rank % (self.config.ranks or 1)
+
+    @property
+    def output(self) -> Path:
+        return Path(self.scratch, "output")
+
+    def environment(self) -> dict[str, str]:
+        """Variables to set before torch is imported. The step's own `env` has the last word."""
+        threads = str(self.config.threads)
+        variables = {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+        variables |= dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "RAYON_NUM_THREADS"), threads)
+        if not self.config.gpus:
+            variables["CUDA_VISIBLE_DEVICES"] = ""
+        if self.world_size > 1:
+            variables |= {
+                "RANK": str(self.rank),
+                "LOCAL_RANK": str(self.local_rank),
+                "WORLD_SIZE": str(self.world_size),
+                "LOCAL_WORLD_SIZE": str(self.config.ranks),
+            }
+        return variables | self.config.env
+
+
+def run_rank(order: Rank, report: Report) -> Outcome:
+    """Whatever the benchmark does, short of killing the process, the last record is `end`."""
+    os.environ.update(order.environment())
+    with ExitStack() as stack:  # A failure is reported before the process group goes, and fails the other ranks too.
+        try:
+            trial = _set_up(order, report, stack)
+            benchmark = KINDS[order.kind].load()
+            report("started", {})
+            report_rows(benchmark(trial, order.config), report)
+            outcome = Outcome("ok")
+        except (Exception, SystemExit) as error:
+            outcome = _failure(error)
+        report("end", {**outcome._asdict(), "time": time.time()})
+    return outcome
+
+
+def _set_up(order: Rank, report: Report, stack: ExitStack) -> Trial:
+    listener = None
+    if order.config.nodes > 1 and order.rank == 0:  # Said before the slow imports, so that all ranks do them at once.
+        listener = socket.create_server((order.address, 0))
+        report("rendezvous", {"address": f"{order.address}:{listener.getsockname()[1]}"})
+    import numpy as np
+    import torch
+
+    from benchloom.tasks.clock import Clock
+    from benchloom.tasks.device import describe, select_device
+    from benchloom.tasks.distributed import process_group
+
+    device = select_device(order.local_rank if order.config.gpus else None)
+    report("ranks", {"pid": os.getpid(), **describe(device)})
+    torch.set_num_threads(order.config.threads or 1)
+    for seed in (random.seed, np.random.seed, torch.manual_seed):
+        seed(order.config.seed)
+    stack.enter_context(process_group(order, device, listener))
+    return Trial(device, order.rank, order.world_size, order.repeat, order.config, Clock(device), order.output)
+
+
+def _failure(error: BaseException) -> Outcome:
+    """The first line says what happened. A traceback follows unless the error is one of our own plain ones."""
+    if isinstance(error, InputError | UnsupportedError):
+        return Outcome("failed" if isinstance(error, InputError) else "unsupported", str(error))
+    trace = "".join(traceback.format_exception(error)).rstrip()
+    return Outcome("failed", f"{type(error).__name__}: {error}\n\n{trace}")

@@ -1,0 +1,56 @@
+"""Turns a benchmark's rows into records: a topic and plain values, which can cross to another process.
+
+The topics `ranks`, `iterations`, `metrics` and `outputs` are tables of the store. `flag` and `details` go into the
+trial's row. `rendezvous`, `started`, `progress` and `end` are for whoever watches the trial.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+from benchloom.tasks.rows import Details, Flag, Iteration, Metric, Output, Row
+from benchloom.tasks.throughput import Throughput
+
+Record = tuple[str, dict[str, Any]]
+Report = Callable[[str, dict[str, Any]], None]
+
+
+class Outcome(NamedTuple):
+    status: str
+    error: str | None = None
+
+
+def report_rows(rows: Iterable[Row], report: Report) -> None:
+    """Report each row before the benchmark goes on, so that a trial which dies keeps all that it yielded."""
+    iterations: Counter[str] = Counter()
+    metrics: set[tuple[str, str]] = set()
+    throughput = Throughput(lambda line: report("progress", {"line": line}))
+    for row in rows:
+        match row:
+            case Iteration():
+                report("iterations", {**vars(row), "iteration": iterations[row.series]})
+                iterations[row.series] += 1
+                throughput.add(row)
+                _flag_non_finite(row.loss, report)
+            case Metric():
+                if (row.series, row.name) in metrics:
+                    raise ValueError(f"The metric '{row.name}' was yielded twice. Give each value its own series.")
+                metrics.add((row.series, row.name))
+                values = dict(vars(row))
+                report("metrics", {"metric": values.pop("name"), **values})
+                _flag_non_finite(row.value, report)
+            case Output():
+                report("outputs", vars(row))
+            case Flag():
+                report("flag", vars(row))
+            case Details():
+                report("details", row.facts)
+            case _:
+                raise TypeError(f"Yield an Iteration or a Metric, or `yield from trial.measure(...)`, not {row!r}.")
+    throughput.show()
+
+
+def _flag_non_finite(value: float | None, report: Report) -> None:
+    if value is not None and not math.isfinite(value):
+        report("flag", {"name": "non-finite"})

@@ -1,0 +1,71 @@
+"""What Ray runs: a task for each rank, and on each node an agent that hands the ranks' rows and files to the flow."""
+
+import os
+import shutil
+import tempfile
+from contextlib import suppress
+from typing import Any
+
+import psutil
+import ray
+
+from benchloom.tasks.rank import Rank, run_rank
+from benchloom.tasks.spool import read_spool, spool_path, spool_writer
+from benchloom.tasks.system import restore_home, system_info
+
+_CHUNK_BYTES = 8 * 2**20
+_EXIT_SECONDS = 10
+
+
+# One call per worker makes each rank a fresh process. Ray's silent retry would mix two attempts' rows.
+@ray.remote(max_calls=1, max_retries=0)
+def rank_task(order: Rank, name: str) -> None:
+    restore_home()
+    with spool_writer(spool_path(order.scratch, order.rank)) as append:
+
+        def report(topic: str, values: dict[str, Any]) -> None:
+            append(topic, values)
+            if topic == "progress":  # This is the task's log in the dashboard.
+                print(f"{name}: {values['line']}", flush=True)
+
+        status, error = run_rank(order, report)
+    if status == "failed":  # The flow knows from the spool. This is for the dashboard.
+        raise RuntimeError(error)
+
+
+class NodeAgent:
+    """Lives as long as the run, and holds no resources."""
+
+    def __init__(self) -> None:
+        # The embedded Ray's folder is removed even if the run is killed.
+        self._folder = tempfile.mkdtemp(prefix="benchloom-", dir=os.environ.get("RAY_TMPDIR"))
+
+    def info(self) -> dict[str, Any]:
+        return system_info()
+
+    def open_trial(self) -> str:
+        """Make a trial's scratch folder."""
+        return tempfile.mkdtemp(dir=self._folder)
+
+    def read_spool(self, order: Rank, offset: int) -> bytes:
+        return read_spool(spool_path(order.scratch, order.rank), offset, _CHUNK_BYTES)
+
+    def list_output(self, order: Rank) -> list[str]:
+        return [str(path.relative_to(order.output)) for path in order.output.rglob("*") if path.is_file()]
+
+    def read_output(self, order: Rank, name: str, offset: int) -> bytes:
+        with (order.output / name).open("rb") as file:
+            file.seek(offset)
+            return file.read(_CHUNK_BYTES)
+
+    def await_exit(self, pid: int) -> None:
+        """Return once a rank's process is gone, so that it holds no core or GPU memory when the next trial starts."""
+        with suppress(psutil.NoSuchProcess):
+            for process in psutil.wait_procs([psutil.Process(pid)], timeout=_EXIT_SECONDS)[1]:
+                process.kill()
+
+    def close_trial(self, scratch: str) -> None:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+    def close(self) -> None:
+        shutil.rmtree(self._folder, ignore_errors=True)

@@ -1,0 +1,101 @@
+"""What a benchmark yields."""
+
+import math
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Literal
+
+_COUNTS = ("samples", "tokens", "padded_tokens", "target_tokens", "bytes")
+_CHOICES = {"better": ("higher", "lower", None), "reduce_op": ("avg", "max", "min", "sum", "last", None)}
+
+
+@dataclass
+class Iteration:
+    """One timed unit, with the work that this rank did in it. Leave out what is unknown."""
+
+    seconds: float
+    _: KW_ONLY
+    series: str = ""
+    warmup: bool = False
+    samples: int | None = None
+    tokens: int | None = None
+    padded_tokens: int | None = None
+    target_tokens: int | None = None
+    flops: float | None = None
+    bytes: int | None = None
+    loss: float | None = None
+
+    def __post_init__(self) -> None:
+        # Plain numbers from here on: NumPy's and torch's scalars are welcome, but are not stored.
+        self.seconds = _amount("seconds", self.seconds)
+        self.series, self.warmup = str(self.series), bool(self.warmup)
+        self.flops = None if self.flops is None else _amount("flops", self.flops)
+        self.loss = None if self.loss is None else _number("loss", self.loss)
+        for name in _COUNTS:
+            if (value := getattr(self, name)) is not None:
+                setattr(self, name, _count(name, value))
+
+
+@dataclass
+class Metric:
+    """One figure of this rank. `reduce_op` combines the ranks' figures; without it, `summary` averages them."""
+
+    name: str
+    value: float
+    _: KW_ONLY
+    unit: str | None = None
+    better: Literal["higher", "lower"] | None = None
+    series: str = ""
+    reduce_op: Literal["avg", "max", "min", "sum", "last"] | None = None
+
+    def __post_init__(self) -> None:
+        self.name, self.series = str(self.name), str(self.series)
+        self.value = _number(self.name, self.value)
+        self.unit = None if self.unit is None else str(self.unit)
+        for name, choices in _CHOICES.items():
+            if getattr(self, name) not in choices:
+                raise ValueError(f"{name} must be one of {choices}, not {getattr(self, name)!r}")
+
+
+@dataclass
+class Output:
+    """One generated text."""
+
+    sample: int
+    source: str
+    text: str
+    reference: str | None
+
+
+@dataclass
+class Flag:
+    """Something that a reader of the trial's figures should know, such as that samples were dropped."""
+
+    name: str
+
+
+@dataclass
+class Details:
+    """Facts that the trial found out as it ran, such as a score's signature."""
+
+    facts: dict[str, Any]
+
+
+Row = Iteration | Metric | Output | Flag | Details
+
+
+def _number(name: str, value: Any) -> float:
+    if not hasattr(value, "__float__"):
+        raise TypeError(f"{name} must be a number, not {value!r}")
+    return float(value)
+
+
+def _amount(name: str, value: Any) -> float:
+    if not 0 <= (number := _number(name, value)) < math.inf:
+        raise ValueError(f"{name} must be finite and not negative, not {value!r}")
+    return number
+
+
+def _count(name: str, value: Any) -> int:
+    if not (number := _amount(name, value)).is_integer() or number >= 2**63:
+        raise ValueError(f"{name} must be a whole number below 2**63, not {value!r}")
+    return int(value)

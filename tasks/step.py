@@ -1,0 +1,118 @@
+"""The keys that every kind of step has, and the types of value that kinds share."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Self
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, model_validator
+
+from benchloom.tasks.docstrings import DOCSTRINGS
+
+_SECONDS_PER = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
+
+
+@dataclass(frozen=True)
+class Paths:
+    """Where relative paths start: at the campaign file, or first where the user stands if they came from `--set`."""
+
+    folder: Path
+    typed: frozenset[str] = frozenset()
+
+    def candidates(self, value: str, name: str | None = None) -> list[Path]:
+        """Where to look for the file that `value` names. `name` is the file's part of `value`, if that holds more."""
+        folders = [Path.cwd(), self.folder] if value in self.typed else [self.folder]
+        return list(dict.fromkeys(folder / Path(name or value).expanduser() for folder in folders))
+
+    def file(self, value: str, name: str | None = None) -> Path:
+        candidates = self.candidates(value, name)
+        for path in candidates:
+            if path.is_file():
+                return path
+        looked_for = " or ".join(map(str, candidates))
+        raise ValueError(f"there is no file {looked_for}. Give a path that is absolute, or relative to {self.folder}")
+
+
+def paths(info: ValidationInfo) -> Paths:
+    return info.context or Paths(Path.cwd())
+
+
+def _data_file(value: str, info: ValidationInfo) -> str:
+    return value if value == DOCSTRINGS else str(paths(info).file(value))
+
+
+def _hub_name_or_folder(value: str, info: ValidationInfo) -> str:
+    candidates = paths(info).candidates(value)
+    if folder := next((path for path in candidates if path.is_dir()), None):
+        return str(folder)
+    if not re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", value):
+        raise ValueError(f"there is no folder {candidates[0]}. Give a model's folder, or its name on the hub")
+    return value
+
+
+def _seconds(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    if match := re.fullmatch(r"(\d+(?:\.\d+)?) ?(ms|s|m|h)?", value):
+        return float(match[1]) * _SECONDS_PER[match[2] or "s"]
+    raise ValueError(f"{value!r} is not a time. Give seconds, or write it like 90s, 10m or 2h")
+
+
+def _text(value: object) -> object:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(value) if isinstance(value, int | float) else value
+
+
+def _environment(variables: dict[str, str]) -> dict[str, str]:
+    for name, value in variables.items():
+        if not name or "=" in name or "\0" in name + value:
+            raise ValueError(f"{name!r} cannot be set as an environment variable. Write NAME: value")
+    return variables
+
+
+Count = Annotated[int, Field(ge=1)]
+Natural = Annotated[int, Field(ge=0)]
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
+Seconds = Annotated[float, BeforeValidator(_seconds), Field(gt=0)]
+Text = Annotated[str, BeforeValidator(_text)]
+Environment = Annotated[dict[str, Text], AfterValidator(_environment)]
+DataFile = Annotated[str, AfterValidator(_data_file)]
+Pretrained = Annotated[str, AfterValidator(_hub_name_or_folder)]
+
+
+class Strict(BaseModel):
+    model_config = ConfigDict(strict=True, extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class Step(Strict):
+    """The settings of one case. Each kind adds its own. The cluster decides those that are None."""
+
+    multi_rank: ClassVar[bool] = True
+    has_output: ClassVar[bool] = False
+    # What `benchloom trial` is limited to, having one process and no Ray.
+    in_process: ClassVar[dict[str, Any]] = {"nodes": 1, "ranks": 1, "timeout": None}
+
+    seed: Seed = 0
+    env: Environment = Field(default_factory=dict)
+    nodes: Count = 1
+    gpus: Natural | None = None
+    ranks: Count | None = None
+    threads: Count | None = None
+    timeout: Seconds | None = None
+
+    @model_validator(mode="after")
+    def _check_ranks(self) -> Self:
+        if self.gpus and self.ranks and self.gpus != self.ranks:
+            raise ValueError(f"gpus is {self.gpus} and ranks is {self.ranks}, but a GPU has one rank. Set only gpus")
+        for key in ("nodes", "gpus", "ranks"):
+            if not self.multi_rank and (getattr(self, key) or 1) > 1:
+                raise ValueError(f"this kind runs in one process, so {key} cannot be above 1. Remove {key}")
+        return self
+
+
+class TimedStep(Step):
+    """A step that repeats one unit of work."""
+
+    warmup: Natural = 3
+    iterations: Count = 10

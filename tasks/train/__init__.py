@@ -1,0 +1,1 @@
+"""The `train` kind: optimizer steps of a causal language model on packed data."""
