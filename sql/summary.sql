@@ -12,7 +12,8 @@ with cases as (
         min(better) as better,
         -- Equal values keep every digit, which summing and dividing would not promise.
         if(min(value) = max(value), min(value), favg(value)) as value,
-        stddev_samp(value) / sqrt(count(*)) as standard_error,
+        -- Squaring a value past 1e150 would overflow, and fail the query for every case.
+        if(max(abs(value)) < 1e150, stddev_samp(if(abs(value) < 1e150, value, 0)), null) as deviation,
         count(*) as repeats,
     from _trial_values
     join trials using (trial_id)
@@ -25,7 +26,7 @@ margins as (
     select
         *,
         nullif(repeats - 1, 0) as df,
-        standard_error * coalesce(
+        deviation / sqrt(repeats) * coalesce(
             [12.7062047, 4.3026527, 3.1824463, 2.7764451, 2.5705818,
              2.4469119, 2.3646243, 2.3060041, 2.2621572, 2.2281389][df]::double,
             1.959964 + 2.3722712 / df + 2.8224986 / df ^ 2 + 2.5558497 / df ^ 3 + 1.5895341 / df ^ 4 + 0.73 / df ^ 5

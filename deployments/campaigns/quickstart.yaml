@@ -12,7 +12,7 @@ steps:
     model: distilbert/distilgpt2
     data: {step: chats}
     warmup: 1
-    iterations: 4
+    iterations: 3
     matrix: {batching: [padded, packed], batch_size: [1, 3]}
     exclude:  # A pack holds about as many tokens as three padded samples.
       - {batching: padded, batch_size: 1}
@@ -27,5 +27,6 @@ steps:
     num_beams: 1
     generation: {min_new_tokens: 5, max_new_tokens: 24, early_stopping: false, length_penalty: 1.0}
     detokenizers: 1
+    repeats: 1  # One repeat gives a value, and no interval.
   gemm:
     kind: gemm

@@ -21,6 +21,7 @@ _SCHEMA = pa.schema(
         "sample_ids": pa.list_(pa.int64()),
     }
 )
+pa.array([])  # Arrow imports pandas for its first array. That must not count as time spent saving.
 
 
 def save_packs(folder: Path, packs: Sequence[list[int]], samples: Sequence[Tokens], stats: Mapping[str, float]) -> None:

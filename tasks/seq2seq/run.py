@@ -43,18 +43,17 @@ def _timed_pass(
 ) -> Yields[Iteration, None, list[str]]:
     """Yield a row per batch, and return the texts.
 
-    One reading of the clock ends a batch and starts the next, and the last batch waits for the pool, so the rows add
-    up to the wall time of the whole pass.
+    Only the reporting of a row lies between two batches, and the last batch waits for the pool, so the rows add up to
+    the wall time of the whole pass.
     """
     texts: list[str] = []
-    start = trial._clock.now()
     for number, batch in enumerate(batches, 1):
+        start = trial._clock.now()
         generated = generate(batch)
         pool.submit(generated.sequences)
         if number == len(batches):
             texts = pool.drain()
-        end = trial._clock.now()
+        seconds = trial._clock.now() - start
         tokens = sum(map(len, generated.sequences))
-        yield Iteration(end - start, warmup=warmup, samples=len(batch), tokens=tokens, padded_tokens=generated.slots)
-        start = end
+        yield Iteration(seconds, warmup=warmup, samples=len(batch), tokens=tokens, padded_tokens=generated.slots)
     return texts

@@ -22,7 +22,7 @@ def override(source: Source, dotted: str, text: str) -> None:
         value = parse_yaml(text) if text else ""
     except InputError as error:
         raise InputError(f"--set {dotted}: {error}") from None
-    if "env" in key[-2:-1] and value is not None:
+    if "env" in key[-2:-1] and "matrix" not in key and value is not None:
         value = text  # A variable's value is text as typed, even 007.
     if key[0] == "steps" and len(key) > 2 and isinstance(steps := source.data.get("steps"), dict):
         if key[1] not in steps and key[2] != "kind":
@@ -51,12 +51,10 @@ def assign(data: dict[str, Any], key: Sequence[str], value: Any, *, remove: bool
     for part in key[:-1]:
         if not isinstance(data := data.setdefault(part, {}), dict):
             raise InputError(f"'{part}' is not a mapping, so it has no keys inside. Set '{part}' as a whole.")
-    if not remove:
-        data[key[-1]] = value
-    elif key[-1] in data:
+    if remove and key[-1] in data:
         del data[key[-1]]
-    else:
-        data[key[-1]] = None  # Nothing to remove: let the schema say whether such a key exists.
+    else:  # With nothing to remove the key is set all the same, so that the schema catches a misspelt one.
+        data[key[-1]] = value
 
 
 def strings(value: Any) -> Iterator[str]:

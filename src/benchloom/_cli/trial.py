@@ -46,11 +46,10 @@ def _plan(kind: str, settings: list[str], tags: list[str]) -> Plan:
     for key, value in pairs("--set", settings):
         override(source, f"steps.{kind}.{key}", value)
     step = source.data["steps"][kind]
-    for key, only in {**limits, "kind": kind, "matrix": None}.items():
-        if step.get(key) != only:
+    allowed = {key: [only] for key, only in limits.items()} | {"kind": [kind], "matrix": [None]}
+    for key, choices in (allowed | {"repeats": [None, 1], "gpus": [None, 0, 1]}).items():
+        if step.get(key) not in choices:
             raise InputError(f"--set {key}: a trial in one process cannot do this. Put it in a campaign, and run that.")
-    if step.get("repeats", 1) != 1:
-        raise InputError("--set repeats: a repeat needs a fresh process. Put it in a campaign, and run that.")
     return make_plan(source, tags)
 
 

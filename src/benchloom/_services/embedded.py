@@ -9,7 +9,7 @@ from pathlib import Path
 
 import httpx
 
-from benchloom._services import quiet
+from benchloom._services import blank_database, quiet
 from benchloom._services.daemon import LOOPBACK, Daemon, daemon, free_port, scratch_folder
 from benchloom._services.home import token, token_file, try_lock
 
@@ -85,10 +85,19 @@ def _prefect(port: int, home: Path | None) -> Iterator[Service]:
         "PREFECT_UI_STATIC_DIRECTORY": str((home or scratch) / "ui"),
     }
     arguments = ["prefect", "server", "start", "--host", LOOPBACK, "--port", str(port)]
+    if home is None:
+        env["PREFECT_API_BLOCKS_REGISTER_ON_START"] = "false"
+        blank_database.restore(scratch)
+
+    def ready() -> bool:
+        if (up := _answers(f"{url}/api/health")) and home is None:
+            blank_database.remember(scratch)
+        return up
+
     with daemon("Prefect", arguments, env, scratch) as server, _environment(private):
         yield Service(
             server,
-            ready=lambda: _answers(f"{url}/api/health"),
+            ready=ready,
             client_settings=lambda: client,
             directions=f"Prefect UI: {url} (its password is 'benchloom:' and then the token in {token_file()})",
         )

@@ -46,4 +46,5 @@ def ray_daemon_settings(token: str, scratch: Path) -> dict[str, str]:
         USER_HOME: str(Path.home()),
         "PYTHONUSERBASE": site.getuserbase(),
         "RAY_TMPDIR": str(scratch),
+        "RAY_worker_niceness": "0",  # By default a trial would give way to every other process on the machine.
     }

@@ -1,0 +1,96 @@
+import json
+import os
+import runpy
+from pathlib import Path
+
+import hypothesis
+import pytest
+import tiny
+from commands import serving
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
+hypothesis.settings.load_profile("seeded")
+
+os.environ["HF_HUB_OFFLINE"] = "1"
+for name in [name for name in os.environ if name.startswith(("PREFECT_", "RAY_", "BENCHLOOM_RESULTS"))]:
+    del os.environ[name]
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def outside_calls(tmp_path_factory):
+    """The file in which the guard notes each call past loopback, from this process and all that it starts."""
+    folder, guard = tmp_path_factory.mktemp("session"), Path(__file__).parent / "guard"
+    notes = folder / "outside-calls"
+    notes.touch()
+    os.environ["OUTSIDE_CALLS"] = str(notes)
+    os.environ["BENCHLOOM_HOME"] = str(folder / "home")
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(guard), os.environ.get("PYTHONPATH")]))
+    runpy.run_path(str(guard / "sitecustomize.py"))
+    yield notes
+    assert notes.read_text() == ""
+
+
+@pytest.fixture(autouse=True)
+def _own_environment(tmp_path, monkeypatch):
+    """A trial in this process sets variables, as it would in its own."""
+    before = dict(os.environ)
+    monkeypatch.chdir(tmp_path)
+    yield
+    os.environ.clear()
+    os.environ.update(before)
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not (folder := os.environ.get("BENCHLOOM_TEST_DATA")):
+        pytest.skip("BENCHLOOM_TEST_DATA is not set")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def llama(tmp_path_factory):
+    return tiny.llama(tmp_path_factory.mktemp("llama"))
+
+
+@pytest.fixture(scope="session")
+def t5(tmp_path_factory):
+    return tiny.t5(tmp_path_factory.mktemp("t5"))
+
+
+@pytest.fixture(scope="session")
+def chats(tmp_path_factory):
+    path = tmp_path_factory.mktemp("chats") / "chats.jsonl"
+    rows = [tiny.chat(f"Count to {n}.", " ".join(map(str, range(1, n + 1)))) for n in range(1, 13)]
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+@pytest.fixture(scope="session")
+def packs(tmp_path_factory, llama, chats):
+    rows = tiny.run_here("pack", tmp_path_factory.mktemp("packs"), data=str(chats), tokenizer=llama, max_length=128)
+    return str(rows.output)
+
+
+@pytest.fixture(scope="session")
+def news(tmp_path_factory):
+    """Eleven pairs, one of them empty."""
+    prefix = tmp_path_factory.mktemp("news") / "test"
+    lines = [" ".join(tiny.WORDS[n : 2 * n]) for n in (3, 1, 5, 0, 2, 4, 6, 1, 7, 2, 3)]
+    prefix.with_suffix(".source").write_text("\n".join(lines) + "\n")
+    prefix.with_suffix(".target").write_text("\n".join(" ".join(tiny.WORDS) for _ in lines) + "\n")
+    return str(prefix)
+
+
+@pytest.fixture(scope="session")
+def served(tmp_path_factory, outside_calls):
+    """One `benchloom serve`, which the tests of whole runs share."""
+    with serving(tmp_path_factory.mktemp("served")) as services:
+        yield services

@@ -1,0 +1,191 @@
+import json
+from collections import Counter
+from pathlib import Path
+
+import pytest
+from commands import benchloom, user_step, write_campaign
+from hypothesis import given
+from hypothesis import strategies as st
+
+from benchloom._campaign.plan import load_plan, make_plan
+from benchloom._campaign.source import Source
+from benchloom._errors import InputError
+
+PACK = "{kind: pack, data: builtin:docstrings, tokenizer: a/b, max_length: 8"
+
+
+def plan_of(text, *settings, tags=()):
+    Path("nightly.yaml").write_text(text)
+    return load_plan("nightly.yaml", settings, tags)
+
+
+def params(plan, step=0):
+    return [case.params for case in plan.steps[step].cases]
+
+
+def test_a_matrix_multiplies_out_and_exclude_removes_combinations():
+    plan = plan_of("""steps:
+      g:
+        kind: gemm
+        matrix: {precision: [float32, bfloat16], warmup: [0, 1]}
+        exclude: [{precision: bfloat16, warmup: 0}]""")
+    assert [tuple(each.values()) for each in params(plan)] == [("float32", 0), ("float32", 1), ("bfloat16", 1)]
+    assert plan.campaign.name == "nightly"
+
+
+def test_a_dotted_axis_reaches_inside_and_keeps_its_neighbours(tmp_path):
+    step = user_step("known", args={"step": "not a reference"}, matrix={"args.length": [1, 2]})
+    cases = load_plan(str(write_campaign(tmp_path, {"mine": step}))).steps[0].cases
+    assert [case.config.args for case in cases] == [{"step": "not a reference", "length": n} for n in (1, 2)]
+
+
+def test_an_excluded_combination_may_be_invalid():
+    plan = plan_of("""steps:
+      g: {kind: gemm, matrix: {gpus: [0, 1], ranks: [1, 2]}, exclude: [{gpus: 1, ranks: 2}]}""")
+    assert len(params(plan)) == 3
+
+
+def test_using_an_output_makes_an_edge_and_an_axis():
+    plan = plan_of(f"""repeats: 2
+steps:
+  tune:
+    kind: train
+    model: a/b
+    data: {{step: chats}}
+    matrix: {{batch_size: [1, 2]}}
+    exclude: [{{batch_size: 2, chats.max_length: 16}}]
+  chats: {PACK}, matrix: {{max_length: [8, 16]}}}}""")
+    chats, tune = plan.steps
+    assert (tune.after, len(chats.rounds), len(tune.rounds)) == (["chats"], 1, 2)
+    assert [tuple(each.values()) for each in params(plan, 1)] == [(1, 8), (1, 16), (2, 8)]
+    assert [case.inputs["chats"] for case in tune.cases] == [chats.cases[n].id for n in (0, 1, 0)]
+
+
+def test_steps_inherit_env_and_seed():
+    plan = plan_of("seed: 7\nenv: {A: 1, B: no}\nsteps:\n  g: {kind: gemm, env: {A: true}, timeout: 1.5m}")
+    config = plan.trials[0].case.config
+    assert (config.env, config.seed, config.timeout) == ({"A": "true", "B": "no"}, 7, 90)
+
+
+def test_a_case_id_never_changes():
+    plan = plan_of("steps:\n  g: {kind: gemm, iterations: 5, matrix: {warmup: [1], precision: [float32]}}")
+    assert plan.trials[0].case.id == "f31bdf57d014f1e6"
+
+
+def test_set_and_tag_change_the_file_without_touching_its_aliases():
+    text = "tags: {day: 2026-01-02, a: b}\nsteps:\n  g: &g {kind: gemm, warmup: 9}\n  h: *g"
+    settings = ["steps.g.sizes=[8, 16]", "steps.g.warmup=null", "repeats=2", "env.ID=007"]
+    plan = plan_of(text, *settings, tags=["a=c=d"])
+    g, h = (step.cases[0].config for step in plan.steps)
+    assert (g.sizes, g.warmup, h.sizes, h.warmup, h.env) == ([8, 16], 3, None, 9, {"ID": "007"})
+    assert (len(plan.trials), plan.campaign.tags) == (4, {"day": "2026-01-02", "a": "c=d"})
+
+
+def test_set_narrows_an_axis_and_is_not_lost_to_it():
+    text = "steps:\n  g: {kind: gemm, matrix: {warmup: [1, 2], env.A: [x]}}"
+    assert params(plan_of(text, "steps.g.warmup=5", "steps.g.matrix.env.A=[y]")) == [{"warmup": 5, "env.A": "y"}]
+
+
+def test_paths_start_at_the_file_but_typed_ones_start_here(tmp_path):
+    (tmp_path / "sub").mkdir()
+    for name in ("a.jsonl", "sub/a.jsonl"):
+        (tmp_path / name).touch()
+    path = write_campaign(
+        tmp_path / "sub", {"p": {"kind": "pack", "data": "a.jsonl", "tokenizer": "b", "max_length": 8}}
+    )
+    assert load_plan(str(path)).trials[0].case.config.data == str(tmp_path / "sub/a.jsonl")
+    assert load_plan(str(path), ["steps.p.data=a.jsonl"]).trials[0].case.config.data == str(tmp_path / "a.jsonl")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_saved_on_windows_reads_the_same(tmp_path, encoding):
+    (tmp_path / "c.yaml").write_text("name: é\r\nsteps:\r\n  g: {kind: gemm}\r\n", encoding=encoding)
+    assert load_plan("c.yaml").campaign.name == "é"
+
+
+@pytest.mark.parametrize(
+    ("steps", "message"),
+    [
+        ("g:\n    kind: gemm\n    iteratons: 3", ":4: steps.g.iteratons: unknown key. Did you mean 'iterations'?"),
+        ("g: {kind: gemm, iterations: '3'}", ":2: steps.g.iterations: must be a valid integer, not '3'."),
+        ("g: {kind: gemm, iterations: true}", "steps.g.iterations: must be a valid integer, not True."),
+        ("g: {kind: gemm, repeats: 0}", "steps.g.repeats: must be greater than or equal to 1, not 0."),
+        ("g: {kind: gem}", "steps.g.kind: unknown kind 'gem'. Did you mean 'gemm'?"),
+        ("g: {}", "steps.g.kind: this key is required"),
+        ("g:", "steps.g: must be a mapping"),
+        ("../g: {kind: gemm}", "steps.../g: a step's name has"),
+        ("g: {kind: gemm}\nrepeat: 2", ":3: repeat: unknown key. Did you mean 'repeats'?"),
+        ("g: {kind: gemm}\n  g: {kind: gemm}", "line 3 is not valid YAML: found duplicate key"),
+        ("g: {kind: gemm", "is not valid YAML"),
+        ("g: &g {kind: gemm, env: *g}", "not valid YAML"),
+        ("g: {kind: gemm, timeout: soon}", "steps.g.timeout: 'soon' is not a time"),
+        ("g: {kind: gemm, gpus: 2, ranks: 3}", "steps.g: gpus is 2 and ranks is 3"),
+        ("g: {kind: gemm, needs: h}", "steps.g.needs: there is no step 'h'"),
+        ("g: {kind: gemm, needs: [h]}\n  h: {kind: gemm, needs: [g]}", "cycle: g needs h needs g"),
+        ("g: {kind: gemm, matrix: {warmup: [1, -1]}}", "steps.g.matrix.warmup: must be greater than or equal to 0"),
+        ("g: {kind: gemm, matrix: {warmup: []}}", "steps.g.matrix.warmup: this is empty"),
+        ("g: {kind: gemm, matrix: {warmup: [1, 1]}}", "a value stands twice"),
+        ("g: {kind: gemm, matrix: {repeats: [1, 2]}}", "a matrix cannot vary 'repeats'"),
+        ("g: {kind: gemm, matrix: {warmup: [1]}, exclude: [{warmup: 1}]}", "this leaves no case"),
+        ("g: {kind: gemm, matrix: {warmup: [1]}, exclude: [{warmup: 2}]}", "warmup is never 2"),
+        ("g: {kind: gemm, matrix: {warmup: [1]}, exclude: [{warmp: 1}]}", "'warmp' is not an axis"),
+        ("p: {kind: pack, data: gone.jsonl, tokenizer: a, max_length: 8}", "steps.p.data: there is no file /"),
+        (f"p: {PACK}, ranks: 2}}", "runs in one process"),
+        ("t: {kind: train, model: ./gone, data: {step: t}}", "steps.t.model: there is no folder"),
+        ("t: {kind: train, model: a, data: nightly.yaml}", "is not a packed folder"),
+        ("g: {kind: gemm}\n  t: {kind: train, model: a, data: {step: g}}", "'g' is a gemm step, which has no output"),
+        ("s: {kind: seq2seq, model: a, data: news}", "news.source"),
+        ("m: {kind: python, function: gone.py:f}", "steps.m.function: there is no file"),
+        (f"m: {json.dumps(user_step('knwn'))}", "does not define 'knwn'. Did you mean 'known'?"),
+    ],
+)
+def test_bad_input_names_the_file_the_key_and_the_remedy(steps, message):
+    with pytest.raises(InputError, match=r"nightly\.yaml") as error:
+        plan_of(f"steps:\n  {steps}\n")
+    assert message in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ("repeats", "write it as --set key=value"),
+        ("steps.h.warmup=1", "no step 'h'"),
+        ("steps.g.warmup=x", r"steps.g.warmup \(from --set\): must be a valid integer"),
+        ("steps.g.warmp=null", "unknown key"),
+        ("steps.g.kind.x=1", "'kind' is not a mapping"),
+    ],
+)
+def test_a_bad_setting_is_refused(setting, message):
+    with pytest.raises(InputError, match=message):
+        plan_of("steps:\n  g: {kind: gemm}", setting)
+
+
+@given(st.integers(1, 4), st.integers(1, 4), st.integers(0, 2**32 - 1), st.permutations("abc"))
+def test_each_repeat_runs_every_case_once_and_after_its_needs(cases, repeats, seed, names):
+    needs = {"a": [], "b": ["a"], "c": ["b", "a"]}
+    steps = {name: {"kind": "gemm", "needs": needs[name], "matrix": {"warmup": list(range(cases))}} for name in names}
+    first, second = (
+        make_plan(Source("test", Path(), {"name": "n", "seed": seed, "repeats": repeats, "steps": steps})).trials
+        for _ in range(2)
+    )
+    assert first == second
+    assert set(Counter(trial.label for trial in first).values()) == {1}
+    expected = [(step, repeat) for step in "abc" for repeat in range(repeats) for _ in range(cases)]
+    assert [(trial.case.step, trial.repeat) for trial in first] == expected
+
+
+def test_the_order_of_cases_differs_between_repeats():
+    rounds = plan_of("repeats: 4\nsteps:\n  g: {kind: gemm, matrix: {warmup: [1, 2, 3, 4]}}").steps[0].rounds
+    assert len({tuple(trial.case.id for trial in trials) for trials in rounds}) > 1
+
+
+def test_dry_run_lists_the_trials_and_writes_nothing(tmp_path):
+    rows = json.loads(benchloom("run", "quickstart", "--dry-run", "--format", "json").stdout)
+    assert Counter(row["kind"] for row in rows) == {"pack": 1, "train": 6, "seq2seq": 1, "gemm": 3}
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_bad_input_exits_with_2_and_no_traceback(tmp_path):
+    result = benchloom("run", "gone.yaml")
+    assert (result.returncode, result.stdout) == (2, "")
+    assert result.stderr.startswith(f"error: There is no campaign file {tmp_path}/gone.yaml.")

@@ -1,0 +1,43 @@
+import csv
+import io
+import json
+import math
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from markdown_it import MarkdownIt
+from rich.console import Console
+
+from benchloom._tables import Table, as_csv, as_json, markdown, number, terminal
+
+
+@pytest.mark.parametrize(
+    ("value", "text"),
+    [(0.012345, "0.01235"), (26.149, "26.15"), (999.96, "1000"), (123456.7, "123,457"), (1.5e11 + 0.5, "1.5e+11")],
+)
+def test_numbers_are_rounded_for_reading(value, text):
+    assert number(value) == text
+
+
+def test_csv_defuses_formulas_and_keeps_numbers_whole():
+    rows = list(csv.reader(io.StringIO(as_csv(Table(["=a", "b"], [["=1+1", -0.1234567890123], ['x,"\ny', None]])))))
+    assert rows == [["'=a", "b"], ["'=1+1", "-0.1234567890123"], ['x,"\ny', ""]]
+
+
+def test_json_is_valid_and_loses_no_column():
+    text = as_json(Table(["a", "a", "b"], [[math.nan, -math.inf, {"c": [1]}]]))
+    assert json.loads(text, parse_constant=pytest.fail) == [{"a": "NaN", "a_1": "-Infinity", "b": {"c": [1]}}]
+
+
+@given(st.text("ab_*`[]()<>&|\\!~#; ").map(str.strip).filter(bool))
+def test_text_stays_text_in_markdown(text):
+    tokens = MarkdownIt("commonmark").enable("table").parse(markdown(Table(["h"], [[text]])))
+    _, cell = (token for token in tokens if token.type == "inline")
+    assert [(child.type, child.content) for child in cell.children] == [("text", text)]
+
+
+def test_text_stays_text_on_a_terminal():
+    console = Console(file=io.StringIO())
+    console.print(terminal(Table(["h"], [["[/bold] \x1b[2J :smile:"]])))
+    assert r"[/bold] \x1b[2J :smile:" in console.file.getvalue()

@@ -1,0 +1,67 @@
+"""Functions for the `python` kind, as a user would write them."""
+
+import ctypes
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import benchloom
+
+visits = []
+
+
+def known(trial, seconds=1.0):
+    visits.append(trial.repeat)
+    yield benchloom.Iteration(seconds=seconds * (1 + trial.repeat), samples=12)
+    yield benchloom.Metric("visits", len(visits))
+    yield benchloom.Metric("greeting", len(os.environ.get("GREETING", "")))
+    yield benchloom.Metric("real_home", (Path.home() / "ray_bootstrap_config.yaml").exists() is False)
+
+
+def reads_packs(trial, folder):
+    yield benchloom.Metric("shards", len(list(Path(folder, "data").iterdir())))
+
+
+def raises(trial):
+    yield benchloom.Iteration(seconds=1, samples=1)
+    raise ValueError("no luck")
+
+
+def crashes(trial):
+    yield from trial.measure(lambda: None)
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def hangs_in_c(trial, pid_file):
+    Path(pid_file).write_text(str(subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"]).pid))
+    yield from trial.measure(lambda: None)
+    ctypes.PyDLL(None).sleep(600)  # Keeps the GIL.
+
+
+def waits_for(trial, file):
+    yield benchloom.Iteration(seconds=0.5, samples=21)
+    while not Path(file).exists():
+        time.sleep(0.1)
+    yield benchloom.Iteration(seconds=0.5, samples=21)
+
+
+def all_reduce(trial):
+    import torch
+
+    total = torch.tensor(trial.rank + 1, device=trial.device)
+    torch.distributed.all_reduce(total)
+    yield benchloom.Iteration(seconds=1 + trial.rank, tokens=100)
+    yield benchloom.Metric("total", total, reduce_op="min")
+    yield benchloom.Metric("threads", torch.get_num_threads(), reduce_op="max")
+
+
+def one_rank_raises(trial):
+    import torch
+
+    if trial.rank == 1:
+        raise ValueError("rank one gives up")
+    torch.distributed.barrier()
+    yield benchloom.Metric("passed", 1)
