@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from prefect import State, allow_failure, flow, get_run_logger, task
 from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
+from prefect.exceptions import MissingContextError
 from prefect.futures import PrefectFuture, as_completed
 from prefect.runtime import flow_run
 from prefect.states import Failed
@@ -112,7 +113,8 @@ class _PrefectHandler(logging.Handler):
     """Hands a record to the step, or else the flow, in whose context it was logged."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        get_run_logger().log(record.levelno, "%s", record.getMessage())
+        with suppress(MissingContextError):  # As in Ray's own threads.
+            get_run_logger().log(record.levelno, "%s", record.getMessage())
 
 
 @contextmanager

@@ -156,8 +156,9 @@ class Launch:
         for process in started:
             with suppress(RayError):  # A lost node has neither process nor rows.
                 if process.pid:
-                    _ask(process.agent.await_exit, process.pid)
+                    _ask(process.agent.end_rank, process.pid, bool(process.end))
                 self._read(process, to_end=True)
+                ray.get(process.task, timeout=_POLL_SECONDS)  # Ray prints the error of a task that nobody asked about.
 
     def _fetch(self, output: Path) -> None:
         first = self._processes[0]

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import tempfile
 from contextlib import suppress
 from typing import Any
@@ -21,6 +22,8 @@ _EXIT_SECONDS = 10
 @ray.remote(max_calls=1, max_retries=0)
 def rank_task(order: Rank, name: str) -> None:
     restore_home()
+    if os.getpgrp() != os.getpid():  # A group of its own, so that whatever it starts can be ended with it.
+        os.setpgid(0, 0)
     with spool_writer(spool_path(order.scratch, order.rank)) as append:
 
         def report(topic: str, values: dict[str, Any]) -> None:
@@ -58,14 +61,24 @@ class NodeAgent:
             file.seek(offset)
             return file.read(_CHUNK_BYTES)
 
-    def await_exit(self, pid: int) -> None:
-        """Return once a rank's process is gone, so that it holds no core or GPU memory when the next trial starts."""
-        with suppress(psutil.NoSuchProcess):
-            for process in psutil.wait_procs([psutil.Process(pid)], timeout=_EXIT_SECONDS)[1]:
-                process.kill()
+    def end_rank(self, pid: int, leaving: bool) -> None:
+        """Return once a rank and its children are gone, so that they hold no core or GPU memory in the next trial.
+
+        A rank that is `leaving` by itself gets time to. Ray's own cancelling misses one that keeps the GIL.
+        """
+        if leaving:
+            _await_exit(pid)
+        with suppress(ProcessLookupError):
+            os.killpg(pid, signal.SIGKILL)
+        _await_exit(pid)
 
     def close_trial(self, scratch: str) -> None:
         shutil.rmtree(scratch, ignore_errors=True)
 
     def close(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)
+
+
+def _await_exit(pid: int) -> None:
+    with suppress(psutil.NoSuchProcess, psutil.TimeoutExpired):
+        psutil.Process(pid).wait(_EXIT_SECONDS)

@@ -82,9 +82,9 @@ class TestTheShippedQuickstartThroughPrefect:
         def graph():
             nodes = dict(prefect_api(served, f"flow_runs/{flow_run_id(served, 'quickstart')}/graph-v2")["nodes"])
             parents = {n["label"]: [nodes[p["id"]]["label"] for p in n["parents"]] for n in nodes.values()}
-            return len(parents) == 4 and {name.split()[-1]: [p.split()[-1] for p in ps] for name, ps in parents.items()}
+            return len(parents) == 4 and {name.split()[-1]: {p.split()[-1] for p in ps} for name, ps in parents.items()}
 
-        assert eventually(graph) == {"chats": [], "finetune": ["chats"], "summarize": [], "gemm": []}
+        assert eventually(graph) == {"chats": set(), "finetune": {"chats"}, "summarize": set(), "gemm": set()}
 
     def test_the_summary_is_an_artifact_of_the_flow_run(self, results, served):
         mine = {"artifacts": {"flow_run_id": {"any_": [flow_run_id(served, "quickstart")]}}}
@@ -108,7 +108,7 @@ class TestARunInWhichThingsGoWrong:
             "reads": user_step("reads_packs", args={"folder": {"step": "packs"}}),
             "fine": user_step("known", repeats=2, matrix={"args.seconds": [1, 2]}, needs=["lacks"]),
         }
-        path = write_campaign(folder, steps, env={"GREETING": "$HOME; `x`"})
+        path = write_campaign(folder, steps, env={"GREETING": "$HOME; `x`", "EXPECTED_HOME": str(Path.home())})
         return folder, benchloom("run", path, env=served.env, cwd=folder)
 
     def test_each_trial_is_a_row_in_the_plans_order_and_the_exit_code_is_1(self, ran):

@@ -18,7 +18,7 @@ def known(trial, seconds=1.0):
     yield benchloom.Iteration(seconds=seconds * (1 + trial.repeat), samples=12)
     yield benchloom.Metric("visits", len(visits))
     yield benchloom.Metric("greeting", len(os.environ.get("GREETING", "")))
-    yield benchloom.Metric("real_home", (Path.home() / "ray_bootstrap_config.yaml").exists() is False)
+    yield benchloom.Metric("real_home", str(Path.home()) == os.environ.get("EXPECTED_HOME"))
 
 
 def reads_packs(trial, folder):

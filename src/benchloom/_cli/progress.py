@@ -1,14 +1,17 @@
 """Draws a run's progress: bars on a terminal, plain lines anywhere else."""
 
+import io
 import logging
+import re
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, redirect_stdout
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn
 from rich.table import Column
 
+from benchloom._progress import log
 from benchloom._tables import printable
 
 
@@ -30,7 +33,7 @@ class _Bars(logging.Handler):
             TextColumn("{task.fields[activity]}", markup=False, table_column=Column(no_wrap=True, ratio=1)),
             console=Console(stderr=True),
             auto_refresh=False,
-            redirect_stdout=sys.stdout.isatty(),
+            redirect_stdout=False,
             expand=True,
         )
 
@@ -49,6 +52,20 @@ class _Bars(logging.Handler):
     def close(self) -> None:
         self._bars.stop()
         super().close()
+
+
+class _StrayOutput(io.TextIOBase):
+    """Ray prints its warnings to standard output, in colour, where they would spoil the rows. They join the log."""
+
+    def write(self, text: str) -> int:
+        plain = re.sub(r"\x1b\[[\d;]*m", "", text).strip()
+        if plain and "A worker died or was killed" not in plain:  # The trial's own row says that better.
+            log.warning("%s", plain)
+        return len(text)
+
+
+def stray_output_logged() -> AbstractContextManager[object]:
+    return redirect_stdout(_StrayOutput())
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from typing import Any
 
 from benchloom._campaign.plan import load_plan, trial_table
 from benchloom._cli.output import Format, show
-from benchloom._cli.progress import showing_progress
+from benchloom._cli.progress import showing_progress, stray_output_logged
 from benchloom._cli.summary import show_summary
 from benchloom._errors import TrialsFailedError
 from benchloom._services.embedded import embedded, existing_ray
@@ -52,7 +52,8 @@ def _flow(**parameters: Any) -> str:
     logging.getLogger("prefect").propagate = False  # Its console would repeat our lines. Its UI still gets them.
     logging.getLogger("prefect").addHandler(logging.NullHandler())
     try:
-        return str(campaign(**parameters))
+        with stray_output_logged():
+            return str(campaign(**parameters))
     finally:  # Left to the exit, these would wait on a server that is gone.
         APILogHandler().flush()
         EventsWorker.drain_all(timeout=10)
