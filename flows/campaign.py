@@ -74,7 +74,7 @@ def _run(plan: Plan, address: str | None, results: Path) -> Run:
         from benchloom.flows.cluster import joined
         from benchloom.flows.schedule import Schedule
 
-        with joined(address or os.environ["RAY_ADDRESS"]) as cluster:
+        with joined(address or os.environ["RAY_ADDRESS"], plan.campaign.name) as cluster:
             turns = plan_turns(plan, cluster.nodes)
             with recording(results, plan, cluster.nodes) as run:
                 schedule = Schedule(run, turns, cluster)

@@ -11,6 +11,7 @@ from typing import Any
 
 import ray
 from ray.exceptions import AuthenticationError, RayError
+from ray.job_config import JobConfig
 from ray.util.placement_group import PlacementGroup, placement_group, remove_placement_group
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
@@ -31,9 +32,9 @@ class Cluster:
 
 
 @contextmanager
-def joined(address: str) -> Iterator[Cluster]:
+def joined(address: str, name: str) -> Iterator[Cluster]:
     """Connect to a running cluster, unless this process is connected already, and put an agent on each node."""
-    with _connection(address):
+    with _connection(address, name):
         records = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU", 0) >= 1]
         records.sort(key=lambda node: (node["NodeManagerHostname"], node["NodeID"]))
         agents = {node["NodeID"]: _agent(node["NodeID"]) for node in records}
@@ -70,14 +71,15 @@ def lost(nodes: Sequence[Node]) -> list[str]:
 
 
 @contextmanager
-def _connection(address: str) -> Iterator[None]:
+def _connection(address: str, name: str) -> Iterator[None]:
     if ray.is_initialized():
         yield
         return
     check_ray(address)
     handler = signal.getsignal(signal.SIGTERM)
     try:
-        ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+        job = JobConfig(metadata={"job_name": name})
+        ray.init(address, job_config=job, log_to_driver=False, logging_level=logging.ERROR)
     except (OSError, ValueError, AuthenticationError) as error:
         raise InputError(f"Cannot join the Ray cluster at {address}: {error} Check --ray and RAY_ADDRESS.") from None
     if threading.current_thread() is threading.main_thread():
@@ -90,7 +92,9 @@ def _connection(address: str) -> Iterator[None]:
 
 def _agent(node_id: str) -> Any:
     actor: Any = ray.remote(NodeAgent)
-    return actor.options(num_cpus=0, scheduling_strategy=NodeAffinitySchedulingStrategy(node_id, soft=False)).remote()
+    there = NodeAffinitySchedulingStrategy(node_id, soft=False)
+    # Its many small calls would bury the trials in the dashboard's list of tasks.
+    return actor.options(num_cpus=0, scheduling_strategy=there, enable_task_events=False).remote()
 
 
 def _nodes(records: list[dict[str, Any]], agents: dict[str, Any]) -> list[Node]:

@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import sys
 import tempfile
 from contextlib import suppress
 from typing import Any
@@ -28,8 +29,8 @@ def rank_task(order: Rank, name: str) -> None:
 
         def report(topic: str, values: dict[str, Any]) -> None:
             append(topic, values)
-            if topic == "progress":  # This is the task's log in the dashboard.
-                print(f"{name}: {values['line']}", flush=True)
+            if topic == "progress":  # The dashboard opens a task's log on its standard error.
+                print(f"{name}: {values['line']}", file=sys.stderr, flush=True)
 
         status, error = run_rank(order, report)
     if status == "failed":  # The flow knows from the spool. This is for the dashboard.

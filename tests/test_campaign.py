@@ -106,7 +106,7 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path, encoding):
 @pytest.mark.parametrize(
     ("steps", "message"),
     [
-        ("g:\n    kind: gemm\n    iteratons: 3", ":4: steps.g.iteratons: unknown key. Did you mean 'iterations'?"),
+        ("g:\n    kind: gemm\n    iteration: 3", ":4: steps.g.iteration: unknown key. Did you mean 'iterations'?"),
         ("g: {kind: gemm, iterations: '3'}", ":2: steps.g.iterations: must be a valid integer, not '3'."),
         ("g: {kind: gemm, iterations: true}", "steps.g.iterations: must be a valid integer, not True."),
         ("g: {kind: gemm, repeats: 0}", "steps.g.repeats: must be greater than or equal to 1, not 0."),

@@ -171,7 +171,7 @@ def test_a_running_trial_can_be_queried_and_watched_in_ray_then_interrupted(serv
         assert query("results", "select status from runs") == [("running",)]
         named = {"filter_keys": "name", "filter_predicates": "=", "filter_values": "waits #0"}
         [task] = eventually(lambda: ray_api(served, "tasks", **named).json()["data"]["result"]["result"])
-        log = ray_api(served, "logs/file", node_id=task["node_id"], pid=task["worker_pid"], suffix="out").text
+        log = ray_api(served, "logs/file", node_id=task["node_id"], pid=task["worker_pid"], suffix="err").text
         assert "waits #0: iteration 1: 0.5 s each, 42.00 samples/s" in log
         worker = psutil.Process(task["worker_pid"])
         run.send_signal(signal.SIGINT)

@@ -65,7 +65,8 @@ def detokenizers(tokenizer: Any, count: int) -> Iterator[Inline | Pool]:
     # The trial holds all of this node's CPUs, so an actor that asked for one would never start.
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
     actor: Any = ray.remote(Detokenizer)
-    actors = [actor.options(num_cpus=0, scheduling_strategy=here).remote(tokenizer) for _ in range(count)]
+    placed = actor.options(num_cpus=0, scheduling_strategy=here, enable_task_events=False)
+    actors = [placed.remote(tokenizer) for _ in range(count)]
     try:
         ray.get([handle.decode.remote([[0]]) for handle in actors])
         yield Pool(actors)

@@ -46,8 +46,8 @@ def _plan(kind: str, settings: list[str], tags: list[str]) -> Plan:
     for key, value in pairs("--set", settings):
         override(source, f"steps.{kind}.{key}", value)
     step = source.data["steps"][kind]
-    allowed = {key: [only] for key, only in limits.items()} | {"kind": [kind], "matrix": [None]}
-    for key, choices in (allowed | {"repeats": [None, 1], "gpus": [None, 0, 1]}).items():
+    allowed: dict[str, list[Any]] = {"kind": [kind], "matrix": [None], "repeats": [None, 1], "gpus": [None, 0, 1]}
+    for key, choices in (allowed | {key: [only] for key, only in limits.items()}).items():
         if step.get(key) not in choices:
             raise InputError(f"--set {key}: a trial in one process cannot do this. Put it in a campaign, and run that.")
     return make_plan(source, tags)

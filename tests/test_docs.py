@@ -1,0 +1,50 @@
+"""The manual's examples work."""
+
+import re
+from pathlib import Path
+
+import pytest
+from commands import query
+from tiny import run_here
+
+from benchloom._campaign.plan import load_plan
+from benchloom._campaign.schema import StepEntry
+from benchloom.tasks.kinds import KINDS
+from benchloom.tasks.step import Step
+
+ROOT = Path(__file__).parent.parent
+PAGES = {path.stem: path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+
+
+def blocks(language, *pages):
+    return [code for page in pages or PAGES for code in re.findall(rf"```{language}\n(.*?)```", PAGES[page], re.DOTALL)]
+
+
+@pytest.fixture(autouse=True)
+def _the_files_that_examples_name(tmp_path):
+    (tmp_path / "chats.jsonl").touch()
+    (tmp_path / "my_benchmarks.py").write_text(*blocks("python", "kinds"))
+
+
+@pytest.mark.parametrize("text", [*blocks("yaml"), None])
+def test_each_campaign_has_a_plan(tmp_path, text):
+    (tmp_path / "example.yaml").write_text(text or "")
+    assert load_plan("example.yaml" if text else str(ROOT / "benchmarks" / "overhead.yaml")).trials
+
+
+@pytest.mark.parametrize("sql", blocks("sql"))
+def test_each_query_runs(sql):
+    assert query(".", sql) == []
+
+
+def test_the_example_function_runs(tmp_path):
+    ran = run_here("python", tmp_path, function="my_benchmarks.py:attention", args={"length": 8})
+    assert (ran.metrics, ran.column("tokens")) == ({"accuracy": 0.93}, [8] * 13 + [None])
+
+
+def test_every_key_is_documented():
+    common = [*Step.model_fields, *StepEntry.model_fields]
+    assert [key for key in common if f"`{key}`" not in PAGES["campaigns"]] == []
+    for name, kind in KINDS.items():
+        section = PAGES["kinds"].partition(f"## {name}\n")[2].partition("\n## ")[0]
+        assert [key for key in kind.config.model_fields if key not in common and f"`{key}`" not in section] == []
