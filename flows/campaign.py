@@ -2,8 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +18,7 @@ from prefect.utilities.annotations import quote
 from benchloom._campaign.placement import plan_turns
 from benchloom._campaign.plan import Plan, PlannedStep, load_plan, trial_table
 from benchloom._errors import InputError, TrialsFailedError
+from benchloom._progress import handled_by
 from benchloom._services.embedded import embedded, existing_ray
 from benchloom._store.files import results_folder
 from benchloom._store.run import Run, check_writable, recording
@@ -51,7 +51,7 @@ def campaign(
         results: The results folder. The default is BENCHLOOM_RESULTS, or else ./results.
         dry_run: List the trials, and run none.
     """
-    with _logging_to_prefect():
+    with handled_by(_PrefectHandler(logging.INFO)):
         try:
             plan = load_plan(config, _listed(set), _listed(tag))
             if dry_run:
@@ -115,15 +115,3 @@ class _PrefectHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         with suppress(MissingContextError):  # As in Ray's own threads.
             get_run_logger().log(record.levelno, "%s", record.getMessage())
-
-
-@contextmanager
-def _logging_to_prefect() -> Iterator[None]:
-    logger, handler = logging.getLogger("benchloom"), _PrefectHandler(logging.INFO)
-    logger.setLevel(logging.DEBUG)
-    logger.propagate = False
-    logger.addHandler(handler)
-    try:
-        yield
-    finally:
-        logger.removeHandler(handler)

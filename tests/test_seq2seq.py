@@ -58,9 +58,9 @@ def test_the_users_options_outrank_the_tasks(summarize):
     assert (ran.column("tokens"), ran.records["details"][0]["generation"]["num_beams"]) == ([33], 1)
 
 
-def test_truncated_inputs_are_counted_and_flagged(summarize):
+def test_truncated_and_empty_inputs_are_flagged(summarize):
     ran = summarize(max_source_length=8)  # Two of prefix, one to end, and room for five words.
-    assert (ran.metrics["truncated_inputs"], ran.flags) == (2, {"truncated-inputs"})
+    assert (ran.metrics["truncated_inputs"], ran.flags) == (2, {"truncated-inputs", "empty-inputs"})
 
 
 @pytest.mark.parametrize(

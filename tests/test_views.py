@@ -179,5 +179,6 @@ def test_sql_prints_rows_and_refuses_plainly():
     env = {"BENCHLOOM_RESULTS": "elsewhere"}
     row = json.loads(benchloom("sql", "from runs", "--format", "jsonl", env=env).stdout)
     assert (row["tags"], row["format_version"], row["started_at"][10]) == ({"who": "o'neil"}, 1, "T")
+    assert r"\xe9" in benchloom("sql", "select 'é'", env=env | {"PYTHONIOENCODING": "ascii"}).stdout
     wrong = benchloom("sql", "from nowhere", env=env)
     assert (wrong.returncode, "nowhere" in wrong.stderr, "Traceback" in wrong.stderr) == (2, True, False)

@@ -1,6 +1,8 @@
 """What a run says while it goes, as log records. The command line draws them, and the flow hands them to Prefect."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from benchloom._campaign.plan import Plan, PlannedTrial
@@ -17,6 +19,20 @@ class Progress:
     trials: int | None = None
     finished: bool = False
     activity: str = ""
+
+
+@contextmanager
+def handled_by(handler: logging.Handler) -> Iterator[None]:
+    """Send it all that Benchloom logs during the block."""
+    logger = logging.getLogger("benchloom")
+    logger.setLevel(logging.DEBUG)
+    logger.propagate = False  # Prefect gives the root logger a console, which would repeat each line.
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        handler.close()
 
 
 def planned(plan: Plan) -> None:

@@ -34,6 +34,8 @@ def seq2seq(trial: Trial, config: Seq2seq) -> Iterator[Row]:
     yield Metric("truncated_inputs", truncated, better="lower")
     if truncated:
         yield Flag("truncated-inputs")
+    if not all(map(str.strip, sources)):
+        yield Flag("empty-inputs")
     if references:
         yield from scores(texts, references)
 

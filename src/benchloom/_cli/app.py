@@ -1,5 +1,6 @@
 """The commands and their options. Each imports what it needs when it runs, so that the quick ones stay quick."""
 
+import io
 import signal
 import sys
 from importlib import metadata
@@ -96,6 +97,8 @@ def env() -> None:
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Stop as on Ctrl-C, which typer ends with 130.
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A summary must not be lost to a terminal that lacks a character.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="benchloom")
     except (InputError, ServiceError, TrialsFailedError) as error:

@@ -4,14 +4,13 @@ import io
 import logging
 import re
 import sys
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, redirect_stdout
+from contextlib import AbstractContextManager, redirect_stdout
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn
 from rich.table import Column
 
-from benchloom._progress import log
+from benchloom._progress import handled_by, log
 from benchloom._tables import printable
 
 
@@ -68,8 +67,7 @@ def stray_output_logged() -> AbstractContextManager[object]:
     return redirect_stdout(_StrayOutput())
 
 
-@contextmanager
-def showing_progress() -> Iterator[None]:
+def showing_progress() -> AbstractContextManager[None]:
     handler: logging.Handler
     if sys.stderr.isatty() and not Console(stderr=True).is_dumb_terminal:
         handler = _Bars()
@@ -77,12 +75,4 @@ def showing_progress() -> Iterator[None]:
         handler = logging.StreamHandler()
         handler.setLevel(logging.INFO)
     handler.setFormatter(_Lines())
-    logger = logging.getLogger("benchloom")
-    logger.setLevel(logging.DEBUG)
-    logger.propagate = False
-    logger.addHandler(handler)
-    try:
-        yield
-    finally:
-        logger.removeHandler(handler)
-        handler.close()
+    return handled_by(handler)
