@@ -137,10 +137,10 @@ class Launch:
                 for other in self._processes[1:]:
                     other.order = replace(other.order, rendezvous=values["address"])
                     self._submit(other)
-            case "ranks":
+            case "started":
                 process.pid = values["pid"]
-            case "started" if self._config.timeout and not self._deadline:
-                self._deadline = time.monotonic() + self._config.timeout
+                if self._config.timeout and all(other.pid for other in self._processes):
+                    self._deadline = time.monotonic() + self._config.timeout
             case "progress" if process.order.rank == 0:
                 _progress.active(self._trial, ("rank 0: " if len(self._processes) > 1 else "") + values["line"])
             case "end":

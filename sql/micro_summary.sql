@@ -13,6 +13,7 @@ select
     max(ci_low) filter (metric = 'flops_per_second') as flops_per_second_low,
     max(ci_high) filter (metric = 'flops_per_second') as flops_per_second_high,
     max(repeats) as repeats,
+    list_sort(list_distinct(flatten(list(flags)))) as flags,
 from summary
 where kind not in ('pack', 'train', 'seq2seq', 'python')
 group by run_id, case_id, step, kind, params, node, device, series

@@ -13,6 +13,7 @@ select
     max(value) filter (metric = 'lower_bound')::bigint as lower_bound,
     max(value) filter (metric = 'fill') as fill,
     max(repeats) as repeats,
+    list_sort(list_distinct(flatten(list(flags)))) as flags,
 from summary
 where kind = 'pack'
 group by run_id, case_id, step, params

@@ -13,7 +13,9 @@ select
     max(value) filter (metric = 'rouge2') as rouge2,
     max(value) filter (metric = 'rougeL') as rougeL,
     max(value) filter (metric = 'truncated_inputs')::bigint as truncated_inputs,
+    max(value) filter (metric = 'truncated_outputs')::bigint as truncated_outputs,
     max(repeats) as repeats,
+    list_sort(list_distinct(flatten(list(flags)))) as flags,
 from summary
 where kind = 'seq2seq'
 group by run_id, case_id, step, params

@@ -15,6 +15,7 @@ with cases as (
         -- Squaring a value past 1e150 would overflow, and fail the query for every case.
         if(max(abs(value)) < 1e150, stddev_samp(if(abs(value) < 1e150, value, 0)), null) as deviation,
         count(*) as repeats,
+        list_sort(list_distinct(flatten(list(flags)))) as flags,
     from _trial_values
     join trials using (trial_id)
     where isfinite(value)
@@ -50,4 +51,5 @@ select
     value - margin as ci_low,
     value + margin as ci_high,
     repeats,
+    flags,
 from margins

@@ -12,6 +12,7 @@ select
     max(value) filter (metric = 'padding_share') as padding_share,
     max(value) filter (metric = 'loss') as loss,
     max(repeats) as repeats,
+    list_sort(list_distinct(flatten(list(flags)))) as flags,
 from summary
 where kind = 'train'
 group by run_id, case_id, step, params

@@ -63,9 +63,7 @@ def run_rank(order: Rank, report: Report) -> Outcome:
     with ExitStack() as stack:  # A failure is reported before the process group goes, and fails the other ranks too.
         try:
             trial = _set_up(order, report, stack)
-            benchmark = KINDS[order.kind].load()
-            report("started", {})
-            report_rows(benchmark(trial, order.config), report)
+            report_rows(KINDS[order.kind].load()(trial, order.config), report)
             outcome = Outcome("ok")
         except (Exception, SystemExit) as error:
             outcome = _failure(error)
@@ -85,6 +83,9 @@ def _set_up(order: Rank, report: Report, stack: ExitStack) -> Trial:
     from benchloom.tasks.device import describe, select_device
     from benchloom.tasks.distributed import process_group
 
+    KINDS[order.kind].load()
+    # The timeout runs from here: past the imports, but before a GPU or a peer can hang.
+    report("started", {"pid": os.getpid()})
     device = select_device(order.local_rank if order.config.gpus else None)
     report("ranks", {"pid": os.getpid(), **describe(device)})
     torch.set_num_threads(order.config.threads or 1)

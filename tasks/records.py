@@ -7,6 +7,7 @@ trial's row. `rendezvous`, `started`, `progress` and `end` are for whoever watch
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from benchloom.tasks.rows import Details, Flag, Iteration, Metric, Output, Row
@@ -29,11 +30,13 @@ def report_rows(rows: Iterable[Row], report: Report) -> None:
     for row in rows:
         match row:
             case Iteration():
+                row = replace(row)  # Checks it again: its fields may have been set since it was made.
                 report("iterations", {**vars(row), "iteration": iterations[row.series]})
                 iterations[row.series] += 1
                 throughput.add(row)
                 _flag_non_finite(row.loss, report)
             case Metric():
+                row = replace(row)
                 if (row.series, row.name) in metrics:
                     raise ValueError(f"The metric '{row.name}' was yielded twice. Give each value its own series.")
                 metrics.add((row.series, row.name))

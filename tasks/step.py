@@ -1,5 +1,6 @@
 """The keys that every kind of step has, and the types of value that kinds share."""
 
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,15 +23,20 @@ class Paths:
     def candidates(self, value: str, name: str | None = None) -> list[Path]:
         """Where to look for the file that `value` names. `name` is the file's part of `value`, if that holds more."""
         folders = [Path.cwd(), self.folder] if value in self.typed else [self.folder]
-        return list(dict.fromkeys(folder / Path(name or value).expanduser() for folder in folders))
+        return list(dict.fromkeys(folder / user_path(name or value) for folder in folders))
 
     def file(self, value: str, name: str | None = None) -> Path:
         candidates = self.candidates(value, name)
         for path in candidates:
-            if path.is_file():
+            if os.path.isfile(path):
                 return path
         looked_for = " or ".join(map(str, candidates))
         raise ValueError(f"there is no file {looked_for}. Give a path that is absolute, or relative to {self.folder}")
+
+
+def user_path(text: str | os.PathLike[str]) -> Path:
+    """With `~` expanded. Like `os.path.isfile`, and unlike pathlib, this raises for no name however odd."""
+    return Path(os.path.expanduser(text))
 
 
 def paths(info: ValidationInfo) -> Paths:
@@ -43,7 +49,7 @@ def _data_file(value: str, info: ValidationInfo) -> str:
 
 def _hub_name_or_folder(value: str, info: ValidationInfo) -> str:
     candidates = paths(info).candidates(value)
-    if folder := next((path for path in candidates if path.is_dir()), None):
+    if folder := next((path for path in candidates if os.path.isdir(path)), None):
         return str(folder)
     if not re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", value):
         raise ValueError(f"there is no folder {candidates[0]}. Give a model's folder, or its name on the hub")
@@ -58,12 +64,6 @@ def _seconds(value: object) -> object:
     raise ValueError(f"{value!r} is not a time. Give seconds, or write it like 90s, 10m or 2h")
 
 
-def _text(value: object) -> object:
-    if isinstance(value, bool):
-        return str(value).lower()
-    return str(value) if isinstance(value, int | float) else value
-
-
 def _environment(variables: dict[str, str]) -> dict[str, str]:
     for name, value in variables.items():
         if not name or "=" in name or "\0" in name + value:
@@ -75,8 +75,7 @@ Count = Annotated[int, Field(ge=1)]
 Natural = Annotated[int, Field(ge=0)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Seconds = Annotated[float, BeforeValidator(_seconds), Field(gt=0)]
-Text = Annotated[str, BeforeValidator(_text)]
-Environment = Annotated[dict[str, Text], AfterValidator(_environment)]
+Environment = Annotated[dict[str, str], AfterValidator(_environment)]
 DataFile = Annotated[str, AfterValidator(_data_file)]
 Pretrained = Annotated[str, AfterValidator(_hub_name_or_folder)]
 

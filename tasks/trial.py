@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import TYPE_CHECKING, Any
 
 from benchloom.tasks.rows import Iteration
@@ -35,9 +36,14 @@ class Trial:
         """
         assert isinstance(self._config, TimedStep)
         warmup, now = self._config.warmup, self._clock.now
+        if "warmup" in work:
+            raise TypeError("measure takes no warmup. Set the step's warmup key.")
         template = Iteration(0, **work)
         for index in range(warmup + self._config.iterations):
             start = now()
-            function()
+            result = function()
             seconds = now() - start
+            if isinstance(result, GeneratorType | CoroutineType | AsyncGeneratorType):
+                raise TypeError(f"measure would time only the making of a {type(result).__name__}. Run it to its end.")
+            del result  # Or it would hold its memory during the next call.
             yield replace(template, seconds=seconds, warmup=index < warmup)

@@ -61,6 +61,31 @@ steps:
     assert [case.inputs["chats"] for case in tune.cases] == [chats.cases[n].id for n in (0, 1, 0)]
 
 
+def test_a_case_keeps_its_id_and_its_exclusion_when_the_step_it_uses_is_narrowed():
+    text = f"""steps:
+  chats: {PACK}, matrix: {{max_length: [8, 16]}}}}
+  tune: {{kind: train, model: a, data: {{step: chats}},
+    matrix: {{seed: [1, 2]}}, exclude: [{{seed: 2, chats.max_length: 16}}]}}"""
+    [narrowed] = plan_of(text, "steps.chats.max_length=16").steps[1].cases
+    assert narrowed.id == plan_of(text).steps[1].cases[1].id
+
+
+def test_tags_and_variables_stay_as_written_but_other_numbers_are_numbers():
+    text = """tags: {torch: 2.10, commit: 1234e56}
+steps:
+  env: {kind: gemm, warmup: &n 010, env: {<<: {A: *n}}, matrix: {env.B: [12.10, 0xff]}, exclude: [{env.B: 0xff}]}"""
+    plan = plan_of(text, "tags.build=007", "env={C: 1.0}")
+    [case] = plan.steps[0].cases
+    assert plan.campaign.tags == {"torch": "2.10", "commit": "1234e56", "build": "007"}
+    assert (case.config.env, case.config.warmup) == ({"A": "010", "B": "12.10", "C": "1.0"}, 10)
+
+
+@pytest.mark.parametrize(("matrix", "setting"), [("env: [{A: x}]", "env.A=y"), ("env.A: [x]", "env={A: y}")])
+def test_a_setting_that_an_axis_would_overwrite_is_refused(matrix, setting):
+    with pytest.raises(InputError, match="would overwrite this"):
+        plan_of(f"steps:\n  g: {{kind: gemm, matrix: {{{matrix}}}}}", f"steps.g.{setting}")
+
+
 def test_steps_inherit_env_and_seed():
     plan = plan_of("seed: 7\nenv: {A: 1, B: no}\nsteps:\n  g: {kind: gemm, env: {A: true}, timeout: 1.5m}")
     config = plan.trials[0].case.config
@@ -134,6 +159,9 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path, encoding):
         ("t: {kind: train, model: ./gone, data: {step: t}}", "steps.t.model: there is no folder"),
         ("t: {kind: train, model: a, data: nightly.yaml}", "is not a packed folder"),
         ("g: {kind: gemm}\n  t: {kind: train, model: a, data: {step: g}}", "'g' is a gemm step, which has no output"),
+        ("s: {kind: seq2seq, model: a, data: ~nobody-at-all/news}", "there is no file"),
+        (f"s: {{kind: seq2seq, model: a, data: {'x' * 300}}}", "there is no file"),
+        ("g: {kind: gemm, sizes: !!bool x}", "not valid YAML"),
         ("s: {kind: seq2seq, model: a, data: news}", "news.source"),
         ("m: {kind: python, function: gone.py:f}", "steps.m.function: there is no file"),
         (f"m: {json.dumps(user_step('knwn'))}", "does not define 'knwn'. Did you mean 'known'?"),

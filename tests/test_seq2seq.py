@@ -58,9 +58,15 @@ def test_the_users_options_outrank_the_tasks(summarize):
     assert (ran.column("tokens"), ran.records["details"][0]["generation"]["num_beams"]) == ([33], 1)
 
 
+def test_outputs_cut_by_the_length_limit_are_counted_without_the_warm_up(summarize):
+    ran = summarize(generation={"max_new_tokens": 3, "min_new_tokens": 3})
+    assert (ran.metrics["truncated_outputs"], "truncated-outputs" in ran.flags) == (11, True)
+
+
 def test_truncated_and_empty_inputs_are_flagged(summarize):
     ran = summarize(max_source_length=8)  # Two of prefix, one to end, and room for five words.
-    assert (ran.metrics["truncated_inputs"], ran.flags) == (2, {"truncated-inputs", "empty-inputs"})
+    assert ran.metrics["truncated_inputs"] == 2
+    assert ran.flags >= {"truncated-inputs", "empty-inputs"}
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from pathlib import Path
 import httpx
 import psutil
 import pytest
-from commands import BENCHLOOM, alive, benchloom, eventually, query, started, user_step, write_campaign
+from commands import BENCHLOOM, alive, benchloom, eventually, query, serving, started, user_step, write_campaign
 
 from benchloom._errors import InputError, ServiceError
 from benchloom._services.daemon import daemon, scratch_folder
@@ -80,6 +80,16 @@ def test_a_service_that_fails_to_start_shows_its_output():
     ):
         service.wait_until(lambda: False)
     assert not scratch.exists()
+
+
+def test_stopping_serve_cancels_its_run_which_keeps_its_rows(tmp_path):
+    path = write_campaign(tmp_path, {"waits": user_step("waits_for", args={"file": str(tmp_path / "never")})})
+    with serving(tmp_path) as own:
+        command = [sys.executable, "-m", "prefect", "deployment", "run", "campaign/default", "-p", f"config={path}"]
+        subprocess.run(command, env=os.environ | own.env, check=True)
+        eventually(lambda: query("results", "from iterations"))
+    statuses = "select runs.status, trials.status from runs join trials using (run_id)"
+    assert query("results", statuses) == [("cancelled", "cancelled")]
 
 
 def descendants_once_measuring(pid):

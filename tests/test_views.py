@@ -16,9 +16,12 @@ from scipy import stats
 from benchloom import connect
 from benchloom._campaign.plan import make_plan
 from benchloom._campaign.source import Source
+from benchloom._cli.sql import query_table
 from benchloom._errors import InputError
 from benchloom._store.run import Run, recording
+from benchloom._store.trial import TrialWriter
 from benchloom._store.views import describe_views
+from benchloom.tasks.records import Outcome
 
 PLAN = make_plan(Source("test", Path(), {"name": "n", "steps": {"g": {"kind": "gemm"}}}), ["who=o'neil"])
 
@@ -162,6 +165,33 @@ def test_a_run_that_ends_early_says_how(error, status):
     with pytest.raises(error), recording(Path("results"), PLAN, []):
         raise error
     assert query("results", "select status, ended_at >= started_at from runs") == [(status, True)]
+
+
+@pytest.mark.parametrize(
+    ("warmups", "status", "flags"),
+    [
+        ([[False], [False]], "ok", []),
+        ([[False, False], [False]], "ok", ["uneven-ranks"]),
+        ([[True, False], [False, False]], "ok", ["uneven-ranks"]),
+        ([[True]], "failed", []),
+    ],
+)
+def test_uneven_ranks_are_flagged_up_to_the_wide_view_and_warm_up_alone_is_no_result(warmups, status, flags):
+    [trial] = PLAN.trials
+    with recording(Path("results"), PLAN, []) as run:
+        writer = TrialWriter(run, trial, trial.case.config)
+        for rank, rows in enumerate(warmups):
+            for index, warmup in enumerate(rows):
+                writer.add("iterations", {"series": "", "iteration": index, "warmup": warmup, "seconds": 1}, rank, "n")
+        writer.finish(Outcome("ok"))
+    assert query("results", "select status, flags from trials") == [(status, flags)]
+    assert query("results", "select flags from micro_summary") == [(flags,)] * (status == "ok")
+
+
+@pytest.mark.parametrize("sql", ["", ";", "/* x */", "select interval 2000000000 day", "selec 1"])
+def test_a_query_with_no_answer_is_bad_input(sql):
+    with pytest.raises(InputError):
+        query_table(connect("."), sql)
 
 
 def test_sql_without_a_query_lists_views_that_all_answer():

@@ -32,12 +32,15 @@ class Generator:
         self.max_source_length = config.max_source_length or self._model_limit()
         end = self.options.get("eos_token_id", self._model.generation_config.eos_token_id)
         self._ends = set(end) if isinstance(end, list) else {end}
+        self.unfinished = 0  # Outputs that reached the length limit before their end token.
 
     def __call__(self, sources: list[str]) -> Generated:
         inputs = self._encode(sources, padding=True, truncation=True, max_length=self.max_source_length)
         tensors = {name: torch.tensor(inputs[name], device=self._model.device) for name in _INPUTS}
         ids = self._model.generate(**tensors, **{**self.options, "return_dict_in_generate": False})[:, 1:]
-        return Generated([until_end(row, self._ends) for row in ids.tolist()], ids.numel())
+        sequences = [until_end(row, self._ends) for row in ids.tolist()]
+        self.unfinished += sum(self._ends.isdisjoint(sequence[-1:]) for sequence in sequences)
+        return Generated(sequences, ids.numel())
 
     def count_truncated(self, sources: list[str]) -> int:
         return sum(len(ids) > self.max_source_length for ids in self._encode(sources, verbose=False)["input_ids"])

@@ -25,15 +25,16 @@ def seq2seq(trial: Trial, config: Seq2seq) -> Iterator[Row]:
     batches = [sources[first : first + config.batch_size] for first in range(0, len(sources), config.batch_size)]
     with detokenizers(generate.tokenizer, config.detokenizers) as pool:
         yield from _timed_pass(trial, generate, pool, list(islice(cycle(batches), config.warmup)), warmup=True)
+        generate.unfinished = 0
         texts = yield from _timed_pass(trial, generate, pool, batches, warmup=False)
 
     for sample, (source, text) in enumerate(zip(sources, texts, strict=True)):
         yield Output(sample, source, text, references[sample] if references else None)
     yield Details({"outputs_sha256": hashlib.sha256(json.dumps(texts).encode()).hexdigest()})
-    truncated = sum(map(generate.count_truncated, batches))
-    yield Metric("truncated_inputs", truncated, better="lower")
-    if truncated:
-        yield Flag("truncated-inputs")
+    for side, count in (("inputs", sum(map(generate.count_truncated, batches))), ("outputs", generate.unfinished)):
+        yield Metric(f"truncated_{side}", count, better="lower")
+        if count:
+            yield Flag(f"truncated-{side}")
     if not all(map(str.strip, sources)):
         yield Flag("empty-inputs")
     if references:

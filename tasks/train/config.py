@@ -1,3 +1,4 @@
+import os
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, ValidationInfo
@@ -11,7 +12,7 @@ def _packs(value: Any, info: ValidationInfo) -> Any:
         return value
     if isinstance(value, str):
         for folder in paths(info).candidates(value):
-            if (folder / "stats.json").is_file():
+            if os.path.isfile(folder / "stats.json"):
                 return str(folder)
         value = str(paths(info).candidates(value)[0])
     raise ValueError(f"{value!r} is not a packed folder. Give one, or name a pack step like {{step: chats}}")

@@ -59,12 +59,7 @@ def with_inputs(step: str, entry: StepEntry, cases: Mapping[str, list[Case]], so
 
 def _crossed(case: Case, cases: Mapping[str, list[Case]]) -> Iterator[Case]:
     for chosen in product(*(cases[step] for step in references(case.config))):
-        axes = {
-            f"{used.step}.{axis}": value
-            for used in chosen
-            for axis, value in used.params.items()
-            if len(cases[used.step]) > 1
-        }
+        axes = {f"{used.step}.{axis}": value for used in chosen for axis, value in used.params.items()}
         yield Case(case.step, case.kind, case.params | axes, case.config, {used.step: used.id for used in chosen})
 
 

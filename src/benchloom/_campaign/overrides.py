@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from benchloom._campaign.source import Source, parse_yaml
+from benchloom._campaign.parsing import holds_text, parse_yaml
+from benchloom._campaign.source import Source
 from benchloom._errors import InputError, suggestion
 
 
@@ -19,31 +20,33 @@ def override(source: Source, dotted: str, text: str) -> None:
     """Set a key to a YAML value. `null` removes the key, so that its default holds."""
     key = tuple(dotted.split("."))
     try:
-        value = parse_yaml(text) if text else ""
-    except InputError as error:
-        raise InputError(f"--set {dotted}: {error}") from None
-    if "env" in key[-2:-1] and "matrix" not in key and value is not None:
-        value = text  # A variable's value is text as typed, even 007.
-    if key[0] == "steps" and len(key) > 2 and isinstance(steps := source.data.get("steps"), dict):
-        if key[1] not in steps and key[2] != "kind":
-            raise InputError(
-                f"{source.name}: --set {dotted}: no step '{key[1]}'. {suggestion(key[1], map(str, steps))}"
-            )
-        key, value = _within_step(steps.get(key[1]), key, value)
-    source.overrides[key] = value
-    try:
+        value = _value(key, text)
+        if key[0] == "steps" and len(key) > 2 and isinstance(steps := source.data.get("steps"), dict):
+            if key[1] not in steps and key[2] != "kind":
+                raise InputError(f"no step '{key[1]}'. {suggestion(key[1], map(str, steps))}")
+            key, value = _within_step(steps.get(key[1]), key, value)
         assign(source.data, key, value, remove=value is None)
     except InputError as error:
-        raise source.error(key, str(error)) from None
+        raise InputError(f"{source.name}: --set {dotted}: {error}") from None
+    source.overrides[key] = value
+
+
+def _value(key: tuple[str, ...], text: str) -> Any:
+    one_text = holds_text(key) and key[-1] not in ("env", "tags") and "matrix" not in key
+    return text if not text or (one_text and text != "null") else parse_yaml(text, key)
 
 
 def _within_step(step: Any, key: tuple[str, ...], value: Any) -> tuple[tuple[str, ...], Any]:
+    """The matrix outranks a step's own keys, so a setting must reach it or be refused, never lost."""
     if key[2] == "matrix" and len(key) > 3:  # An axis's name keeps its dots.
         return (*key[:3], ".".join(key[3:])), value
-    axis = ".".join(key[2:])
-    if isinstance(step, dict) and isinstance(step.get("matrix"), dict) and axis in step["matrix"]:
-        # The matrix would win, and the setting be lost, so the axis narrows to this one value.
-        return (*key[:2], "matrix", axis), None if value is None else [value]
+    name = ".".join(key[2:])
+    axes = list(map(str, step["matrix"])) if isinstance(step, dict) and isinstance(step.get("matrix"), dict) else []
+    if name in axes:
+        return (*key[:2], "matrix", name), None if value is None else [value]
+    for axis in axes:
+        if name.startswith(f"{axis}.") or axis.startswith(f"{name}."):
+            raise InputError(f"the axis '{axis}' would overwrite this. Set steps.{key[1]}.matrix.{axis} instead.")
     return key, value
 
 

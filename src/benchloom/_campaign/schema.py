@@ -9,7 +9,7 @@ from pydantic_core import ErrorDetails
 from benchloom._campaign.overrides import strings
 from benchloom._campaign.source import Key, Source
 from benchloom._errors import InputError, suggestion
-from benchloom.tasks.step import Count, Environment, Paths, Seed, Strict, Text
+from benchloom.tasks.step import Count, Environment, Paths, Seed, Strict
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -31,11 +31,11 @@ class StepEntry(Strict):
 
 
 class Campaign(Strict):
-    name: Annotated[Text, Field(min_length=1)]
+    name: Annotated[str, Field(min_length=1)]
     repeats: Count = 1
     seed: Seed = 0
     env: Environment = Field(default_factory=dict)
-    tags: dict[str, Text] = Field(default_factory=dict)
+    tags: dict[str, str] = Field(default_factory=dict)
     steps: Annotated[dict[str, StepEntry], Field(min_length=1)]
 
 

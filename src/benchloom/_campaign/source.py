@@ -1,26 +1,19 @@
 """Finds and reads a campaign file, and says where in it a key stands."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from importlib import resources
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML
-from ruamel.yaml.constructor import SafeConstructor
-from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node
 
+from benchloom._campaign.parsing import compose, parse_yaml
 from benchloom._errors import InputError
+from benchloom.tasks.step import user_path
 
 Key = Sequence[str | int]
-
-
-class _Constructor(SafeConstructor):
-    """Leaves dates as the text that was written."""
-
-
-_Constructor.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.construct_yaml_str)
 
 
 @dataclass
@@ -59,7 +52,7 @@ def read_source(campaign: str) -> Source:
     path = _find(campaign)
     try:
         content = path.read_bytes()
-        data, tree = parse_yaml(content), _yaml().compose(content)
+        data, tree = parse_yaml(content), compose(content)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}.") from None
     except InputError as error:
@@ -69,35 +62,11 @@ def read_source(campaign: str) -> Source:
     return Source(str(path), path.parent, data, tree)
 
 
-def parse_yaml(text: str | bytes) -> Any:
-    """YAML 1.2, in which `1e-4` is a number, `no` is text, and a key may not stand twice."""
-    try:
-        return _unshared(_yaml().load(text))
-    except MarkedYAMLError as error:
-        line = f"line {error.problem_mark.line + 1} is " if error.problem_mark else ""
-        raise InputError(f"{line}not valid YAML: {error.problem}. Check its indentation and quotes.") from None
-    except (YAMLError, ValueError, TypeError, RecursionError) as error:
-        raise InputError(f"not valid YAML in UTF-8: {str(error).splitlines()[0]}.") from None
-
-
-def _yaml() -> YAML:
-    yaml = YAML(typ="safe", pure=True)
-    yaml.Constructor = _Constructor
-    return yaml
-
-
-def _unshared(value: Any) -> Any:
-    """Copy what YAML's aliases share, so that setting a key of one step leaves the others alone."""
-    if isinstance(value, dict):
-        return {key: _unshared(item) for key, item in value.items()}
-    return [_unshared(item) for item in value] if isinstance(value, list) else value
-
-
 def _find(campaign: str) -> Path:
-    path = Path(campaign).expanduser().absolute()
+    path = user_path(campaign).absolute()
     folder = Path(str(resources.files("benchloom.deployments") / "campaigns"))
     shipped = {file.stem: file for file in sorted(folder.glob("*.yaml"))}
-    if path.is_file():
+    if os.path.isfile(path):
         return path
     if campaign in shipped:
         return shipped[campaign]

@@ -51,10 +51,13 @@ def _serve(settings: dict[str, str], results: Path, daemons: list[Daemon]) -> No
                 'Serving. In another shell:\n  eval "$(benchloom env)"\n'
                 "  prefect deployment run campaign/default -p config=quickstart --watch"
             )
-            while True:
-                time.sleep(1)
-                for each in (*daemons, runner):
-                    each.check()
+            try:
+                while True:
+                    time.sleep(1)
+                    for each in (*daemons, runner):
+                        each.check()
+            finally:
+                runner.ask_to_stop()  # It cancels its runs, which then store their last rows.
 
 
 @contextmanager

@@ -1,6 +1,8 @@
 """`benchloom sql`."""
 
 import json
+import os
+import signal
 
 import duckdb
 
@@ -18,20 +20,29 @@ def run_query(query: str | None, results: str | None, format: Format) -> None:
     folder = results_folder(results)
     if not (runs := run_folders(folder)):
         raise InputError(f"There are no results in {folder}. Run a campaign, or give --results the folder with them.")
-    if not query.strip():
-        raise InputError("The query is empty. Give none at all to list the views.")
+    for stop in (signal.SIGINT, signal.SIGTERM):  # Nothing needs saving, and closing would wait for the query's end.
+        signal.signal(stop, lambda *_: os._exit(130))
     with open_runs(runs) as connection:
         show(query_table(connection, query), format)
 
 
 def query_table(connection: duckdb.DuckDBPyConnection, query: str) -> Table:
     try:
+        if not connection.extract_statements(query):
+            raise InputError("The query is empty. Give none at all to list the views.")
         rows = connection.execute(query).fetchall()
-    except duckdb.Error as error:
+    except (duckdb.Error, OverflowError) as error:
         raise InputError(f"{error}\n`benchloom sql` with no query lists the views.") from None
     columns = connection.description or []
     nested = [str(column[1]) == "JSON" for column in columns]
     return Table(
         [column[0] for column in columns],
-        [[json.loads(v) if v and is_json else v for v, is_json in zip(row, nested, strict=True)] for row in rows],
+        [[_parsed(v) if v and is_json else v for v, is_json in zip(row, nested, strict=True)] for row in rows],
     )
+
+
+def _parsed(text: str) -> object:
+    try:
+        return json.loads(text)
+    except ValueError:  # DuckDB's JSON is laxer than Python's.
+        return text

@@ -7,15 +7,18 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
+
+import psutil
 
 from benchloom._errors import ServiceError
 
 LOOPBACK = "127.0.0.1"
 _START_SECONDS = 180
+_STOP_SECONDS = 45
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,13 @@ class Daemon:
         """Raise if the service has ended."""
         if self.keeper.poll() is not None:
             raise self._failure("has stopped")
+
+    def ask_to_stop(self) -> None:
+        """Give the service time to end by itself, before the keeper kills what is left."""
+        with suppress(psutil.NoSuchProcess, subprocess.TimeoutExpired):
+            for service in psutil.Process(self.keeper.pid).children():
+                service.terminate()
+            self.keeper.wait(_STOP_SECONDS)
 
     def _failure(self, what: str) -> ServiceError:
         self.log.seek(0)

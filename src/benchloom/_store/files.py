@@ -8,9 +8,11 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from benchloom.tasks.step import user_path
+
 
 def results_folder(results: str | os.PathLike[str] | None) -> Path:
-    return Path(results or os.environ.get("BENCHLOOM_RESULTS") or "results").expanduser().absolute()
+    return user_path(results or os.environ.get("BENCHLOOM_RESULTS") or "results").absolute()
 
 
 @contextmanager

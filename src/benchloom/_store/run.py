@@ -69,6 +69,7 @@ def recording(results: Path, plan: Plan, nodes: Iterable[Node]) -> Iterator[Run]
     finally:
         run.set_status(status)
         write_summaries(run.folder)
+        _progress.log.info("Run %s ended as %s", run.id, status)
 
 
 def check_writable(results: Path) -> None:
@@ -91,7 +92,7 @@ def _storable(row: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _resolved(plan: Plan) -> str:
-    """The campaign after `--set` and `--tag`, with absolute paths and the defaults that all of a step's cases share."""
+    """The campaign after `--set` and `--tag`, with the resolved settings that all of a step's cases share."""
     steps = {}
     for step in plan.steps:
         first, *others = (case.config.model_dump() for case in step.cases)

@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -30,10 +30,13 @@ class TrialWriter:
         self._flags: set[str] = set()
         self._details: dict[str, Any] = {}
         self._measured = False
+        self._iterations: dict[str, Counter[tuple[int, bool]]] = defaultdict(Counter)  # By series, rank and warm-up.
 
     def add(self, topic: str, values: dict[str, Any], rank: int, node: str) -> None:
         """Keep a record if it is one for the store."""
-        self._measured |= topic in ("iterations", "metrics")
+        self._measured |= topic == "metrics" or (topic == "iterations" and not values["warmup"])
+        if topic == "iterations":
+            self._iterations[values["series"]][rank, values["warmup"]] += 1
         if topic in SCHEMAS:
             self._pending[topic].append({**values, "trial_id": self.id, "rank": rank, "node": node})
         elif topic == "flag":
@@ -55,7 +58,11 @@ class TrialWriter:
     def finish(self, outcome: Outcome) -> None:
         """The trial's own row comes last, so whoever sees it sees all rows."""
         if outcome.status == "ok" and not self._measured:
-            outcome = Outcome("failed", "The benchmark measured nothing. It must yield an Iteration or a Metric.")
+            outcome = Outcome(
+                "failed", "The benchmark measured nothing. It must yield a Metric, or an Iteration past warm-up."
+            )
+        if outcome.status == "ok" and self._uneven():
+            self._flags.add("uneven-ranks")
         self._flush()
         case = self._trial.case
         row = {
@@ -78,6 +85,13 @@ class TrialWriter:
         if outcome.status not in ("ok", "unsupported"):
             self._run.failed.append(self._trial)
         _progress.finished(self._trial, outcome)
+
+    def _uneven(self) -> bool:
+        """Ranks are combined iteration by iteration, which understates a rate if their counts differ."""
+        return any(
+            len({(counts[rank, True], counts[rank, False]) for rank, _ in counts}) > 1
+            for counts in self._iterations.values()
+        )
 
     def _flush(self) -> None:
         while self._pending:

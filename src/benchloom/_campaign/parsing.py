@@ -1,0 +1,45 @@
+"""YAML 1.2, in which `1e-4` is a number, `no` is text, and a key may not stand twice."""
+
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
+
+from benchloom._errors import InputError
+
+_TAG = "tag:yaml.org,2002:"
+
+
+def parse_yaml(text: str | bytes, key: tuple[str, ...] = ()) -> Any:
+    """Parse a campaign, or the value of one of its keys."""
+    try:
+        tree = compose(text)
+        return tree and YAML(typ="safe", pure=True).constructor.construct_document(_as_written(tree, key))
+    except MarkedYAMLError as error:
+        line = f"line {error.problem_mark.line + 1} is " if error.problem_mark else ""
+        raise InputError(f"{line}not valid YAML: {error.problem}. Check its indentation and quotes.") from None
+    except (YAMLError, ValueError, TypeError, KeyError, RecursionError) as error:
+        raise InputError(f"not valid YAML in UTF-8: {str(error).splitlines()[0]}.") from None
+
+
+def compose(text: str | bytes) -> Node | None:
+    return YAML(typ="safe", pure=True).compose(text)  # type: ignore[no-any-return]
+
+
+def holds_text(key: tuple[str, ...]) -> bool:
+    """Whether this key's values are text whatever they look like: the tag 2.10 is not the number 2.1."""
+    inner = [part for part in key[2:] if part not in ("matrix", "exclude")] if key[:1] == ("steps",) else key
+    return bool(inner) and inner[0].partition(".")[0] in ("env", "tags", "name")
+
+
+def _as_written(node: Node, key: tuple[str, ...]) -> Node:
+    """A copy in which dates and text stay as typed. Aliases share nothing, so `--set` changes one step alone."""
+    if isinstance(node, MappingNode):
+        pairs = [(k, _as_written(v, key if k.value == "<<" else (*key, str(k.value)))) for k, v in node.value]
+        return MappingNode(node.tag, pairs, node.start_mark, node.end_mark)
+    if isinstance(node, SequenceNode):
+        return SequenceNode(node.tag, [_as_written(item, key) for item in node.value], node.start_mark, node.end_mark)
+    if node.tag == f"{_TAG}timestamp" or (holds_text(key) and node.tag != f"{_TAG}null"):
+        return ScalarNode(f"{_TAG}str", node.value, node.start_mark, node.end_mark)
+    return node
