@@ -5,6 +5,7 @@ Usage: python -m benchloom._services.keeper SCRATCH COMMAND...
 """
 
 import ctypes
+import os
 import select
 import shutil
 import signal
@@ -24,12 +25,21 @@ def keep(scratch: str, command: list[str]) -> None:
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     service = subprocess.Popen(command, stdin=subprocess.DEVNULL)
     try:
-        while service.poll() is None and not select.select([sys.stdin], [], [], 1)[0]:
+        while service.pid not in _reap() and not select.select([sys.stdin], [], [], 1)[0]:
             pass
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         _kill_descendants()
         shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _reap() -> list[int]:
+    """Collect the children that have ended. Adopted ones would stay as zombies for as long as the service runs."""
+    ended = []
+    with suppress(ChildProcessError):
+        while pid := os.waitpid(-1, os.WNOHANG)[0]:
+            ended.append(pid)
+    return ended
 
 
 def _kill_descendants() -> None:
