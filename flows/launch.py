@@ -56,8 +56,8 @@ class Launch:
     def run(self, cluster: Cluster, nodes: Sequence[Node], stop: threading.Event, output: Path | None) -> Outcome:
         """`nodes` are those of the group's first bundles. The trial's files, if `output` is given, are put there."""
         try:
-            if gone := lost(nodes):
-                return Outcome("failed", f"Node {', '.join(gone)} has left the cluster.")
+            if outcome := _node_loss(nodes):
+                return outcome
             self._prepare(cluster, nodes)
             try:
                 outcome = self._watch(nodes, stop)
@@ -98,8 +98,8 @@ class Launch:
                 return Outcome("cancelled", "The run was stopped.")
             if self._deadline and time.monotonic() > self._deadline:
                 return Outcome("timeout", f"The trial passed its timeout of {self._config.timeout:g} s.")
-            if gone := lost(nodes):
-                return Outcome("failed", f"Node {', '.join(gone)} has left the cluster.")
+            if outcome := _node_loss(nodes):
+                return outcome
 
     def _poll(self) -> None:
         running = [process for process in self._processes if process.task and not process.end]
@@ -169,6 +169,11 @@ class Launch:
                     while chunk := _ask(first.agent.read_output, first.order, name, file.tell()):
                         file.write(chunk)
         self._writer.keep_output(output)
+
+
+def _node_loss(nodes: Sequence[Node]) -> Outcome | None:
+    gone = lost(nodes)
+    return Outcome("failed", f"Node {', '.join(gone)} has left the cluster.") if gone else None
 
 
 def _death(process: _Process) -> str:

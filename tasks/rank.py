@@ -5,6 +5,7 @@ import random
 import socket
 import time
 import traceback
+from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,7 @@ from pathlib import Path
 from benchloom._errors import InputError, UnsupportedError
 from benchloom.tasks.kinds import KINDS
 from benchloom.tasks.records import Outcome, Report, report_rows
+from benchloom.tasks.rows import Row
 from benchloom.tasks.step import Step
 from benchloom.tasks.trial import Trial
 
@@ -62,8 +64,7 @@ def run_rank(order: Rank, report: Report) -> Outcome:
     os.environ.update(order.environment())
     with ExitStack() as stack:  # A failure is reported before the process group goes, and fails the other ranks too.
         try:
-            trial = _set_up(order, report, stack)
-            report_rows(KINDS[order.kind].load()(trial, order.config), report)
+            report_rows(_start(order, report, stack), report)
             outcome = Outcome("ok")
         except (Exception, SystemExit) as error:
             outcome = _failure(error)
@@ -71,7 +72,8 @@ def run_rank(order: Rank, report: Report) -> Outcome:
     return outcome
 
 
-def _set_up(order: Rank, report: Report, stack: ExitStack) -> Trial:
+def _start(order: Rank, report: Report, stack: ExitStack) -> Iterable[Row]:
+    """Set this process up, and hand it to the benchmark."""
     listener = None
     if order.config.nodes > 1 and order.rank == 0:  # Said before the slow imports, so that all ranks do them at once.
         listener = socket.create_server((order.address, 0))
@@ -83,7 +85,7 @@ def _set_up(order: Rank, report: Report, stack: ExitStack) -> Trial:
     from benchloom.tasks.device import describe, select_device
     from benchloom.tasks.distributed import process_group
 
-    KINDS[order.kind].load()
+    benchmark = KINDS[order.kind].load()
     # The timeout runs from here: past the imports, but before a GPU or a peer can hang.
     report("started", {"pid": os.getpid()})
     device = select_device(order.local_rank if order.config.gpus else None)
@@ -92,7 +94,8 @@ def _set_up(order: Rank, report: Report, stack: ExitStack) -> Trial:
     for seed in (random.seed, np.random.seed, torch.manual_seed):
         seed(order.config.seed)
     stack.enter_context(process_group(order, device, listener))
-    return Trial(device, order.rank, order.world_size, order.repeat, order.config, Clock(device), order.output)
+    trial = Trial(device, order.rank, order.world_size, order.repeat, order.config, Clock(device), order.output)
+    return benchmark(trial, order.config)
 
 
 def _failure(error: BaseException) -> Outcome:
