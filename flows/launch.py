@@ -22,6 +22,7 @@ from benchloom.flows.cluster import Cluster, lost
 from benchloom.tasks.rank import Rank
 from benchloom.tasks.records import Outcome
 from benchloom.tasks.remote import rank_task
+from benchloom.tasks.rows import Stage
 from benchloom.tasks.spool import parse_spool
 from benchloom.tasks.step import Step
 
@@ -143,6 +144,8 @@ class Launch:
                     self._deadline = time.monotonic() + self._config.timeout
             case "progress" if process.order.rank == 0:
                 _progress.active(self._trial, ("rank 0: " if len(self._processes) > 1 else "") + values["line"])
+            case "stage" if process.order.rank == 0:
+                _progress.advanced(self._trial, Stage(**values))
             case "end":
                 process.end = values
 

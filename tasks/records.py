@@ -1,7 +1,7 @@
 """Turns a benchmark's rows into records: a topic and plain values, which can cross to another process.
 
 The topics `ranks`, `iterations`, `metrics` and `outputs` are tables of the store. `flag` and `details` go into the
-trial's row. `rendezvous`, `started`, `progress` and `end` are for whoever watches the trial.
+trial's row. `rendezvous`, `started`, `progress`, `stage` and `end` are for whoever watches the trial.
 """
 
 import math
@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from benchloom.tasks.rows import Details, Flag, Iteration, Metric, Output, Row
+from benchloom.tasks.rows import Details, Flag, Iteration, Metric, Output, Row, Stage
 from benchloom.tasks.throughput import Throughput
 
 Record = tuple[str, dict[str, Any]]
@@ -49,6 +49,8 @@ def report_rows(rows: Iterable[Row], report: Report) -> None:
                 report("flag", vars(row))
             case Details():
                 report("details", row.facts)
+            case Stage():
+                report("stage", vars(row))
             case _:
                 raise TypeError(f"Yield an Iteration or a Metric, or `yield from trial.measure(...)`, not {row!r}.")
     throughput.show()

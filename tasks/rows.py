@@ -80,7 +80,16 @@ class Details:
     facts: dict[str, Any]
 
 
-Row = Iteration | Metric | Output | Flag | Details
+@dataclass
+class Stage:
+    """How far a long stage has come, for its progress bar. It is not stored."""
+
+    name: str
+    done: int
+    total: int | None
+
+
+Row = Iteration | Metric | Output | Flag | Details | Stage
 
 
 def _number(name: str, value: Any) -> float:

@@ -2,14 +2,17 @@
 
 import os
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, model_validator
 
+from benchloom._errors import suggestion
 from benchloom.tasks.docstrings import DOCSTRINGS
 
+PRESET = "preset:"
 _SECONDS_PER = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 
 
@@ -54,6 +57,19 @@ def _hub_name_or_folder(value: str, info: ValidationInfo) -> str:
     if not re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", value):
         raise ValueError(f"there is no folder {candidates[0]}. Give a model's folder, or its name on the hub")
     return value
+
+
+def pretrained_or_preset(presets: Collection[str]) -> AfterValidator:
+    """Lets a `model` be `preset:NAME` too: a shape with random weights, which needs no download."""
+
+    def check(value: str, info: ValidationInfo) -> str:
+        if not value.startswith(PRESET):
+            return _hub_name_or_folder(value, info)
+        if value.removeprefix(PRESET) not in presets:
+            raise ValueError(f"there is no {value}. {suggestion(value, (PRESET + name for name in presets))}")
+        return value
+
+    return AfterValidator(check)
 
 
 def _seconds(value: object) -> object:

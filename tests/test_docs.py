@@ -13,7 +13,7 @@ from benchloom.tasks.kinds import KINDS
 from benchloom.tasks.step import Step
 
 ROOT = Path(__file__).parent.parent
-PAGES = {path.stem: path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+PAGES = {path.stem: path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]}
 
 
 def blocks(language, *pages):
@@ -23,7 +23,7 @@ def blocks(language, *pages):
 @pytest.fixture(autouse=True)
 def _the_files_that_examples_name(tmp_path):
     (tmp_path / "chats.jsonl").touch()
-    (tmp_path / "my_benchmarks.py").write_text(*blocks("python", "kinds"))
+    (tmp_path / "my_benchmarks.py").write_text(*blocks("python", "python"))
 
 
 @pytest.mark.parametrize("text", [*blocks("yaml"), None])
@@ -46,5 +46,4 @@ def test_every_key_is_documented():
     common = [*Step.model_fields, *StepEntry.model_fields]
     assert [key for key in common if f"`{key}`" not in PAGES["campaigns"]] == []
     for name, kind in KINDS.items():
-        section = PAGES["kinds"].partition(f"## {name}\n")[2].partition("\n## ")[0]
-        assert [key for key in kind.config.model_fields if key not in common and f"`{key}`" not in section] == []
+        assert [key for key in kind.config.model_fields if key not in common and f"`{key}`" not in PAGES[name]] == []

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from benchloom._campaign.plan import Plan, PlannedTrial
 from benchloom.tasks.records import Outcome
+from benchloom.tasks.rows import Stage
 
 log = logging.getLogger("benchloom.progress")
 
@@ -19,6 +20,7 @@ class Progress:
     trials: int | None = None
     finished: bool = False
     activity: str = ""
+    stage: Stage | None = None
 
 
 @contextmanager
@@ -43,6 +45,10 @@ def planned(plan: Plan) -> None:
 def active(trial: PlannedTrial, activity: str) -> None:
     progress = Progress(trial.case.step, activity=f"{trial.label.removeprefix(trial.case.step).strip()} {activity}")
     log.info("%s: %s", trial.label, activity, extra={"progress": progress})
+
+
+def advanced(trial: PlannedTrial, stage: Stage) -> None:
+    log.debug("%s: %s", trial.label, stage, extra={"progress": Progress(trial.case.step, stage=stage)})
 
 
 def finished(trial: PlannedTrial, outcome: Outcome) -> None:

@@ -4,6 +4,7 @@ import io
 import logging
 import re
 import sys
+from collections import defaultdict
 from contextlib import AbstractContextManager, redirect_stdout
 
 from rich.console import Console
@@ -12,6 +13,7 @@ from rich.table import Column
 
 from benchloom._progress import handled_by, log
 from benchloom._tables import printable
+from benchloom.tasks.rows import Stage
 
 
 class _Lines(logging.Formatter):
@@ -20,11 +22,12 @@ class _Lines(logging.Formatter):
 
 
 class _Bars(logging.Handler):
-    """A bar for each step, redrawn only when there is news: an idle display takes no CPU from a trial."""
+    """A bar for each step and running stage, redrawn only on news: an idle display takes no CPU from a trial."""
 
     def __init__(self) -> None:
         super().__init__()
         self._steps: dict[str, TaskID] = {}
+        self._stages: dict[str, dict[str, TaskID]] = defaultdict(dict)
         self._bars = Progress(
             TextColumn("{task.description}", markup=False),
             BarColumn(bar_width=20),
@@ -45,8 +48,19 @@ class _Bars(logging.Handler):
         if progress.trials is not None:
             self._bars.start()
             self._steps[progress.step] = self._bars.add_task(progress.step, total=progress.trials, activity="")
+        if progress.stage:
+            self._advance(self._stages[progress.step], progress.stage)
+            return
+        if progress.finished:
+            for bar in self._stages.pop(progress.step, {}).values():
+                self._bars.remove_task(bar)
         activity = printable(progress.activity)
         self._bars.update(self._steps[progress.step], advance=progress.finished, activity=activity, refresh=True)
+
+    def _advance(self, bars: dict[str, TaskID], stage: Stage) -> None:
+        if stage.name not in bars:
+            bars[stage.name] = self._bars.add_task(f"  {stage.name}", total=stage.total, activity="")
+        self._bars.update(bars[stage.name], completed=stage.done, total=stage.total, refresh=True)
 
     def close(self) -> None:
         self._bars.stop()

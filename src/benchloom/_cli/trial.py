@@ -23,6 +23,7 @@ from benchloom._store.trial import TrialWriter, output_folder
 from benchloom.tasks.kinds import KINDS
 from benchloom.tasks.rank import Rank, run_rank
 from benchloom.tasks.records import Outcome
+from benchloom.tasks.rows import Stage
 from benchloom.tasks.system import system_info
 
 
@@ -72,6 +73,8 @@ def _record(run: Run, plan: Plan, node: Node) -> None:
         if topic == "progress":
             _progress.active(trial, values["line"])
             writer.flush_if_due()
+        elif topic == "stage":
+            _progress.advanced(trial, Stage(**values))
 
     with tempfile.TemporaryDirectory(prefix="benchloom-") as scratch:
         order = Rank(case.kind, config, trial.repeat, scratch)
