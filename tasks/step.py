@@ -131,3 +131,4 @@ class TimedStep(Step):
 
     warmup: Natural = 3
     iterations: Count = 10
+    duration: Seconds | None = None  # Takes the place of `iterations`.

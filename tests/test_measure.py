@@ -27,6 +27,14 @@ def test_measure_times_the_call_alone_and_flags_warm_up(tmp_path, monkeypatch):
     assert (ran.column("iteration"), ran.column("tokens"), ran.column("samples")) == ([0, 1, 2], [4] * 3, [None] * 3)
 
 
+def test_a_duration_starts_after_warm_up_and_replaces_iterations(tmp_path, monkeypatch):
+    monkeypatch.setattr(Clock, "now", lambda _: torch.seconds)
+    monkeypatch.setattr(torch, "seconds", 0, raising=False)
+    body = "yield from trial.measure(lambda: setattr(torch, 'seconds', torch.seconds + 25))"
+    ran = run_function(tmp_path, body, warmup=2, iterations=1, duration="1m")
+    assert ran.column("warmup") == [True, True, False, False, False]
+
+
 def test_the_clock_waits_for_a_gpu_before_it_reads(monkeypatch):
     events = []
     monkeypatch.setattr(torch.cuda, "synchronize", lambda device: events.append(str(device)))

@@ -30,7 +30,7 @@ def train(trial: Trial, config: Train) -> Iterator[Iteration]:
             rank=trial.rank,
             world_size=trial.world_size,
         )
-        for step in range(config.warmup + config.iterations):
+        for warmup in trial._schedule():
             start = trial._clock.now()
             batch = next(batches)
             loss = _backward(model, batch, trial, dtype)
@@ -38,7 +38,7 @@ def train(trial: Trial, config: Train) -> Iterator[Iteration]:
             optimizer.zero_grad()
             yield Iteration(
                 trial._clock.now() - start,
-                warmup=step < config.warmup,
+                warmup=warmup,
                 samples=batch.samples,
                 tokens=batch.tokens,
                 padded_tokens=batch.padded_tokens,
