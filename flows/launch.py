@@ -144,6 +144,8 @@ class Launch:
                     self._deadline = time.monotonic() + self._config.timeout
             case "progress" if process.order.rank == 0:
                 _progress.active(self._trial, ("rank 0: " if len(self._processes) > 1 else "") + values["line"])
+            case "note" if process.order.rank == 0:
+                _progress.noted(self._trial, values["line"])
             case "stage" if process.order.rank == 0:
                 _progress.advanced(self._trial, Stage(**values))
             case "end":
@@ -181,6 +183,8 @@ def _node_loss(nodes: Sequence[Node]) -> Outcome | None:
 
 def _death(process: _Process) -> str:
     headline = f"The process died on {process.node.name}: it crashed, was killed or ran out of memory."
+    if batch_size := getattr(process.order.config, "batch_size", None):
+        headline += f" Its batch_size is {batch_size}."
     try:
         ray.get(process.task)
     except RayError as error:

@@ -10,7 +10,7 @@ from benchloom import _progress
 from benchloom._campaign.placement import Node, Turn, decided
 from benchloom._campaign.plan import PlannedStep, PlannedTrial
 from benchloom._store.run import Run
-from benchloom._store.trial import TrialWriter, output_folder
+from benchloom._store.trial import TrialWriter, files_folder, output_folder
 from benchloom.flows.cluster import Cluster, holding
 from benchloom.flows.launch import Launch
 from benchloom.flows.turnstile import Turnstile
@@ -68,7 +68,6 @@ class Schedule:
         config = decided(case.config, nodes, self._cluster.nodes)
         writer = TrialWriter(self._run, trial, config)
         folders = {step: str(output_folder(self._run, step, case_id)) for step, case_id in case.inputs.items()}
-        output = output_folder(self._run, case.step, case.id) if config.has_output and trial.repeat == 0 else None
         _progress.active(trial, f"starting on {', '.join(node.name for node in nodes)}")
         launch = Launch(trial, with_outputs(config, folders), writer, group)
-        writer.finish(launch.run(self._cluster, nodes, self._stop, output))
+        writer.finish(launch.run(self._cluster, nodes, self._stop, files_folder(self._run, trial)))

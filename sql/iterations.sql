@@ -14,4 +14,7 @@ select
     flops,
     bytes,
     loss,
+    epoch,
+    data_seconds,
+    busy_seconds,
 from stored.iterations

@@ -15,5 +15,5 @@ select
     max(repeats) as repeats,
     list_sort(list_distinct(flatten(list(flags)))) as flags,
 from summary
-where kind not in ('pack', 'train', 'seq2seq', 'python')
+where kind not in ('pack', 'train', 'infer', 'seq2seq', 'python')
 group by run_id, case_id, step, kind, params, node, device, series

@@ -1,7 +1,7 @@
 """Turns a benchmark's rows into records: a topic and plain values, which can cross to another process.
 
 The topics `ranks`, `iterations`, `metrics` and `outputs` are tables of the store. `flag` and `details` go into the
-trial's row. `rendezvous`, `started`, `progress`, `stage` and `end` are for whoever watches the trial.
+trial's row. `rendezvous`, `started`, `progress`, `note`, `stage` and `end` are for whoever watches the trial.
 """
 
 import math
@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from benchloom.tasks.rows import Details, Flag, Iteration, Metric, Output, Row, Stage
+from benchloom.tasks.rows import Details, Flag, Iteration, Metric, Note, Output, Row, Stage
 from benchloom.tasks.throughput import Throughput
 
 Record = tuple[str, dict[str, Any]]
@@ -27,13 +27,15 @@ def report_rows(rows: Iterable[Row], report: Report) -> None:
     iterations: Counter[str] = Counter()
     metrics: set[tuple[str, str]] = set()
     throughput = Throughput(lambda line: report("progress", {"line": line}))
+    noted = False
     for row in rows:
         match row:
             case Iteration():
                 row = replace(row)  # Checks it again: its fields may have been set since it was made.
                 report("iterations", {**vars(row), "iteration": iterations[row.series]})
                 iterations[row.series] += 1
-                throughput.add(row)
+                if not noted:
+                    throughput.add(row)
                 _flag_non_finite(row.loss, report)
             case Metric():
                 row = replace(row)
@@ -51,6 +53,9 @@ def report_rows(rows: Iterable[Row], report: Report) -> None:
                 report("details", row.facts)
             case Stage():
                 report("stage", vars(row))
+            case Note():
+                report("note", {"line": row.text})
+                noted = True
             case _:
                 raise TypeError(f"Yield an Iteration or a Metric, or `yield from trial.measure(...)`, not {row!r}.")
     throughput.show()

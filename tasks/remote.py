@@ -29,7 +29,7 @@ def rank_task(order: Rank, name: str) -> None:
 
         def report(topic: str, values: dict[str, Any]) -> None:
             append(topic, values)
-            if topic == "progress":  # The dashboard opens a task's log on its standard error.
+            if topic in ("progress", "note"):  # The dashboard opens a task's log on its standard error.
                 print(f"{name}: {values['line']}", file=sys.stderr, flush=True)
 
         status, error = run_rank(order, report)

@@ -4,6 +4,7 @@ import math
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
+_AMOUNTS = ("flops", "epoch", "data_seconds", "busy_seconds")
 _COUNTS = ("samples", "tokens", "padded_tokens", "target_tokens", "bytes")
 _CHOICES = {"better": ("higher", "lower", None), "reduce_op": ("avg", "max", "min", "sum", "last", None)}
 
@@ -23,13 +24,18 @@ class Iteration:
     flops: float | None = None
     bytes: int | None = None
     loss: float | None = None
+    epoch: float | None = None
+    data_seconds: float | None = None  # The part of `seconds` spent waiting for data.
+    busy_seconds: float | None = None  # The part of `seconds` not spent waiting for other ranks.
 
     def __post_init__(self) -> None:
         # Plain numbers from here on: NumPy's and torch's scalars are welcome, but are not stored.
         self.seconds = _amount("seconds", self.seconds)
         self.series, self.warmup = str(self.series), bool(self.warmup)
-        self.flops = None if self.flops is None else _amount("flops", self.flops)
         self.loss = None if self.loss is None else _number("loss", self.loss)
+        for name in _AMOUNTS:
+            if (value := getattr(self, name)) is not None:
+                setattr(self, name, _amount(name, value))
         for name in _COUNTS:
             if (value := getattr(self, name)) is not None:
                 setattr(self, name, _count(name, value))
@@ -89,7 +95,14 @@ class Stage:
     total: int | None
 
 
-Row = Iteration | Metric | Output | Flag | Details | Stage
+@dataclass
+class Note:
+    """Text for whoever watches, about all ranks. A benchmark that writes notes gets no other live line."""
+
+    text: str
+
+
+Row = Iteration | Metric | Output | Flag | Details | Stage | Note
 
 
 def _number(name: str, value: Any) -> float:

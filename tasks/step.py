@@ -5,9 +5,20 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+    model_validator,
+)
 
 from benchloom._errors import suggestion
 from benchloom.tasks.docstrings import DOCSTRINGS
@@ -80,6 +91,13 @@ def _seconds(value: object) -> object:
     raise ValueError(f"{value!r} is not a time. Give seconds, or write it like 90s, 10m or 2h")
 
 
+def _gpus(value: object, check: ValidatorFunctionWrapHandler) -> object:
+    try:
+        return check(value)
+    except ValidationError:  # It would list a fault for each member of the union.
+        raise ValueError(f"must be a whole number from 0, or all, not {value!r}") from None
+
+
 def _environment(variables: dict[str, str]) -> dict[str, str]:
     for name, value in variables.items():
         if not name or "=" in name or "\0" in name + value:
@@ -111,7 +129,7 @@ class Step(Strict):
     seed: Seed = 0
     env: Environment = Field(default_factory=dict)
     nodes: Count = 1
-    gpus: Natural | None = None
+    gpus: Annotated[Natural | Literal["all"] | None, WrapValidator(_gpus)] = None
     ranks: Count | None = None
     threads: Count | None = None
     timeout: Seconds | None = None
@@ -121,7 +139,7 @@ class Step(Strict):
         if self.gpus and self.ranks and self.gpus != self.ranks:
             raise ValueError(f"gpus is {self.gpus} and ranks is {self.ranks}, but a GPU has one rank. Set only gpus")
         for key in ("nodes", "gpus", "ranks"):
-            if not self.multi_rank and (getattr(self, key) or 1) > 1:
+            if not self.multi_rank and getattr(self, key) not in (None, 0, 1):
                 raise ValueError(f"this kind runs in one process, so {key} cannot be above 1. Remove {key}")
         return self
 

@@ -29,6 +29,7 @@ def plan_of(**steps):
         ({}, node("a", cores=4), (0, 1, 4)),
         ({}, node("a", gpus=4), (1, 1, 8)),
         ({"gpus": 4}, node("a", gpus=4), (4, 4, 2)),
+        ({"gpus": "all"}, node("a", gpus=4), (4, 4, 2)),
         ({"ranks": 2}, node("a", gpus=4), (2, 2, 4)),
         ({"gpus": 0, "ranks": 2, "threads": 1}, node("a", gpus=4), (0, 2, 1)),
     ],

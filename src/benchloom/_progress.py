@@ -47,6 +47,11 @@ def active(trial: PlannedTrial, activity: str) -> None:
     log.info("%s: %s", trial.label, activity, extra={"progress": progress})
 
 
+def noted(trial: PlannedTrial, text: str) -> None:
+    """Unlike an activity, a note stays on the terminal, above the bars."""
+    log.info("%s:%s%s", trial.label, "\n" if "\n" in text else " ", text)
+
+
 def advanced(trial: PlannedTrial, stage: Stage) -> None:
     log.debug("%s: %s", trial.label, stage, extra={"progress": Progress(trial.case.step, stage=stage)})
 

@@ -59,7 +59,9 @@ def _turns(step: PlannedStep, trials: list[PlannedTrial], cluster: Sequence[Node
 def _shape(config: Step, cluster: Sequence[Node]) -> tuple[int, int]:
     """GPUs and ranks per node."""
     gpus = config.gpus
-    if gpus is None:
+    if gpus == "all":
+        gpus = max([1, *(node.gpus for node in cluster)])
+    elif gpus is None:
         gpus = (config.ranks or 1) if any(node.gpus for node in cluster) else 0
     return gpus, config.ranks or gpus or 1
 

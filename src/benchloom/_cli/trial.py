@@ -19,7 +19,7 @@ from benchloom._cli.summary import show_summary
 from benchloom._errors import InputError, TrialsFailedError, suggestion
 from benchloom._store.files import in_place_of, results_folder
 from benchloom._store.run import Run, recording
-from benchloom._store.trial import TrialWriter, output_folder
+from benchloom._store.trial import TrialWriter, files_folder
 from benchloom.tasks.kinds import KINDS
 from benchloom.tasks.rank import Rank, run_rank
 from benchloom.tasks.records import Outcome
@@ -73,6 +73,9 @@ def _record(run: Run, plan: Plan, node: Node) -> None:
         if topic == "progress":
             _progress.active(trial, values["line"])
             writer.flush_if_due()
+        elif topic == "note":
+            _progress.noted(trial, values["line"])
+            writer.flush_if_due()
         elif topic == "stage":
             _progress.advanced(trial, Stage(**values))
 
@@ -80,8 +83,8 @@ def _record(run: Run, plan: Plan, node: Node) -> None:
         order = Rank(case.kind, config, trial.repeat, scratch)
         try:
             outcome = run_rank(order, report)
-            if config.has_output and outcome.status == "ok":
-                with in_place_of(output := output_folder(run, case.step, case.id)) as draft:
+            if outcome.status == "ok" and (output := files_folder(run, trial)):
+                with in_place_of(output) as draft:
                     shutil.move(order.output, draft)
                 writer.keep_output(output)
         finally:

@@ -60,6 +60,9 @@ _COLUMNS = {
         "flops": _REAL,
         "bytes": _COUNT,
         "loss": _REAL,
+        "epoch": _REAL,
+        "data_seconds": _REAL,
+        "busy_seconds": _REAL,
     },
     "metrics": {
         **_TRIAL,

@@ -19,6 +19,14 @@ def output_folder(run: Run, step: str, case_id: str) -> Path:
     return run.folder / "packed" / f"{step}-{case_id}"
 
 
+def files_folder(run: Run, trial: PlannedTrial) -> Path | None:
+    """Where the files that a trial leaves are kept, if it leaves any."""
+    case = trial.case
+    if getattr(case.config, "profile", False):
+        return run.folder / "profiles" / f"{case.step}-{case.id}-{trial.repeat}"
+    return output_folder(run, case.step, case.id) if case.config.has_output and trial.repeat == 0 else None
+
+
 class TrialWriter:
     def __init__(self, run: Run, trial: PlannedTrial, config: Step) -> None:
         self.id = secrets.token_hex(8)
