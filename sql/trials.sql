@@ -15,4 +15,5 @@ select
     details::json as details,
     started_at,
     ended_at,
+    baseline_case_id,
 from stored.trials

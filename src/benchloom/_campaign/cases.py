@@ -4,7 +4,7 @@ import copy
 import hashlib
 import json
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Any
 
@@ -24,6 +24,7 @@ class Case:
     params: dict[str, Any]
     config: Step
     inputs: dict[str, str] = field(default_factory=dict)  # The case of each step whose output this one uses.
+    baseline: str | None = None  # The id of the case that this one is compared with.
 
     @property
     def id(self) -> str:
@@ -51,10 +52,18 @@ def own_cases(step: str, campaign: Campaign, source: Source) -> list[Case]:
 def with_inputs(step: str, entry: StepEntry, cases: Mapping[str, list[Case]], source: Source) -> list[Case]:
     """The step's cases, once for each case of the steps whose output they use, whose axes become `STEP.AXIS`."""
     crossed = [each for case in cases[step] for each in _crossed(case, cases)]
-    _check_exclude(step, entry, crossed, source)
+    _check_rules(step, entry, crossed, source)
     if kept := [case for case in crossed if not _excluded(case.params, entry)]:
-        return kept
+        return _with_baselines(kept, entry.baseline)
     raise source.error(("steps", step, "exclude"), "this leaves no case. Exclude less, or remove the step.")
+
+
+def _with_baselines(cases: list[Case], values: dict[str, Any]) -> list[Case]:
+    """A case's baseline has `values` and is otherwise equal, if there is such a one. Without them, it is the first."""
+    ids = {_canonical(case.params): case.id for case in cases}
+    return [
+        replace(case, baseline=ids.get(_canonical(case.params | values)) if values else cases[0].id) for case in cases
+    ]
 
 
 def _crossed(case: Case, cases: Mapping[str, list[Case]]) -> Iterator[Case]:
@@ -92,16 +101,16 @@ def _check_matrix(step: str, entry: StepEntry, source: Source) -> None:
             raise source.error(key, "a value stands twice. Remove it, and use repeats to run a case again.")
 
 
-def _check_exclude(step: str, entry: StepEntry, cases: list[Case], source: Source) -> None:
-    """A misspelt rule would quietly exclude nothing. Where `--set` changed a matrix, a rule may rightly be idle."""
+def _check_rules(step: str, entry: StepEntry, cases: list[Case], source: Source) -> None:
+    """A misspelt rule would quietly match nothing. Where `--set` changed a matrix, a rule may rightly be idle."""
     axes = {axis: list(values) for axis, values in entry.matrix.items()}
     for case in cases:
         for axis in case.params.keys() - entry.matrix.keys():
             axes.setdefault(axis, []).append(case.params[axis])
     if not cases or any("matrix" in key for key in source.overrides):
         return
-    key = ("steps", step, "exclude")
-    for axis, value in (pair for rule in entry.exclude for pair in rule.items()):
+    rules = [*(("exclude", rule) for rule in entry.exclude), ("baseline", entry.baseline)]
+    for key, axis, value in ((("steps", step, name), *pair) for name, rule in rules for pair in rule.items()):
         if axis not in axes:
             raise source.error(key, f"'{axis}' is not an axis of the matrix. {suggestion(axis, axes)}")
         if _canonical(value) not in (choices := set(map(_canonical, axes[axis]))):

@@ -26,6 +26,7 @@ class StepEntry(Strict):
     kind: str
     matrix: dict[str, Annotated[list[JsonValue], Field(min_length=1)]] = Field(default_factory=dict)
     exclude: list[Annotated[dict[str, JsonValue], Field(min_length=1)]] = Field(default_factory=list)
+    baseline: dict[str, JsonValue] = Field(default_factory=dict)
     needs: Annotated[list[str], BeforeValidator(_listed)] = Field(default_factory=list)
     repeats: Count | None = None
 

@@ -24,6 +24,7 @@ _COLUMNS = {
     "trials": {
         **_TRIAL,
         "case_id": _TEXT,
+        "baseline_case_id": _TEXT,
         "step": _TEXT,
         "kind": _TEXT,
         "params": _JSON,
