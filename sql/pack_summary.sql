@@ -1,4 +1,4 @@
--- One row per run and pack case: what went in, and how full the packs are.
+-- One row per run and pack case: what went in, how full the packs are, what that saves, and how long it took.
 select
     run_id,
     case_id,
@@ -14,6 +14,18 @@ select
     max(value) filter (metric = 'fill') as fill,
     max(repeats) as repeats,
     list_sort(list_distinct(flatten(list(flags)))) as flags,
+    packs / lower_bound - 1 as above_bound,
+    1 - packs / max(value) filter (metric = 'greedy_packs') as saving_over_greedy,
+    1 - packs / samples_packed as saving_over_unpacked,
+    max(value) filter (metric = 'samples_cut')::bigint as samples_cut,
+    max(value) filter (metric = 'samples_broken')::bigint as samples_broken,
+    max(value) filter (metric = 'tokens_in')::bigint as tokens_in,
+    max(value) filter (metric = 'tokens_cut')::bigint as tokens_cut,
+    max(value) filter (series = 'tokenize' and metric = 'samples_per_second') as tokenize_samples_per_second,
+    max(value) filter (series = 'tokenize' and metric = 'median_seconds') as tokenize_seconds,
+    max(value) filter (series = 'filter' and metric = 'median_seconds') as filter_seconds,
+    max(value) filter (series = 'plan' and metric = 'median_seconds') as plan_seconds,
+    max(value) filter (series = 'save' and metric = 'median_seconds') as save_seconds,
 from summary
 where kind = 'pack'
 group by run_id, case_id, step, params

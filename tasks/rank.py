@@ -65,10 +65,10 @@ def run_rank(order: Rank, report: Report) -> Outcome:
     with ExitStack() as stack:  # A failure is reported before the process group goes, and fails the other ranks too.
         try:
             report_rows(_start(order, report, stack), report)
-            outcome = Outcome("ok")
+            outcome, bad_input = Outcome("ok"), False
         except (Exception, SystemExit) as error:
-            outcome = _failure(error)
-        report("end", {**outcome._asdict(), "time": time.time()})
+            outcome, bad_input = _failure(error), isinstance(error, InputError)
+        report("end", {**outcome._asdict(), "time": time.time(), "bad_input": bad_input})
     return outcome
 
 

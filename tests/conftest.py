@@ -34,6 +34,7 @@ def outside_calls(tmp_path_factory):
     notes.touch()
     os.environ["OUTSIDE_CALLS"] = str(notes)
     os.environ["BENCHLOOM_HOME"] = str(folder / "home")
+    os.environ["BENCHLOOM_CACHE"] = str(folder / "cache")
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(guard), os.environ.get("PYTHONPATH")]))
     runpy.run_path(str(guard / "sitecustomize.py"))
     yield notes

@@ -32,7 +32,7 @@ def test_measuring_code_knows_no_scheduler_and_no_store():
     assert not {name.partition(".")[0] for name in names} & {"prefect", "duckdb"}
     assert {name.split(".")[1] for name in names if name.startswith("benchloom.")} == {"tasks", "_errors"}
     with_ray = {file for file, modules in used.items() if any(name.partition(".")[0] == "ray" for name in modules)}
-    assert with_ray == {"remote.py", "seq2seq/detokenizers.py"}
+    assert with_ray == {"remote.py", "pack/workers.py", "seq2seq/detokenizers.py"}
 
 
 @pytest.mark.parametrize("kind", ["gemm", "pack", "train", "seq2seq", "python"])
@@ -75,4 +75,5 @@ def test_the_public_names_are_these():
         "Metric",
         "Trial",
         "connect",
+        "plan_packs",
     ]

@@ -1,77 +1,175 @@
-import json
+"""The `pack` kind and command, from file to folder."""
 
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from hypothesis import given
+from commands import eventually, query
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from tiny import CHATML, byte_tokenizer, chat, run_here
+from typer.testing import CliRunner
 
+from benchloom._cli.app import app
 from benchloom._errors import InputError
-from benchloom.tasks.pack.labels import IGNORE, Labeller
-from benchloom.tasks.pack.planner import best_fit
-from benchloom.tasks.pack.reader import Sample, read_samples
+from benchloom.tasks.data import rows as data_rows
+from benchloom.tasks.pack import folder
+from benchloom.tasks.pack.labels import IGNORE
 
 
-def labelled(content, template=CHATML):
-    """The sample's text, and the text of its labels."""
-    tokenizer = byte_tokenizer(template)
-    tokens = Labeller(tokenizer)(Sample("here", content))
-    return tokenizer.decode(tokens.input_ids), tokenizer.decode(tokens.labels[tokens.labels != IGNORE])
+@pytest.fixture(autouse=True)
+def _own_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("BENCHLOOM_CACHE", str(tmp_path / "cache"))
 
 
-def pack_rows(tmp_path, llama, rows, **settings):
-    (tmp_path / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
-    return run_here("pack", tmp_path, data="rows.jsonl", tokenizer=llama, **settings)
+@pytest.fixture(scope="module")
+def pack(llama):
+    """Packs rows, or a file."""
+
+    def run(rows, **options):
+        if not isinstance(rows, str):
+            write(rows)
+        data = rows if isinstance(rows, str) else "rows.jsonl"
+        return run_here("pack", tempfile.mkdtemp(dir=Path.cwd()), data=data, **{"tokenizer": llama, **options})
+
+    return run
 
 
-@given(st.lists(st.integers(1, 50)), st.integers(50, 80))
-def test_every_sample_lands_once_within_capacity(lengths, capacity):
-    packs = best_fit(dict(enumerate(lengths)), capacity)
-    sizes = sorted(sum(lengths[sample] for sample in pack) for pack in packs)
-    assert sorted(sample for pack in packs for sample in pack) == list(range(len(lengths)))
-    assert all(size <= capacity for size in sizes)
-    assert len(sizes) < 2 or sizes[0] + sizes[1] > capacity
+def write(rows):
+    Path("rows.jsonl").write_text("".join((row if isinstance(row, str) else json.dumps(row)) + "\n" for row in rows))
 
 
-@given(st.lists(st.tuples(*[st.text("ab é\n", max_size=6)] * 2), min_size=1, max_size=3), st.booleans())
-def test_only_the_assistants_words_and_endings_are_labelled(exchanges, trims):
-    template = CHATML.replace("m.content", "m.content | trim") if trims else CHATML
-    _, labels = labelled(chat(*(text for pair in exchanges for text in pair))["messages"], template)
-    assert labels == "".join(f"{answer.strip() if trims else answer}<|end|>" for _, answer in exchanges)
+def texts(*lengths):
+    return [{"text": "x" * (tokens - 2)} for tokens in lengths]
 
 
-def test_a_template_that_writes_the_start_token_gets_only_one():
-    assert labelled(chat("q", "a")["messages"], "{{ bos_token }}" + CHATML)[0].count("<s>") == 1
+def saved(ran):
+    return pq.read_table(ran.output / "data").to_pylist()
 
 
-def test_text_is_all_labelled_but_its_first_token():
-    assert labelled("abc") == ("<s>abc<|end|>", "abc<|end|>")
+def unpacked(packs):
+    for row in packs:
+        first = 0
+        for sample, length in zip(row["sample_ids"], row["seq_lengths"], strict=True):
+            yield sample, *(row[name][first : first + length] for name in ("input_ids", "labels", "position_ids"))
+            first += length
+        assert first == len(row["input_ids"])
 
 
-def test_a_tokenizer_with_no_template_gets_a_plain_one():
-    assert labelled(chat("q", "a")["messages"], None) == ("<s>user: q\nassistant: a<|end|>", "a<|end|>")
+TOKENS = st.lists(st.tuples(st.integers(0, 258), st.just(IGNORE) | st.integers(0, 258)), max_size=14)
 
 
-def test_a_template_that_rewrites_answers_is_refused():
-    with pytest.raises(InputError, match=r"here: the chat template .* rewrites"):
-        labelled(chat("q", "abcd")["messages"], CHATML.replace("m.content", "m.content[2:]"))
+@settings(max_examples=40)
+@given(
+    st.lists(TOKENS, max_size=25),
+    st.integers(2, 12),
+    st.sampled_from(["optimal", "greedy", "best-fit"]),
+    st.sampled_from(["drop", "truncate"]),
+    st.booleans(),
+)
+def test_every_sample_lands_once_whole_with_its_labels(pack, samples, capacity, strategy, overlength, as_parquet):
+    rows = [{"input_ids": [a for a, _ in each], "labels": [b for _, b in each]} for each in [[(5, 5)] * 2, *samples]]
+    pq.write_table(pa.Table.from_pylist(rows), "rows.parquet")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(folder, "_TOKENS_PER_SHARD", 40)
+        patch.setattr(folder, "_TOKENS_PER_ROW_GROUP", 15)
+        ran = pack(
+            "rows.parquet" if as_parquet else rows, max_length=capacity, strategy=strategy, overlength=overlength
+        )
+    expected = [
+        (number, ids, [IGNORE, *labels], list(range(len(ids))))
+        for number, row in enumerate(rows)
+        for ids, labels in [(row["input_ids"][:capacity], row["labels"][1:capacity])]
+        if set(labels) - {IGNORE} and (overlength == "truncate" or ids == row["input_ids"])
+    ]
+    packs, stats = saved(ran), ran.metrics
+    assert sorted(unpacked(packs)) == expected
+    assert max(len(row["input_ids"]) for row in packs) <= capacity
+    assert (stats["packs"], stats["tokens"]) == (len(packs), sum(len(row["input_ids"]) for row in packs))
+    assert (stats["samples_packed"], stats["samples_dropped"]) == (len(expected), len(rows) - len(expected))
+    assert stats["tokens"] + stats["tokens_cut"] + stats["tokens_dropped"] == sum(len(r["labels"]) for r in rows)
 
 
-def test_long_samples_are_dropped_whole_and_everything_is_counted(tmp_path, llama):
-    ran = pack_rows(tmp_path, llama, [{"text": "x" * (tokens - 2)} for tokens in (5, 12, 3)], max_length=8)
-    counts = {"samples_in": 3, "samples_packed": 2, "samples_dropped": 1, "tokens": 8, "tokens_dropped": 12}
-    assert ran.metrics == counts | {"packs": 1, "lower_bound": 1, "fill": 1}
+def test_long_samples_are_dropped_whole_and_everything_is_counted(pack):
+    ran = pack(texts(5, 12, 3), max_length=8)
+    samples = {"samples_in": 3, "samples_packed": 2, "samples_dropped": 1}
+    tokens = {"tokens_in": 20, "tokens": 8, "tokens_dropped": 12}
+    nothing = dict.fromkeys(["samples_cut", "samples_broken", "samples_reworded", "tokens_cut"], 0)
+    assert ran.metrics == samples | tokens | nothing | {"packs": 1, "lower_bound": 1, "greedy_packs": 1, "fill": 1}
     assert json.loads((ran.output / "stats.json").read_text()) == ran.metrics | {"format_version": 1, "max_length": 8}
-    assert ran.flags == {"dropped-samples"}
-    [row] = pq.read_table(ran.output / "data").to_pylist()
+    assert (ran.flags, ran.column("series")) == ({"dropped-samples"}, ["cache", "tokenize", "filter", "plan", "save"])
+    [row] = saved(ran)
     assert (row["sample_ids"], row["seq_lengths"], row["position_ids"]) == ([0, 2], [5, 3], [0, 1, 2, 3, 4, 0, 1, 2])
     assert [index for index, label in enumerate(row["labels"]) if label == IGNORE] == [0, 5]
 
 
-def test_if_nothing_fits_the_error_names_the_limit(tmp_path, llama):
-    ran = pack_rows(tmp_path, llama, [{"text": "abcdef"}], max_length=4)
-    assert (ran.status, ran.output.exists()) == ("failed", False)
-    assert "fits in max_length 4: the shortest has 8 tokens" in ran.error
+def test_long_samples_can_be_cut_or_refused(pack):
+    cut = pack(texts(5, 12, 3), max_length=8, overlength="truncate")
+    assert [cut.metrics[name] for name in ("tokens", "tokens_cut", "samples_cut")] == [16, 4, 1]
+    assert cut.flags == {"cut-samples"}
+    refused = pack(["", *texts(5, 12, 3)], max_length=8, overlength="error")
+    assert "rows.jsonl:3: this row has 12 tokens, and max_length is 8" in refused.error
+
+
+@pytest.mark.parametrize(
+    ("rows", "options", "message"),
+    [
+        (texts(18), {}, "fits in max_length 16: the shortest has 18 tokens"),
+        ([chat("q" * 20, "a")], {"overlength": "truncate"}, "a token to train on within max_length 16"),
+        ([], {}, "has no rows"),
+        (['{"a"'], {"skip_broken_rows": True}, "Every row of"),
+        ([chat("q", "a")], {"chat_template": "{{ oops"}, "not valid Jinja"),
+    ],
+)
+def test_if_nothing_can_be_packed_the_error_says_why(pack, rows, options, message):
+    ran = pack(rows, max_length=16, **options)
+    assert (ran.status, ran.output.exists(), message in ran.error) == ("failed", False, True), ran.error
+
+
+def test_broken_rows_are_skipped_only_on_request_and_keep_their_numbers(pack):
+    rows = [*texts(3), "", '{"text": ', *texts(4)]
+    skipping = pack(rows, max_length=8, skip_broken_rows=True)
+    assert [row["sample_ids"] for row in saved(skipping)] == [[0, 2]]
+    assert [skipping.metrics[f"samples_{name}"] for name in ("in", "dropped", "broken")] == [3, 1, 1]
+    assert "broken-rows" in skipping.flags
+    assert "rows.jsonl:3: this is not JSON" in pack(rows, max_length=8).error
+
+
+def test_the_packs_are_the_same_for_any_number_of_workers(pack, monkeypatch):
+    monkeypatch.setattr(data_rows, "ROWS_PER_CHUNK", 70)
+    rows = [chat("q" * (n % 37), "a" * (n % 11)) for n in range(1000)]
+    one, four = (pack(rows, max_length=128, workers=count, cache=False) for count in (1, 4))
+    assert [ran.records["details"][0]["workers"] for ran in (one, four)] == [1, 4]
+    assert saved(one) == saved(four)
+    assert sorted(sample for sample, *_ in unpacked(saved(four))) == list(range(1000))
+
+
+def test_the_cache_serves_only_equal_content_tokenizer_and_template(pack, t5):
+    rows = [chat("q", "a"), chat("r", "b")]
+    first, again = pack(rows, max_length=64), pack(rows, max_length=64)
+    assert (first.flags, again.flags, saved(again)) == (set(), {"cached-tokens"}, saved(first))
+    assert "tokenize" not in again.column("series")
+    assert pack(rows, max_length=32, strategy="greedy").flags == {"cached-tokens"}
+    for changed in ({"chat_template": "plain"}, {"tokenizer": t5}, {"limit": 1}, {"cache": False}):
+        assert pack(rows, max_length=64, **changed).flags == set()
+    assert pack(rows[::-1], max_length=64).flags == set()
+    for tokens in Path("cache").glob("tokens/*/labels"):
+        os.truncate(tokens, 8)
+    mended = pack(rows, max_length=64)
+    assert (mended.flags, saved(mended)) == (set(), saved(first))
+
+
+def test_the_cache_drops_its_oldest_entries(pack, monkeypatch):
+    monkeypatch.setenv("BENCHLOOM_CACHE_GB", "2e-6")  # Room for two.
+    used = [bool(pack(texts(tokens), max_length=128).flags) for tokens in (100, 101, 100, 102, 100, 101)]
+    assert used == [False, False, True, False, True, False]
 
 
 def test_datasets_opens_the_output(packs, tmp_path):
@@ -81,37 +179,67 @@ def test_datasets_opens_the_output(packs, tmp_path):
     assert sorted(sample for row in rows for sample in row["sample_ids"]) == list(range(12))
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_a_file_reads_the_same_however_it_was_saved(tmp_path, encoding):
-    (tmp_path / "a.jsonl").write_bytes('{"text": "é\u2028b"}\r\n\r\n{"text": "c"}'.encode(encoding))
-    assert [sample.content for sample in read_samples("a.jsonl")] == ["é\u2028b", "c"]
+def command(llama, *options):
+    arguments = ["pack", "rows.csv", "--tokenizer", llama, "--max-length", "64", "--format", "json", *options]
+    return json.loads(CliRunner().invoke(app, arguments, catch_exceptions=False).stdout)
+
+
+def test_the_command_stores_a_run_and_replaces_packs_only_when_asked(llama):
+    Path("rows.csv").write_text("Said;Reply, short\n" + "".join(f"q;{'a' * n}\n" for n in (25, 25, 2, 2)))
+    Path("mine.jinja").write_text(CHATML.replace("{{ m.role }}", ""))
+    options = ["--columns", "prompt=said,completion=Reply, short", "--chat-template", "mine.jinja", "-o", "new/packs"]
+    [row] = command(llama, *options, "--max-length", "45")
+    assert [row[name] for name in ("packs", "tokens", "above_bound", "saving_over_unpacked")] == [2, 90, 0, 0.5]
+    assert row["saving_over_greedy"] == pytest.approx(1 / 3)
+    assert query("results", "select count(*) from pack_summary where tokenize_seconds * save_seconds > 0") == [(1,)]
+    Path("new/packs/README.md").touch()
+    with pytest.raises(InputError, match="is not empty"):
+        command(llama, *options)
+    with pytest.raises(InputError, match="Nothing was written"):
+        command(llama, "-o", "new/packs", "--overwrite")
+    assert json.loads(Path("new/packs/stats.json").read_text())["max_length"] == 45
+    command(llama, *options, "--overwrite")
+    assert json.loads(Path("new/packs/stats.json").read_text())["max_length"] == 64
+    assert sorted(os.listdir("new/packs")) == ["README.md", "data", "stats.json"]
+    Path("new/packs/data/mine.csv").touch()
+    with pytest.raises(InputError, match="not a pack's"):
+        command(llama, *options, "--overwrite")
+
+
+def test_an_interrupted_pack_leaves_nothing(llama):
+    write([json.dumps(chat("q" * 300, "a"))] * 100_000)
+    arguments = ["rows.jsonl", "--tokenizer", llama, "--max-length", "512", "--workers", "2", "-o", "packs"]
+    with subprocess.Popen([sys.executable, "-m", "benchloom", "pack", *arguments], start_new_session=True) as process:
+        eventually(lambda: any(path.stat().st_size for path in Path("cache").glob("tokens/*/labels")))
+        os.killpg(process.pid, signal.SIGINT)
+    assert process.returncode == 130
+    assert (sorted(os.listdir()), os.listdir("cache/tokens")) == (["cache", "results", "rows.jsonl"], [])
+    with pytest.raises(ProcessLookupError):
+        os.killpg(process.pid, 0)
+
+
+def test_real_chats_come_out_with_exactly_their_answers_labelled(pack, real_data):
+    path = real_data / "sft" / "messages_gsm8k.jsonl"
+    answers = [json.loads(line)["messages"][-1]["content"] + "<|end|>" for line in path.read_bytes().splitlines()]
+    samples, tokenizer = sorted(unpacked(saved(pack(str(path), max_length=4096)))), byte_tokenizer()
+    assert [tokenizer.decode([each for each in labels if each != IGNORE]) for _, _, labels, _ in samples] == answers
 
 
 @pytest.mark.parametrize(
-    ("line", "message"),
+    ("name", "rows"),
     [
-        (b'{"text": "a"', "not JSON"),
-        (b'{"text": "\xe9"}', "not UTF-8"),
-        (b'{"text": "\\ud800"}', "surrogate"),
-        (b'{"text": null}', "'text' must be a string"),
-        (b'{"question": "a"}', "has the keys"),
-        (b"[1]", "not a JSON object"),
-        (b'{"messages": [{"role": "user", "content": "a"}]}', "no assistant turn"),
-        (b'{"messages": [{"role": "assistant", "content": "", "tool_calls": [1]}]}', "'tool_calls' is not supported"),
+        ("alpaca_instructions.json", 1100),
+        ("messages_parts.jsonl", 50),
+        ("messages_toolcalls.jsonl", 86),
+        ("messages_toolcalls_multiturn.jsonl", 55),
+        ("prompt_completion.jsonl", 1800),
+        ("qa_gsm8k_train.jsonl", 7473),
+        ("sharegpt_fastchat.json", 500),
+        ("summaries_mts_dialog.csv", 1201),
+        ("text_wikisql.jsonl", 1000),
     ],
 )
-def test_a_broken_row_is_named_by_file_and_line(tmp_path, line, message):
-    (tmp_path / "a.jsonl").write_bytes(b'{"text": "fine"}\n\n' + line + b"\n")
-    with pytest.raises(InputError, match=rf"a\.jsonl:3: .*{message}"):
-        list(read_samples("a.jsonl"))
-
-
-def test_real_chats_come_out_with_exactly_their_answers_labelled(tmp_path, llama, real_data):
-    path = real_data / "sft" / "messages_gsm8k.jsonl"
-    ran = run_here("pack", tmp_path, data=str(path), tokenizer=llama, max_length=4096)
-    answers = [json.loads(line)["messages"][-1]["content"] for line in path.read_bytes().splitlines()]
-    tokenizer, rows = byte_tokenizer(), pq.read_table(ran.output / "data").to_pylist()
-    assert ran.metrics["samples_packed"] == len(answers)
-    for row in rows:
-        labels = tokenizer.decode([label for label in row["labels"] if label != IGNORE])
-        assert labels == "".join(f"{answers[sample]}<|end|>" for sample in row["sample_ids"])
+def test_each_real_file_packs_whole(pack, real_data, name, rows):
+    columns = {"prompt": "dialogue", "completion": "section_text"} if name.endswith("csv") else {}
+    ran = pack(str(real_data / "sft" / name), max_length=2**16, columns=columns, workers=2)
+    assert ran.metrics["samples_in"] == ran.metrics["samples_packed"] == rows

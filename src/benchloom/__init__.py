@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from benchloom._store.views import connect
+    from benchloom.tasks.pack.planning.plan import plan_packs
     from benchloom.tasks.rows import Iteration, Metric
     from benchloom.tasks.trial import Trial
 
-__all__ = ["Iteration", "Metric", "Trial", "connect"]
+__all__ = ["Iteration", "Metric", "Trial", "connect", "plan_packs"]
 
 # Imported on first use, so that a worker never loads DuckDB and a query never loads torch.
 _MODULES = {
@@ -16,6 +17,7 @@ _MODULES = {
     "Metric": "tasks.rows",
     "Trial": "tasks.trial",
     "connect": "_store.views",
+    "plan_packs": "tasks.pack.planning.plan",
 }
 
 

@@ -1,8 +1,47 @@
-from typing import Annotated, ClassVar
+from pathlib import Path
+from typing import Annotated, ClassVar, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field, ValidationInfo
 
-from benchloom.tasks.step import Count, DataFile, Natural, Pretrained, Step
+from benchloom._errors import suggestion
+from benchloom.tasks.data.source import Data
+from benchloom.tasks.step import Count, Natural, Pretrained, Step, paths
+
+Strategy = Literal["optimal", "greedy", "best-fit"]
+PLAIN = "plain"
+# The columns that make a row of each shape, in the order in which shapes are tried. Then those that may come along.
+SHAPES = (
+    ("input_ids",),
+    ("messages",),
+    ("conversations",),
+    ("instruction", "output"),
+    ("prompt", "completion"),
+    ("question", "answer"),
+    ("text",),
+)
+EXTRAS = ("system", "input", "history", "tools", "labels", "attention_mask", "completion_mask", "assistant_masks")
+COLUMNS = (*(name for shape in SHAPES for name in shape), *EXTRAS)
+
+
+def _columns(columns: dict[str, str]) -> dict[str, str]:
+    for name in columns:
+        if name not in COLUMNS:
+            raise ValueError(f"'{name}' is not a role for a column, as in prompt: COLUMN. {suggestion(name, COLUMNS)}")
+    return columns
+
+
+def _template(value: str, info: ValidationInfo) -> str:
+    """A file is replaced by its text, so that the stored config says what was used."""
+    if value == PLAIN or "{{" in value:
+        return value
+    path = paths(info).file(value)
+    try:
+        text = Path(path).read_text(encoding="utf-8-sig")
+    except (OSError, UnicodeError) as error:
+        raise ValueError(f"{path} cannot be read as UTF-8 text: {error}") from None
+    if "{{" not in text:
+        raise ValueError(f"{path} is not a Jinja template")
+    return text
 
 
 class Pack(Step):
@@ -10,7 +49,16 @@ class Pack(Step):
     has_output: ClassVar[bool] = True
 
     gpus: Natural | None = 0
-    data: DataFile
+    data: Data
     tokenizer: Pretrained
     max_length: Annotated[int, Field(ge=2, lt=2**31)]
     limit: Count | None = None
+    columns: Annotated[dict[str, str], AfterValidator(_columns)] = Field(default_factory=dict)
+    chat_template: Annotated[str, AfterValidator(_template)] | None = None
+    strategy: Strategy = "optimal"
+    window: Count | None = None
+    max_samples_per_pack: Count | None = None
+    overlength: Literal["drop", "truncate", "error"] = "drop"
+    skip_broken_rows: bool = False
+    workers: Count | None = None
+    cache: bool = True

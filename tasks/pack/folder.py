@@ -1,17 +1,24 @@
 """The packed folder: Parquet shards in `data/`, and `stats.json`, which is written last."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from benchloom.tasks.pack.labels import Tokens
+from benchloom.tasks.pack.labels import IGNORE
+from benchloom.tasks.pack.planning.patterns import Lengths
+from benchloom.tasks.pack.selection import Selection
+from benchloom.tasks.pack.store import Store
 
 FORMAT_VERSION = 1
-_TOKENS_PER_SHARD = 2**24
+_TOKENS_PER_SHARD = 2**23
+_TOKENS_PER_ROW_GROUP = 2**19
+_MOST_THREADS = 16
 _SCHEMA = pa.schema(
     {
         "input_ids": pa.list_(pa.int32()),
@@ -24,21 +31,65 @@ _SCHEMA = pa.schema(
 pa.array([])  # Arrow imports pandas for its first array. That must not count as time spent saving.
 
 
-def save_packs(folder: Path, packs: Sequence[list[int]], samples: Sequence[Tokens], stats: Mapping[str, float]) -> None:
+class Packs:
+    """A plan, with the tokens to fill it. Within a pack, samples keep the input's order."""
+
+    def __init__(self, store: Store, selection: Selection, pack_of: Lengths) -> None:
+        order = np.argsort(pack_of, kind="stable")
+        self._store, self._samples, self._lengths = store, selection.samples[order], selection.lengths[order]
+        self._firsts = np.append(0, np.cumsum(np.bincount(pack_of)))
+
+    def __len__(self) -> int:
+        return len(self._firsts) - 1
+
+    def table(self, packs: range) -> Any:
+        firsts = self._firsts[packs.start : packs.stop + 1]
+        samples, lengths = self._samples[firsts[0] : firsts[-1]], self._lengths[firsts[0] : firsts[-1]]
+        offsets, starts = np.append(0, np.cumsum(lengths)), self._store.starts[samples]
+        input_ids, labels = (_slices(each, starts, lengths) for each in (self._store.input_ids, self._store.labels))
+        labels[offsets[:-1]] = IGNORE  # Or the end of one sample would be trained to predict the start of the next.
+        positions = _slices(np.arange(lengths.max(), dtype=np.int32), np.zeros_like(starts), lengths)
+        by_sample = firsts - firsts[0]
+        columns = [_lists(offsets[by_sample], each) for each in (input_ids, labels, positions)]
+        return pa.table(
+            [*columns, _lists(by_sample, lengths.astype(np.int32)), _lists(by_sample, samples)], _SCHEMA.names
+        )
+
+
+def save_packs(folder: Path, packs: Packs, max_length: int, threads: int) -> Iterator[int]:
+    """Yields the number of packs saved so far."""
     (folder / "data").mkdir(parents=True)
-    per_shard = max(1, _TOKENS_PER_SHARD // int(stats["max_length"]))
-    for shard, first in enumerate(range(0, len(packs), per_shard)):
-        rows = [_row(pack, samples) for pack in packs[first : first + per_shard]]
-        pq.write_table(pa.Table.from_pylist(rows, _SCHEMA), folder / "data" / f"train-{shard:05d}.parquet")
+    shards = _split(range(len(packs)), _TOKENS_PER_SHARD // max_length)
+
+    def save(number: int) -> int:
+        path = folder / "data" / f"train-{number:05d}.parquet"
+        with pq.ParquetWriter(path, _SCHEMA, use_dictionary=False, write_statistics=False) as writer:
+            for group in _split(shards[number], _TOKENS_PER_ROW_GROUP // max_length):
+                writer.write_table(packs.table(group))
+        return shards[number].stop
+
+    with ThreadPoolExecutor(min(threads, _MOST_THREADS)) as pool:
+        saved = pool.map(save, range(len(shards)))
+        try:
+            yield from saved
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def save_stats(folder: Path, stats: Mapping[str, object]) -> None:
     (folder / "stats.json").write_text(json.dumps({"format_version": FORMAT_VERSION, **stats}, indent=2) + "\n")
 
 
-def _row(pack: list[int], samples: Sequence[Tokens]) -> dict[str, object]:
-    lengths = [len(samples[index].input_ids) for index in pack]
-    return {
-        "input_ids": np.concatenate([samples[index].input_ids for index in pack]),
-        "labels": np.concatenate([samples[index].labels for index in pack]),
-        "position_ids": np.concatenate([np.arange(length, dtype=np.int32) for length in lengths]),
-        "seq_lengths": lengths,
-        "sample_ids": pack,
-    }
+def _split(packs: range, size: int) -> list[range]:
+    size = max(1, size)
+    return [packs[first : first + size] for first in range(0, len(packs), size)]
+
+
+def _slices(values: Any, starts: Lengths, lengths: Lengths) -> Any:
+    return np.concatenate(
+        [values[start:end] for start, end in zip(starts.tolist(), (starts + lengths).tolist(), strict=True)]
+    )
+
+
+def _lists(offsets: Lengths, values: Any) -> Any:
+    return pa.ListArray.from_arrays(offsets.astype(np.int32), values)

@@ -1,68 +1,84 @@
-"""Tokenize, plan and save, each timed as a series."""
+"""Tokenize, filter, plan and save, each timed as a series."""
 
-import math
-import random
-from collections.abc import Iterator
-from itertools import islice
+import time
+from collections.abc import Callable, Generator, Iterator
+from pathlib import Path
+from typing import Literal, TypeVar
 
-from transformers import AutoTokenizer
-
-from benchloom._errors import InputError
 from benchloom.tasks.pack.config import Pack
-from benchloom.tasks.pack.folder import save_packs
-from benchloom.tasks.pack.labels import IGNORE, Labeller, Tokens
-from benchloom.tasks.pack.planner import best_fit
-from benchloom.tasks.pack.reader import read_samples
-from benchloom.tasks.rows import Flag, Iteration, Metric, Row
+from benchloom.tasks.pack.folder import Packs, save_packs, save_stats
+from benchloom.tasks.pack.planning.bound import lower_bound
+from benchloom.tasks.pack.planning.fits import greedy
+from benchloom.tasks.pack.planning.patterns import Lengths, Limits, histogram
+from benchloom.tasks.pack.planning.plan import plan_packs
+from benchloom.tasks.pack.selection import accounts, select
+from benchloom.tasks.pack.shards import Notes
+from benchloom.tasks.pack.tokenizing import Now, tokenized
+from benchloom.tasks.rows import Details, Flag, Iteration, Metric, Row, Stage
 from benchloom.tasks.trial import Trial
+
+_T = TypeVar("_T")
+_BETTER: dict[str, Literal["higher", "lower"]] = {
+    "samples_dropped": "lower",
+    "samples_cut": "lower",
+    "samples_broken": "lower",
+    "tokens_dropped": "lower",
+    "tokens_cut": "lower",
+    "packs": "lower",
+    "fill": "higher",
+}
+_FLAGS = {
+    "samples_dropped": "dropped-samples",
+    "samples_cut": "cut-samples",
+    "samples_broken": "broken-rows",
+    "samples_reworded": "reworded-samples",
+}
 
 
 def pack(trial: Trial, config: Pack) -> Iterator[Row]:
-    now = trial._clock.now
-    label = Labeller(AutoTokenizer.from_pretrained(config.tokenizer))
-    rows = list(islice(read_samples(config.data), config.limit))
+    return pack_into(trial._output, config, trial._clock.now)
+
+
+def pack_into(folder: Path, config: Pack, now: Now = time.perf_counter) -> Iterator[Row]:
+    store = yield from tokenized(config, folder.parent, now)
+    selection = yield from _timed("filter", lambda: select(store, config), now)
+    packs = yield from _timed("plan", lambda: Packs(store, selection, _plan(selection.lengths, config)), now)
+    stats = accounts(store, selection) | {"samples_reworded": store.notes.reworded}
+    figures = stats | _quality(selection.lengths, len(packs), config)
 
     start = now()
-    samples = [label(row) for row in rows]
-    seconds = now() - start
-    tokens_in = sum(len(sample.input_ids) for sample in samples)
-    yield Iteration(seconds, series="tokenize", samples=len(samples), tokens=tokens_in)
-
-    start = now()
-    lengths = _usable_lengths(samples, config)
-    packs = best_fit(lengths, config.max_length)
-    random.Random(config.seed).shuffle(packs)
-    yield Iteration(now() - start, series="plan")
-
-    tokens = sum(lengths.values())
-    metrics = [
-        Metric("samples_in", len(samples)),
-        Metric("samples_packed", len(lengths)),
-        Metric("samples_dropped", len(samples) - len(lengths), better="lower"),
-        Metric("tokens", tokens),
-        Metric("tokens_dropped", tokens_in - tokens, better="lower"),
-        Metric("packs", len(packs), better="lower"),
-        Metric("lower_bound", math.ceil(tokens / config.max_length)),
-        Metric("fill", tokens / (len(packs) * config.max_length), better="higher"),
-    ]
-    stats = {metric.name: metric.value if metric.name == "fill" else int(metric.value) for metric in metrics}
-    start = now()
-    save_packs(trial._output, packs, samples, {"max_length": config.max_length, **stats})
+    for saved in save_packs(folder, packs, config.max_length, config.threads or 1):
+        yield Stage("save", saved, len(packs))
+    save_stats(folder, {"max_length": config.max_length, **figures})
     yield Iteration(now() - start, series="save")
-    yield from metrics
-    if len(lengths) < len(samples):
-        yield Flag("dropped-samples")
+    yield from _report(figures, store.notes)
 
 
-def _usable_lengths(samples: list[Tokens], config: Pack) -> dict[int, int]:
-    """The length of each sample that fits whole and has something to learn. A sample is never cut."""
-    if not samples:
-        raise InputError(f"{config.data} has no rows.")
-    lengths = {index: len(s.input_ids) for index, s in enumerate(samples) if (s.labels != IGNORE).any()}
-    if not lengths:
-        raise InputError(f"No row of {config.data} has a token to train on.")
-    if (shortest := min(lengths.values())) > config.max_length:
-        raise InputError(
-            f"No row of {config.data} fits in max_length {config.max_length}: the shortest has {shortest} tokens."
-        )
-    return {index: length for index, length in lengths.items() if length <= config.max_length}
+def _timed(stage: str, work: Callable[[], _T], now: Now) -> Generator[Row, None, _T]:
+    yield Stage(stage, 0, 1)
+    start = now()
+    result = work()
+    yield Iteration(now() - start, series=stage)
+    yield Stage(stage, 1, 1)
+    return result
+
+
+def _plan(lengths: Lengths, config: Pack) -> Lengths:
+    options = config.model_dump(include={"strategy", "window", "max_samples_per_pack", "seed"})
+    return plan_packs(lengths, config.max_length, **options)
+
+
+def _quality(lengths: Lengths, packs: int, config: Pack) -> dict[str, float]:
+    limits = Limits(config.max_length, config.max_samples_per_pack or len(lengths))
+    return {
+        "packs": packs,
+        "lower_bound": lower_bound(histogram(lengths), limits),
+        "greedy_packs": len(greedy(lengths, limits)),
+        "fill": int(lengths.sum()) / (packs * config.max_length),
+    }
+
+
+def _report(figures: dict[str, float], notes: Notes) -> Iterator[Row]:
+    yield from (Metric(name, value, better=_BETTER.get(name)) for name, value in figures.items())
+    yield from (Flag(flag) for name, flag in _FLAGS.items() if figures[name])
+    yield Details({"shapes": dict(notes.shapes), "broken_rows": notes.faults})

@@ -68,6 +68,55 @@ def trial(
 
 
 @app.command()
+def pack(
+    tokenizer: Annotated[str, typer.Option(metavar="NAME", help="A tokenizer on the hub, or its folder.")],
+    max_length: Annotated[int, typer.Option(metavar="N", help="Tokens per pack.")],
+    output: Annotated[str, typer.Option("--output", "-o", metavar="DIR", help="The folder to write.")],
+    files: Annotated[list[str] | None, typer.Argument(metavar="FILE...", help="Files, folders or globs.")] = None,
+    hub: Annotated[str | None, typer.Option(metavar="NAME", help="A data set on the hub, in place of files.")] = None,
+    config: Annotated[str | None, typer.Option(metavar="NAME", help="The hub data set's config.")] = None,
+    split: Annotated[str | None, typer.Option(metavar="NAME", help="The hub data set's split. Default: train.")] = None,
+    columns: Annotated[
+        list[str] | None, typer.Option(metavar="ROLE=COLUMN", help="Such as prompt=dialogue,completion=summary.")
+    ] = None,
+    chat_template: Annotated[str | None, typer.Option(metavar="FILE", help="A Jinja file, or plain.")] = None,
+    strategy: Annotated[str, typer.Option(metavar="NAME", help="optimal, greedy or best-fit.")] = "optimal",
+    window: Annotated[int | None, typer.Option(metavar="N", help="Samples that greedy or best-fit sees.")] = None,
+    max_samples_per_pack: Annotated[int | None, typer.Option(metavar="N", help="A cap on a pack's samples.")] = None,
+    overlength: Annotated[str, typer.Option(metavar="POLICY", help="drop, truncate or error.")] = "drop",
+    skip_broken_rows: Annotated[bool, typer.Option("--skip-broken-rows", help="Count them, and go on.")] = False,
+    limit: Annotated[int | None, typer.Option(metavar="N", help="Only the first N rows.")] = None,
+    seed: Annotated[int, typer.Option(metavar="N", help="For the shuffling.")] = 0,
+    workers: Annotated[int | None, typer.Option(metavar="N", help="Tokenizing processes. Default: all cores.")] = None,
+    cache: Annotated[bool, typer.Option(help="Reuse and keep the tokenized data.")] = True,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the packs in DIR.")] = False,
+    tags: Tags = None,
+    results: Results = None,
+    format: RowFormat = Format.table,
+) -> None:
+    """Pack a fine-tuning data set into the fewest rows, with no campaign."""
+    from benchloom._cli.pack import column_roles, data_source, run_pack
+
+    settings = {
+        "data": data_source(files or [], hub, config, split),
+        "tokenizer": tokenizer,
+        "max_length": max_length,
+        "columns": column_roles(columns or []),
+        "chat_template": chat_template,
+        "strategy": strategy,
+        "window": window,
+        "max_samples_per_pack": max_samples_per_pack,
+        "overlength": overlength,
+        "skip_broken_rows": skip_broken_rows,
+        "limit": limit,
+        "seed": seed,
+        "workers": workers,
+        "cache": cache,
+    }
+    run_pack(settings, output, tags or [], results, format, overwrite=overwrite)
+
+
+@app.command()
 def sql(
     query: Annotated[str | None, typer.Argument(help="DuckDB SQL. Without it, the views are listed.")] = None,
     results: Results = None,

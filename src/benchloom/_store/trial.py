@@ -60,7 +60,8 @@ class TrialWriter:
             self._flush()
 
     def keep_output(self, folder: Path) -> None:
-        self._details["output"] = str(folder.relative_to(self._run.folder))
+        inside = folder.is_relative_to(self._run.folder)
+        self._details["output"] = str(folder.relative_to(self._run.folder) if inside else folder)
         _progress.log.info("%s: its output is in %s", self._trial.label, folder)
 
     def finish(self, outcome: Outcome) -> None:

@@ -1,0 +1,103 @@
+"""`benchloom pack`."""
+
+import os
+import re
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from benchloom._campaign.overrides import pairs
+from benchloom._campaign.plan import make_plan
+from benchloom._campaign.source import Source
+from benchloom._cli.here import DRAFT_PREFIX, Destination, run_here
+from benchloom._cli.output import Format, show
+from benchloom._cli.sql import query_table
+from benchloom._errors import InputError, TrialsFailedError
+from benchloom._store.views import open_runs
+from benchloom._tables import Table, number
+from benchloom.tasks.pack.config import COLUMNS
+from benchloom.tasks.step import user_path
+
+_PERCENTAGES = ("fill", "above_bound", "saving_over_greedy", "saving_over_unpacked")
+
+
+def data_source(files: list[str], hub: str | None, config: str | None, split: str | None) -> object:
+    if bool(files) == bool(hub):
+        raise InputError("Give either the files to pack, or --hub NAME.")
+    if files and (config or split):
+        raise InputError(
+            "--config and --split belong to --hub. To pack one split of a folder, give that split's files."
+        )
+    return files or {"hub": hub, "config": config, "split": split or "train"}
+
+
+def column_roles(options: list[str]) -> dict[str, str]:
+    """A comma starts another pair only before a role, as a column's name may hold one."""
+    before_role = rf",\s*(?=(?:{'|'.join(COLUMNS)})=)"
+    return dict(pairs("--columns", (pair for option in options for pair in re.split(before_role, option))))
+
+
+def run_pack(
+    settings: dict[str, Any], output: str, tags: list[str], results: str | None, format: Format, *, overwrite: bool
+) -> None:
+    plan = make_plan(
+        Source("benchloom pack", Path.cwd(), {"name": "pack", "steps": {"pack": {"kind": "pack", **settings}}}), tags
+    )
+    folder = user_path(output).absolute()
+    _check_free(folder, overwrite)
+    run, bad_input = run_here(plan, results, Destination(_nearest(folder), partial(_deliver, folder, overwrite)))
+    if run.failed:
+        message = f"Nothing was written to {folder}."
+        raise InputError(message) if bad_input else TrialsFailedError(message, run.id)
+    with open_runs([run.folder]) as connection:
+        table = query_table(connection, "select * exclude (case_id, step, params, repeats) from pack_summary")
+    show(_for_reading(table) if format in (Format.table, Format.markdown) else table, format)
+
+
+def _check_free(folder: Path, overwrite: bool) -> None:
+    """Even when asked to overwrite, only packs are ever replaced."""
+    nearest, shards = _nearest(folder), folder / "data"
+    if not os.path.isdir(nearest) or not os.access(nearest, os.W_OK):
+        raise InputError(f"{nearest} is not a folder that can be written to. Choose another --output.")
+    if nearest != folder:
+        return
+    if not overwrite and any(not path.name.startswith(DRAFT_PREFIX) for path in folder.iterdir()):
+        raise InputError(f"{folder} is not empty. Choose another --output, or replace its packs with --overwrite.")
+    ours = shards.is_dir() and all(re.fullmatch(r"train-\d{5,}\.parquet", path.name) for path in shards.iterdir())
+    if not ours and (os.path.lexists(shards) or os.path.lexists(folder / "stats.json")):
+        raise InputError(f"{folder} has a data or stats.json that is not a pack's. Choose another --output.")
+
+
+def _nearest(folder: Path) -> Path:
+    """Drafts go there, on the same file system, so that a rename delivers them."""
+    return next(path for path in (folder, *folder.parents) if os.path.lexists(path))
+
+
+def _deliver(folder: Path, overwrite: bool, draft: Path) -> Path:
+    """`stats.json` goes first and comes last, so a folder that has it is whole."""
+    _check_free(folder, overwrite or not any(os.path.lexists(folder / path.name) for path in draft.iterdir()))
+    if not folder.exists():
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        return draft.rename(folder)
+    (folder / "stats.json").unlink(missing_ok=True)
+    if (folder / "data").exists():
+        (folder / "data").rename(draft / "replaced")
+    for name in ("data", "stats.json"):
+        (draft / name).rename(folder / name)
+    return folder
+
+
+def _for_reading(table: Table) -> Table:
+    [row] = table.rows
+    figures = [
+        (name, _worded(name, value)) for name, value in zip(table.columns, row, strict=True) if value not in (None, [])
+    ]
+    return Table(["figure", "value"], figures, right=(1,))
+
+
+def _worded(name: str, value: Any) -> str:
+    if name in _PERCENTAGES:
+        return f"{value:.3%}"
+    if isinstance(value, list):
+        return ", ".join(value)
+    return value if isinstance(value, str) else number(float(value))

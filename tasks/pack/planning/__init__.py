@@ -1,0 +1,1 @@
+"""Decides which samples share a pack. It needs only their lengths, and NumPy."""
