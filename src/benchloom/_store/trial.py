@@ -77,6 +77,7 @@ class TrialWriter:
         row = {
             "trial_id": self.id,
             "case_id": case.id,
+            "baseline_case_id": case.baseline,
             "step": case.step,
             "kind": case.kind,
             "params": to_json(case.params),
