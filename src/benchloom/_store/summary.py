@@ -1,6 +1,7 @@
 """A run's summary tables: stored beside its rows, and worded for reading."""
 
 import json
+import math
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,10 @@ _FIGURES = """
     select step, params, series, metric, value, unit, ci_high - value, repeats
     from summary join cases using (case_id)
     order by min(started_at) over (partition by step), try_cast(series as double), series, metric, params
+"""
+_AGAINST_BASELINES = """
+    select step, params, speedup, identical_share from seq2seq_summary
+    where case_id != baseline_case_id and speedup is not null order by step, params
 """
 _TROUBLE = """
     select step, params, repeat, status, flags, error from trials
@@ -33,9 +38,11 @@ def readable_summary(run: Path) -> list[Table]:
     """The figures, with the cases of a step side by side. Then the trials that failed or were flagged, if any."""
     with open_runs([run]) as connection:
         figures = [_figure(*row) for row in connection.execute(_FIGURES).fetchall()]
+        compared = [_compared(*row) for row in connection.execute(_AGAINST_BASELINES).fetchall()]
         trouble = [_trouble(*row) for row in connection.execute(_TROUBLE).fetchall()]
     tables = [
         Table(["step", "metric", "case", "value", "±95%", "n"], figures, right=(3, 4, 5), grouped=True),
+        Table(["step", "case", "speed over baseline", "identical outputs"], compared, right=(2, 3)),
         Table(["step", "case", "repeat", "status", "note"], trouble),
     ]
     return [table for table in tables if table.rows]
@@ -55,6 +62,11 @@ def _figure(
         "" if margin is None else number(margin, 2),
         repeats,
     )
+
+
+def _compared(step: str, params: str, speedup: float, identical: float | None) -> tuple[Any, ...]:
+    share = "" if identical is None else f"{math.floor(1000 * identical) / 10:g}%"  # Never rounded up to 100.
+    return step, describe_params(json.loads(params)), f"{speedup:.2f}", share
 
 
 def _trouble(step: str, params: str, repeat: int, status: str, flags: list[str], error: str | None) -> tuple[Any, ...]:
