@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pkgutil import resolve_name
 
 from benchloom.tasks.gemm import Gemm
+from benchloom.tasks.infer.config import Infer
 from benchloom.tasks.pack.config import Pack
 from benchloom.tasks.python import Python
 from benchloom.tasks.rows import Row
@@ -25,6 +26,7 @@ class Kind:
 
 KINDS = {
     "gemm": Kind(Gemm, "gemm:gemm"),
+    "infer": Kind(Infer, "infer.run:infer"),
     "pack": Kind(Pack, "pack.run:pack"),
     "python": Kind(Python, "python:python"),
     "seq2seq": Kind(Seq2seq, "seq2seq.run:seq2seq"),

@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import runpy
@@ -49,6 +50,14 @@ def _own_environment(tmp_path, monkeypatch):
     yield
     os.environ.clear()
     os.environ.update(before)
+
+
+@pytest.fixture(autouse=True)
+def _quick_collections():
+    """Training collects garbage around each reading of memory, which would spend a second on imported modules."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
 
 
 @pytest.fixture(scope="session")

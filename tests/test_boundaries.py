@@ -73,6 +73,7 @@ def test_the_public_names_are_these():
     assert [getattr(benchloom, name).__name__ for name in benchloom.__all__] == [
         "Iteration",
         "Metric",
+        "ThroughputCallback",
         "Trial",
         "connect",
         "plan_packs",

@@ -157,7 +157,7 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path, encoding):
         ("p: {kind: pack, data: gone.jsonl, tokenizer: a, max_length: 8}", "steps.p.data: there is no file /"),
         (f"p: {PACK}, ranks: 2}}", "runs in one process"),
         ("t: {kind: train, model: ./gone, data: {step: t}}", "steps.t.model: there is no folder"),
-        ("t: {kind: train, model: a, data: nightly.yaml}", "is not a packed folder"),
+        ("t: {kind: train, model: a, data: gone}", "steps.t.data: there is no file"),
         ("g: {kind: gemm}\n  t: {kind: train, model: a, data: {step: g}}", "'g' is a gemm step, which has no output"),
         ("s: {kind: seq2seq, model: a, data: ~nobody-at-all/news}", "there is no file"),
         (f"s: {{kind: seq2seq, model: a, data: {'x' * 300}}}", "there is no file"),

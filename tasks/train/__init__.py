@@ -1,1 +1,1 @@
-"""The `train` kind: optimizer steps of a causal language model on packed data."""
+"""The `train` kind: optimizer steps of a model, on packed, raw or random data."""

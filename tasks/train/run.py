@@ -1,72 +1,108 @@
-"""The training loop. A step's time runs from fetching its batch to the end of the optimizer's update."""
+"""Sets a training job up, times its steps, and reports its figures."""
 
-import tempfile
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from typing import Any
 
 import torch
-import torch.distributed as dist
-from torch.nn.parallel import DistributedDataParallel
-from transformers import AutoModelForCausalLM
 
+from benchloom._errors import InputError, UnsupportedError
+from benchloom.tasks.models.batch import Dataset
+from benchloom.tasks.models.blueprint import Blueprint
+from benchloom.tasks.models.compiling import flagging_compilation
+from benchloom.tasks.models.flops import forward_flops
+from benchloom.tasks.models.job import from_all_ranks, joint_peak_flops
+from benchloom.tasks.models.memory import MemoryWatch, naming_batch_size
+from benchloom.tasks.models.synthetic import random_data
 from benchloom.tasks.precision import use_precision
-from benchloom.tasks.rows import Iteration
-from benchloom.tasks.train.batches import Batch, Packs
-from benchloom.tasks.train.checks import check_fit, check_isolation
-from benchloom.tasks.train.config import Train
+from benchloom.tasks.rows import Details, Metric, Note, Row
+from benchloom.tasks.train.config import RANDOM, Train
+from benchloom.tasks.train.feed import Feed
+from benchloom.tasks.train.isolation import isolate_samples
+from benchloom.tasks.train.learner import Learner
+from benchloom.tasks.train.loop import narrated, timed_steps
+from benchloom.tasks.train.packs import Packs, Samples
+from benchloom.tasks.train.parallel import building_site, spread
+from benchloom.tasks.train.profile import save_trace
+from benchloom.tasks.train.sources import load_tokens
+from benchloom.tasks.train.tally import Tally, as_metrics, metrics_block
 from benchloom.tasks.trial import Trial
 
+_RANDOM_ROWS = 65_536
 
-def train(trial: Trial, config: Train) -> Iterator[Iteration]:
+
+def train(trial: Trial, config: Train) -> Iterator[Row]:
+    with naming_batch_size(config.batch_size, trial.device):
+        yield from flagging_compilation(_train(trial, config))
+
+
+def _train(trial: Trial, config: Train) -> Iterator[Row]:
     dtype = use_precision(config.precision, trial.device)
-    with tempfile.TemporaryDirectory(dir=trial._output.parent) as cache:
-        packs = Packs(Path(config.data), cache, config.limit)
-        model = _load_model(trial, config, packs)
-        optimizer = torch.optim.AdamW(model.parameters(), lr=config.learning_rate, fused=True)
-        batches = packs.batches(
-            packed=config.batching == "packed",
-            batch_size=config.batch_size,
-            seed=config.seed,
-            rank=trial.rank,
-            world_size=trial.world_size,
-        )
-        for warmup in trial._schedule():
-            start = trial._clock.now()
-            batch = next(batches)
-            loss = _backward(model, batch, trial, dtype)
-            optimizer.step()
-            optimizer.zero_grad()
-            yield Iteration(
-                trial._clock.now() - start,
-                warmup=warmup,
-                samples=batch.samples,
-                tokens=batch.tokens,
-                padded_tokens=batch.padded_tokens,
-                target_tokens=batch.target_tokens,
-                loss=loss.item(),
-            )
+    blueprint, memory = Blueprint(config), MemoryWatch(trial.device)
+    model, data = yield from _model_and_data(trial, config, blueprint, dtype)
+    facts = blueprint.facts(model)
+    yield Details(facts)
+    yield Note(f"{facts['model_class']} with {facts['parameters']:,} parameters, on {data.samples:,} samples")
+    feed, flops, tally = Feed(trial, config, data), forward_flops(blueprint, data), Tally()
+    learner = Learner(_for_training(model, trial, config, dtype), trial, dtype, config.learning_rate)
+    costs: dict[str, float] = {**memory.deltas("init")}
+
+    with closing(feed.stream()) as stream:
+        memory = MemoryWatch(trial.device)
+        peak_flops = joint_peak_flops(trial.device, config.precision)  # The ranks also leave this call together.
+        start = trial._clock.now()
+        schedule = trial._schedule(feed.steps and feed.steps - config.warmup)
+        yield from narrated(timed_steps(trial, schedule, stream, learner, flops), tally, feed.steps, config.log_every)
+        costs |= {"train_runtime": trial._clock.now() - start, **memory.deltas("train")}
+        yield memory.peak()
+        yield from _final_figures(trial, tally, costs, data.samples, peak_flops)
+        if config.profile:
+            save_trace(trial, stream, learner)
 
 
-def _load_model(trial: Trial, config: Train, packs: Packs) -> torch.nn.Module:
-    # The weights stay float32 whatever the checkpoint holds; bfloat16 is mixed precision, as in the Trainer.
-    model: torch.nn.Module = AutoModelForCausalLM.from_pretrained(config.model, dtype=torch.float32)
-    model.to(trial.device)
-    check_fit(model, packs)
-    if config.batching == "packed":
-        check_isolation(model)
+def _model_and_data(
+    trial: Trial, config: Train, blueprint: Blueprint, dtype: torch.dtype
+) -> Generator[Row, None, tuple[Any, Dataset]]:
+    """The data comes first: what is wrong with it should show before a large model is loaded."""
+    data: Dataset
+    if config.data == RANDOM:
+        data = random_data(blueprint, config, config.limit or _RANDOM_ROWS)
+    else:
+        tokens = yield from load_tokens(trial, config, blueprint)
+        data = Samples(tokens, blueprint)
+    if config.attention == "flex_attention" and trial.device.type == "cpu":
+        raise UnsupportedError("flex_attention has no backward pass on a CPU")
+    site = building_site(trial.device, config.strategy, blueprint.skeleton.num_parameters())
+    # The weights stay float32 whatever the checkpoint holds. Half precisions are mixed, as in the Trainer.
+    model = blueprint.build(site, torch.float32, None if config.attention in ("auto", "varlen") else config.attention)
+    if config.packed:
+        isolate_samples(model, config, dtype, longest=data.largest[0])
+        data = Packs(tokens, model.config._attn_implementation)
+    return model, data
+
+
+def _for_training(model: Any, trial: Trial, config: Train, dtype: torch.dtype) -> Any:
     model.train()
-    return DistributedDataParallel(model) if trial.world_size > 1 else model
+    if config.gradient_checkpointing:
+        if not model.supports_gradient_checkpointing:
+            raise InputError(f"{config.model} has no gradient checkpointing. Remove gradient_checkpointing.")
+        (getattr(model, "activation_checkpointing_enable", None) or model.gradient_checkpointing_enable)()
+    model = spread(model, trial, config.strategy, dtype)
+    if config.compile:
+        model.compile()
+    return model
 
 
-def _backward(model: torch.nn.Module, batch: Batch, trial: Trial, dtype: torch.dtype) -> torch.Tensor:
-    """Accumulate the gradient of the mean loss over all ranks' targets, and return the mean over this rank's."""
-    inputs = {name: tensor.to(trial.device) for name, tensor in batch.inputs.items()}
-    weight: torch.Tensor | float = 1.0
-    if trial.world_size > 1:  # DDP averages the ranks equally, whatever their number of targets.
-        targets = torch.tensor(batch.target_tokens, device=trial.device)
-        dist.all_reduce(targets)
-        weight = batch.target_tokens * trial.world_size / targets
-    with torch.autocast(trial.device.type, dtype, enabled=dtype != torch.float32):
-        loss: torch.Tensor = model(**inputs, use_cache=False).loss  # With a cache, packed samples see each other.
-    (loss * weight).backward()
-    return loss.detach()
+def _final_figures(
+    trial: Trial, tally: Tally, own_costs: dict[str, float], samples: int, peak_flops: float | None
+) -> Iterator[Row]:
+    """Time and memory are those of the rank that took the most."""
+    ranks = from_all_ranks(own_costs)
+    if trial.rank > 0:
+        return
+    costs = {name: max(rank[name] for rank in ranks) for name in own_costs}
+    figures = costs | tally.overall(costs["train_runtime"]) | tally.steady(peak_flops) | {"train_samples": samples}
+    yield Note(metrics_block(figures))
+    yield from as_metrics(figures)
+    if peak_flops:
+        yield Metric("peak_flops_per_second", peak_flops, unit="FLOP/s")

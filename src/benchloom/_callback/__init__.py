@@ -1,0 +1,1 @@
+"""`ThroughputCallback`: the measuring of the `train` kind, inside a user's own Trainer."""

@@ -1,0 +1,105 @@
+"""Counts what a model is really given, which the Trainer only estimates from its settings."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import PreTrainedModel
+
+from benchloom.tasks.models.batch import IGNORE
+
+
+@dataclass
+class _Pass:
+    """The tensors of one forward pass. They are read after the step, since reading one waits for the GPU."""
+
+    rows: int | None
+    slots: int | None
+    inputs: dict[str, Any]
+    loss: Tensor | None
+
+
+class PassCounter:
+    """Watches a model's forward passes in training, from `start` until `finish`."""
+
+    _KEPT = ("attention_mask", "position_ids", "labels", "shift_labels", "num_items_in_batch")
+
+    def __init__(self, model: torch.nn.Module) -> None:
+        inner = next((module for module in model.modules() if isinstance(module, PreTrainedModel)), None)
+        self._seq2seq = bool(inner and inner.config.is_encoder_decoder)
+        self._causal = bool(inner and inner.can_generate() and not self._seq2seq)
+        self._passes: list[_Pass] = []
+        # Traced, the hook would be compiled into the model's graph.
+        self._hook = model.register_forward_hook(torch.compiler.disable(self._note), with_kwargs=True)
+
+    def start(self) -> None:
+        self._passes = []
+
+    def finish(self) -> dict[str, Any]:
+        """The step's work and loss, as keywords of `Iteration`. What some pass does not show is left out."""
+        counts = [self._count(each) for each in self._passes]
+        names = set.intersection(*map(set, counts)) if counts else set()
+        work: dict[str, Any] = {name: sum(count[name] for count in counts) for name in names}
+        return work | {"loss": self._loss(counts)}
+
+    def close(self) -> None:
+        self._hook.remove()
+
+    def _note(self, model: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], output: Any) -> None:
+        if not model.training:
+            return
+        tensors = (kwargs.get("input_ids"), *args, *kwargs.values())
+        first = next((each for each in tensors if isinstance(each, Tensor) and each.ndim), None)
+        slots = kwargs["input_ids"].numel() if kwargs.get("input_ids") is not None else None
+        inputs = {name: kwargs[name] for name in self._KEPT if kwargs.get(name) is not None}
+        loss = _loss_in(output) if "labels" in inputs or isinstance(output, dict) else None
+        self._passes.append(_Pass(None if first is None else len(first), slots, inputs, loss))
+
+    def _count(self, each: _Pass) -> dict[str, int]:
+        count = {} if each.rows is None else {"samples": each.rows}
+        mask, positions = each.inputs.get("attention_mask"), each.inputs.get("position_ids")
+        if each.slots is None:
+            return count
+        count["padded_tokens"] = each.slots
+        if mask is None or mask.ndim == 2:
+            count["tokens"] = each.slots if mask is None else int(mask.count_nonzero())
+        if positions is not None and positions.ndim == 2 and positions.numel() == each.slots:
+            count["samples"] = _samples(positions, mask)
+        if (targets := self._targets(each.inputs)) is not None:
+            count["target_tokens"] = int((targets != IGNORE).sum())
+            if self._seq2seq:  # The decoder reads the targets.
+                count["padded_tokens"] += targets.numel()
+                count |= {"tokens": count["tokens"] + count["target_tokens"]} if "tokens" in count else {}
+        return count
+
+    def _targets(self, inputs: dict[str, Any]) -> Tensor | None:
+        labels = inputs.get("shift_labels", inputs.get("labels"))
+        if not isinstance(labels, Tensor) or labels.ndim != 2 or labels.is_floating_point():
+            return None
+        return labels[:, 1:] if self._causal and "shift_labels" not in inputs else labels
+
+    def _loss(self, counts: list[dict[str, int]]) -> float | None:
+        """The mean over this rank's targets. Told the step's number of targets, a model has divided by that."""
+        total, terms = 0.0, 0
+        for each, count in zip(self._passes, counts, strict=True):
+            if each.loss is None:
+                return None
+            if weight := count.get("target_tokens", count.get("samples", 1)):
+                total += each.loss.item() * float(torch.as_tensor(each.inputs.get("num_items_in_batch", weight)).max())
+                terms += weight
+        return total / terms if terms else None
+
+
+def _loss_in(output: Any) -> Tensor | None:
+    loss = output.get("loss") if isinstance(output, dict) else output[0] if isinstance(output, tuple) else None
+    # A copy, since the Trainer scales the loss in place.
+    return loss.detach().clone() if isinstance(loss, Tensor) and loss.numel() == 1 else None
+
+
+def _samples(positions: Tensor, mask: Tensor | None) -> int:
+    """A packed sample starts where the positions go from 0 to 1, which padding's never do."""
+    starts = (positions[:, :-1] == 0) & (positions[:, 1:] == 1)
+    if mask is not None and mask.shape == positions.shape:
+        starts &= mask[:, 1:] != 0
+    return int(starts.sum(dim=1).clamp(min=1).sum())

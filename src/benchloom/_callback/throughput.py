@@ -1,0 +1,121 @@
+import os
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from tqdm.auto import tqdm
+from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
+
+from benchloom._callback.passes import PassCounter
+from benchloom._callback.recorder import Recorder, TrainerSettings, describe_rank
+from benchloom._store.files import results_folder
+from benchloom.tasks.clock import Clock
+from benchloom.tasks.models.job import from_all_ranks
+from benchloom.tasks.rows import Iteration
+from benchloom.tasks.train.tally import Tally
+
+# The Trainer's rates of samples come from its settings, not from a count, so they are not stored beside ours.
+_TRAINERS_FIGURES = ("epoch", "train_runtime", "train_loss")
+
+
+class ThroughputCallback(TrainerCallback):
+    """Times each optimizer step of a `transformers.Trainer`, and counts the samples and tokens in it.
+
+    It prints a line every `log_every` steps, or none for 0, and adds the `train_steady_*` figures to the metrics that
+    `train()` returns. They leave out the first `warmup` steps of each call, evaluation, logging and checkpoints.
+    With `results`, each call is also stored in that folder as a run with this `name` and these `tags`.
+    """
+
+    def __init__(
+        self,
+        *,
+        warmup: int = 3,
+        log_every: int = 1,
+        results: str | os.PathLike[str] | None = None,
+        name: str = "trainer",
+        tags: Mapping[str, str] | None = None,
+    ) -> None:
+        for key, value in {"warmup": warmup, "log_every": log_every}.items():
+            if not isinstance(value, int) or value < 0:
+                raise ValueError(f"{key} must be a whole number from 0, not {value!r}")
+        self._warmup, self._log_every = warmup, log_every
+        self._results, self._name, self._tags = results_folder(results) if results else None, name, tags or {}
+        self._counter: PassCounter | None = None
+        self._recorder: Recorder | None = None
+
+    def on_train_begin(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
+    ) -> None:
+        self._let_go()  # Of a call that raised.
+        self._counter, self._tally, self._clock = PassCounter(kwargs["model"]), Tally(), Clock(args.device)
+        self._figures: dict[str, float] = {}
+        if self._results:
+            ranks = from_all_ranks(describe_rank(args.device))
+            if state.is_world_process_zero:
+                settings = _settings(args, state, kwargs["model"], self._warmup)
+                self._recorder = Recorder(self._results, self._name, self._tags, settings, ranks)
+        self._restart()
+
+    def on_step_begin(self, *_: Any, **__: Any) -> None:
+        assert self._counter
+        self._waited = self._clock.now() - self._start  # The Trainer has fetched all the step's batches by now.
+        self._counter.start()
+
+    def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
+        assert self._counter
+        seconds, warmup = self._clock.now() - self._start, self._tally.steps < self._warmup
+        row = Iteration(seconds, warmup=warmup, epoch=state.epoch, data_seconds=self._waited, **self._counter.finish())
+        self._tally.add(ranks := from_all_ranks(row))
+        if self._recorder:
+            self._recorder.add(ranks)
+        if state.is_world_process_zero and self._log_every and state.global_step % self._log_every == 0:
+            tqdm.write(self._tally.line(state.global_step))
+        self._restart()
+
+    def on_log(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
+        logs = kwargs["logs"]
+        if self._counter and "train_loss" in logs:  # The last log, which is the very dict that `train()` returns.
+            if not (steady := self._tally.steady()):
+                message = f"No step was left to measure after a warmup of {self._warmup}. Train longer, or lower it."
+                warnings.warn(message, stacklevel=1)
+            logs |= steady
+            state.log_history[-1] |= steady
+            self._figures = steady | {name: logs[name] for name in _TRAINERS_FIGURES if name in logs}
+        self._restart()
+
+    def on_train_end(self, *_: Any, **__: Any) -> None:
+        if recorder := self._recorder:
+            self._recorder = None
+            recorder.finish(self._figures)
+        self._let_go()
+
+    def _restart(self, *_: Any, **__: Any) -> None:
+        """A step starts when whatever came before it ends, so that it includes fetching its batches."""
+        if self._counter:
+            self._start = self._clock.now()
+
+    on_epoch_begin = on_evaluate = on_predict = on_save = _restart
+
+    def _let_go(self) -> None:
+        if self._counter:
+            self._counter.close()
+        if self._recorder:
+            self._recorder.abandon()
+        self._counter = self._recorder = None
+
+
+def _settings(args: TrainingArguments, state: TrainerState, model: torch.nn.Module, warmup: int) -> TrainerSettings:
+    """Without mixed precision, the weights' own type is the precision."""
+    own = "tf32" if args.tf32 else str(next(model.parameters()).dtype).removeprefix("torch.")
+    return TrainerSettings(
+        model=getattr(model, "name_or_path", "") or type(model).__name__,
+        batch_size=state.train_batch_size or args.train_batch_size,
+        gradient_accumulation=args.gradient_accumulation_steps,
+        precision="bfloat16" if args.bf16 else "float16" if args.fp16 else own,
+        compile=bool(args.torch_compile),
+        warmup=warmup,
+        resumed_at_step=state.global_step,
+        seed=args.seed,
+        threads=torch.get_num_threads(),
+    )

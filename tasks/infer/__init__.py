@@ -1,0 +1,1 @@
+"""The `infer` kind: the latency of forward passes."""

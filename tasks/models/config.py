@@ -1,0 +1,32 @@
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, JsonValue, model_validator
+
+from benchloom.tasks.models.presets import PRESETS
+from benchloom.tasks.step import PRESET, Count, TimedStep, pretrained_or_preset
+
+Attention = Literal["auto", "eager", "sdpa", "flex_attention", "flash_attention_2", "flash_attention_3"]
+Length = Annotated[int, Field(ge=2, lt=2**31)]
+
+
+class ModelStep(TimedStep):
+    """The keys that `train` and `infer` share."""
+
+    model: Annotated[str, pretrained_or_preset(PRESETS)]
+    weights: Literal["pretrained", "random"] | None = None
+    architecture: dict[str, JsonValue] = Field(default_factory=dict)
+    batch_size: Count = 1
+    sequence_length: Length | None = None
+    image_size: Count | None = None
+    precision: Literal["float32", "tf32", "bfloat16", "float16"] = "float32"
+    compile: bool = False
+
+    @model_validator(mode="after")
+    def _check_weights(self) -> Self:
+        if self.weights == "pretrained" and self.model.startswith(PRESET):
+            raise ValueError(f"{self.model} has only random weights. Remove weights, or name a model on the hub")
+        return self
+
+    @property
+    def pretrained(self) -> bool:
+        return self.weights != "random" and not self.model.startswith(PRESET)

@@ -1,0 +1,65 @@
+"""The memory that a stage of a trial needs. Peaks come from the kernel and from torch, so no thread has to poll."""
+
+import gc
+import re
+import resource
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+import torch
+
+from benchloom._errors import InputError
+from benchloom.tasks.rows import Metric
+
+
+class MemoryWatch:
+    """Watches from when it is made: the process's resident bytes, and those that torch has allocated on the GPU."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device, self._on_gpu = device, device.type == "cuda"
+        self._start = self._used()
+        with suppress(OSError):  # Without this, the peak is that of the process so far.
+            Path("/proc/self/clear_refs").write_text("5")
+        if self._on_gpu:
+            torch.cuda.reset_peak_memory_stats(device)
+
+    def deltas(self, stage: str) -> dict[str, int]:
+        """As the Trainer defines them: `alloc` is the end less the start, and `peaked` the peak less the end."""
+        end, peak = self._used(), self._peak()
+        return {
+            **{f"{stage}_mem_{kind}_alloc_delta": end[kind] - self._start[kind] for kind in end},
+            **{f"{stage}_mem_{kind}_peaked_delta": max(0, peak[kind] - end[kind]) for kind in end},
+        }
+
+    def peak(self) -> Metric:
+        """The most that the rank's own device held."""
+        peak = self._peak()["gpu" if self._on_gpu else "cpu"]
+        return Metric("peak_memory_bytes", peak, unit="B", better="lower", reduce_op="max")
+
+    def _used(self) -> dict[str, int]:
+        gc.collect()
+        gpu = torch.cuda.memory_allocated(self._device) if self._on_gpu else 0
+        return {"cpu": psutil.Process().memory_info().rss, "gpu": gpu}
+
+    def _peak(self) -> dict[str, int]:
+        return {"cpu": _peak_resident(), "gpu": torch.cuda.max_memory_allocated(self._device) if self._on_gpu else 0}
+
+
+@contextmanager
+def naming_batch_size(batch_size: int, device: torch.device) -> Iterator[None]:
+    """Turn running out of memory into an error that says what to change."""
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, MemoryError) or re.search("out of memory|can't allocate memory|ALLOC_FAILED", str(error)):
+            raise InputError(f"Out of memory on {device} with batch_size {batch_size}. Lower it.\n\n{error}") from None
+        raise
+
+
+def _peak_resident() -> int:
+    status = Path("/proc/self/status")
+    if status.exists() and (match := re.search(r"VmHWM:\s*(\d+) kB", status.read_text())):
+        return int(match[1]) * 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if psutil.MACOS else 1024)

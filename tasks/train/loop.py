@@ -1,0 +1,79 @@
+"""The timed loop. A step runs from asking for its batches to the end of the optimizer's update."""
+
+import math
+import time
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from benchloom.tasks.models.batch import Batch
+from benchloom.tasks.models.flops import Flops
+from benchloom.tasks.models.job import from_all_ranks
+from benchloom.tasks.rows import Flag, Iteration, Metric, Note, Row, Stage
+from benchloom.tasks.train.feed import StepData
+from benchloom.tasks.train.learner import Learner
+from benchloom.tasks.train.tally import Tally
+from benchloom.tasks.trial import Trial
+
+_SECONDS_BETWEEN_BARS = 0.2
+_PASSES = 3  # The backward pass costs two forward ones.
+
+
+def timed_steps(
+    trial: Trial, schedule: Iterable[bool], stream: Iterator[StepData], learner: Learner, flops: Flops
+) -> Iterator[Row]:
+    """A step for each item of `schedule`, which says whether it is warm-up."""
+    now, skipped, scale = trial._clock.now, 0, learner.loss_scale
+    for warmup in schedule:
+        start = now()
+        batches, epoch = next(stream)
+        waited = now() - start
+        losses = learner.step(batches)
+        seconds = now() - start
+        own = learner.own_seconds
+        yield Iteration(
+            seconds,
+            warmup=warmup,
+            epoch=epoch,
+            data_seconds=waited,
+            busy_seconds=None if own is None else waited + own,
+            **_work(batches, [loss.item() for loss in losses], flops),
+        )
+        before, scale = scale, learner.loss_scale
+        skipped += scale < before and not warmup
+    if skipped:
+        yield Metric("skipped_updates", skipped, reduce_op="max")
+        yield Flag("skipped-updates")
+
+
+def narrated(rows: Iterable[Row], tally: Tally, steps: int | None, log_every: int) -> Iterator[Row]:
+    """Pass the rows on, with a live line and a progress bar for all ranks together."""
+    drawn = -math.inf
+    for row in rows:
+        yield row
+        if not isinstance(row, Iteration):
+            continue
+        tally.add(from_all_ranks(row))  # The ranks leave this together, so the next step starts at one moment for all.
+        if tally.steps % log_every == 0:
+            yield Note(tally.line(tally.steps))
+        if tally.steps == steps or time.monotonic() - drawn >= _SECONDS_BETWEEN_BARS:
+            yield Stage("steps", tally.steps, steps)
+            drawn = time.monotonic()
+
+
+def _work(batches: list[Batch], losses: list[float], flops: Flops) -> dict[str, Any]:
+    """What the batches of one step add up to."""
+    work: dict[str, Any] = {}
+    for batch in batches:
+        forward = flops(batch)
+        amounts = {
+            "samples": batch.samples,
+            "tokens": batch.tokens,
+            "padded_tokens": batch.padded_tokens,
+            "target_tokens": batch.target_tokens,
+            "flops": forward and _PASSES * forward,
+        }
+        work = {name: work.get(name, 0) + amount for name, amount in amounts.items() if amount is not None}
+    terms = [(loss, weight) for loss, batch in zip(losses, batches, strict=True) if (weight := batch.weight)]
+    if terms:
+        work["loss"] = sum(loss * weight for loss, weight in terms) / sum(weight for _, weight in terms)
+    return work

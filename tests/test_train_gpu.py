@@ -1,0 +1,119 @@
+"""The CUDA paths of `train`, `infer` and the callback. These need neither Ray nor Prefect: `pytest -m gpu`."""
+
+import pytest
+import tiny
+import torch
+import transformers
+from tiny import run_here
+from training import gradients, on_ranks, one_at_a_time, sample, trainer, write_packs
+
+from benchloom import ThroughputCallback
+from benchloom.tasks.peaks import peak_flops
+from benchloom.tasks.train import attention
+from benchloom.tasks.train.lag import OwnWork
+
+pytestmark = pytest.mark.gpu
+
+PACKS = [[sample(3), sample(40, first=9)], [sample(200, 20), sample(5, first=50)]]
+SHAPE = {"hidden_size": 128, "num_attention_heads": 4, "num_key_value_heads": 2, "initializer_range": 0.05}
+
+
+@pytest.fixture(autouse=True)
+def _cuda_first():
+    """A trial on the CPU hides the GPUs, which would last if CUDA first started during it."""
+    torch.cuda.init()
+
+
+@pytest.fixture
+def common(tmp_path):
+    data = write_packs(tmp_path / "packs", *PACKS)
+    return {"model": tiny.llama(tmp_path / "llama", **SHAPE), "data": data, "warmup": 0, "iterations": 1, "gpus": 1}
+
+
+def assert_near(gradient, expected, tolerance):
+    assert (gradient - expected).norm() < tolerance * expected.norm()
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("float32", 1e-4), ("bfloat16", 3e-2), ("float16", 1e-2)])
+@pytest.mark.parametrize("window", [None, 16])
+def test_varlen_gives_the_unpacked_gradient(tmp_path, monkeypatch, common, precision, tolerance, window):
+    if window:
+        config = transformers.MistralConfig(
+            vocab_size=259, intermediate_size=32, num_hidden_layers=2, sliding_window=window, **SHAPE
+        )
+        transformers.MistralForCausalLM(config).save_pretrained(common["model"])
+    calls, kernel = [], attention.varlen_attn
+    monkeypatch.setattr(attention, "varlen_attn", lambda *args, **kwargs: calls.append(1) or kernel(*args, **kwargs))
+    loss, expected = one_at_a_time(common["model"], [each for pack in PACKS for each in pack])
+    with gradients() as seen:
+        ran = run_here("train", tmp_path, precision=precision, attention="varlen", batch_size=2, **common)
+    assert ran.column("loss") == [pytest.approx(loss, rel=tolerance)], ran.error
+    assert_near(seen[0] / (2**16 if precision == "float16" else 1), expected, tolerance)
+    assert bool(calls) == (precision != "float32")
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"strategy": "fsdp", "gradient_checkpointing": True}, {"compile": True}, {"attention": "flex_attention"}],
+    ids=str,
+)
+def test_other_ways_to_train_learn_the_same(tmp_path, common, settings):
+    common |= {"precision": "bfloat16", "iterations": 4, "learning_rate": 1e-3}
+    plain, other = run_here("train", tmp_path, **common), run_here("train", tmp_path, **common, **settings)
+    assert other.column("loss") == pytest.approx(plain.column("loss"), rel=2e-2), other.error
+
+
+def test_fsdp_takes_a_model_from_the_cpu_if_the_gpu_looks_too_small(tmp_path, monkeypatch, common):
+    plain = run_here("train", tmp_path, **common)
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (1, 1))
+    ran = run_here("train", tmp_path, strategy="fsdp", **common)
+    assert ran.column("loss") == pytest.approx(plain.column("loss"), rel=1e-4), ran.error
+
+
+@pytest.mark.parametrize("kind", ["train", "infer"])
+@pytest.mark.parametrize("precision", ["float32", "tf32", "bfloat16", "float16"])
+def test_resnet_reports_its_memory_and_stays_under_the_peak(tmp_path, kind, precision):
+    ran = run_here(kind, tmp_path, model="preset:resnet-50", gpus=1, batch_size=32, precision=precision, iterations=5)
+    assert (ran.error, torch.backends.cudnn.allow_tf32) == (None, precision == "tf32")
+    assert ran.metrics["peak_memory_bytes"] > 2 * 25_557_032
+    assert ran.metrics.get("peak_flops_per_second") == peak_flops(torch.cuda.get_device_name(), precision)
+    if kind == "train":
+        assert ran.metrics["init_mem_gpu_alloc_delta"] >= 4 * 25_557_032
+        assert ran.metrics["train_mem_gpu_peaked_delta"] > 0
+        assert ran.metrics.get("train_steady_mfu", 0) < 1
+
+
+@pytest.mark.parametrize("kind", ["train", "infer"])
+def test_running_out_of_gpu_memory_names_the_batch_size(tmp_path, kind):
+    shape = {"num_hidden_layers": 1, "hidden_size": 64, "intermediate_size": 64}
+    ran = run_here(kind, tmp_path, model="preset:llama-small", architecture=shape, gpus=1, batch_size=8192)
+    assert ran.error.startswith("Out of memory on cuda:0 with batch_size 8192.")
+
+
+def test_a_trace_has_the_gpus_kernels(tmp_path, common):
+    assert '"kernel"' in (run_here("train", tmp_path, profile=True, **common).output / "trace.json").read_text()
+
+
+def test_two_gpus_equal_one_with_the_joint_batch(tmp_path, common):
+    if torch.cuda.device_count() < 2:
+        pytest.skip("needs 2 GPUs")
+    jobs = on_ranks(tmp_path, {name: common | {"gpus": 2, "strategy": name} for name in ("ddp", "fsdp")})
+    _, expected = one_at_a_time(common["model"], [each for pack in PACKS for each in pack])
+    for rank in (*jobs["ddp"], *jobs["fsdp"]):
+        assert_near(rank["gradients"][0], expected, 1e-4)
+    assert all(0 < row["busy_seconds"] <= row["seconds"] for rank in jobs["ddp"] for row in rank["iterations"])
+
+
+def test_events_time_a_ranks_own_work():
+    model = torch.nn.Linear(8, 1, device="cuda")
+    own = OwnWork(model, torch.device("cuda"))
+    own.start()
+    model(torch.ones(8, device="cuda")).backward()
+    torch.cuda.synchronize()
+    assert own.seconds() > 0
+
+
+def test_the_callback_counts_on_the_gpu(llama):
+    job = trainer(llama, [sample(3), sample(7)], ThroughputCallback(warmup=0), use_cpu=False, bf16=True)
+    metrics = job.train().metrics
+    assert metrics["train_steady_tokens_per_second"] * metrics["train_steady_runtime"] == pytest.approx(10)
