@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import httpx
 import psutil
 
 import benchloom as package
@@ -77,6 +78,12 @@ class Served:
     env: dict
     folder: Path
     log: Path
+
+
+def ray_api(served, path, **params):
+    url = served.log.read_text().partition("Ray dashboard: ")[2].split()[0]
+    headers = {"Authorization": f"Bearer {served.env['RAY_AUTH_TOKEN']}"}
+    return httpx.get(f"{url}/api/v0/{path}", params=params, headers=headers, timeout=60).raise_for_status()
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from commands import eventually, query
+from commands import benchloom, eventually, query, ray_api, write_campaign
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from tiny import CHATML, byte_tokenizer, chat, run_here
@@ -204,6 +204,17 @@ def test_the_command_stores_a_run_and_replaces_packs_only_when_asked(llama):
     Path("new/packs/data/mine.csv").touch()
     with pytest.raises(InputError, match="not a pack's"):
         command(llama, *options, "--overwrite")
+
+
+def test_a_campaign_tokenizes_in_ray_tasks_to_the_same_packs(pack, llama, served):
+    here = pack([chat("q" * (n % 37), "a" * (n % 11)) for n in range(1200)], max_length=128, cache=False)
+    step = {"kind": "pack", "data": "rows.jsonl", "tokenizer": llama, "max_length": 128, "workers": 2, "cache": False}
+    ran = benchloom("run", write_campaign(Path.cwd(), {"in-shards": step}), env=served.env)
+    assert ran.returncode == 0, ran.stderr
+    [shards] = Path("results").glob("runs/*/packed/*/data")
+    assert pq.read_table(shards).to_pylist() == saved(here)
+    named = {"filter_keys": "name", "filter_predicates": "=", "filter_values": "tokenize"}
+    eventually(lambda: len(ray_api(served, "tasks", **named).json()["data"]["result"]["result"]) >= 3)
 
 
 def test_an_interrupted_pack_leaves_nothing(llama):

@@ -12,7 +12,7 @@ import psutil
 import pytest
 import sacrebleu
 import tiny
-from commands import alive, benchloom, eventually, query, started, user_step, write_campaign
+from commands import alive, benchloom, eventually, query, ray_api, started, user_step, write_campaign
 
 from benchloom._campaign.plan import load_plan
 
@@ -21,12 +21,6 @@ def prefect_api(served, path, body=None):
     auth = tuple(served.env["PREFECT_API_AUTH_STRING"].split(":"))
     url = f"{served.env['PREFECT_API_URL']}/{path}"
     return httpx.request("GET" if body is None else "POST", url, json=body, auth=auth).raise_for_status().json()
-
-
-def ray_api(served, path, **params):
-    url = served.log.read_text().partition("Ray dashboard: ")[2].split()[0]
-    headers = {"Authorization": f"Bearer {served.env['RAY_AUTH_TOKEN']}"}
-    return httpx.get(f"{url}/api/v0/{path}", params=params, headers=headers, timeout=60).raise_for_status()
 
 
 def deployment_run(served, *parameters):

@@ -61,6 +61,8 @@ def refuse_media(fields: dict[str, Any]) -> None:
 
 
 def _message(turn: dict[str, Any]) -> Message:
+    if len(turn) == 2 and type(turn.get("content")) is str and turn.get("role") in ("system", "user", "assistant"):
+        return turn
     refuse_media(turn)
     spelling = as_text(turn.get("role", turn.get("from")), "role").strip().lower()
     if spelling not in _ROLE_OF:

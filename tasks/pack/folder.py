@@ -19,6 +19,13 @@ FORMAT_VERSION = 1
 _TOKENS_PER_SHARD = 2**23
 _TOKENS_PER_ROW_GROUP = 2**19
 _MOST_THREADS = 16
+# Token ids barely compress, and a dictionary or statistics of them only cost time.
+_ENCODING = {
+    "compression": {"labels.list.element": "snappy", "position_ids.list.element": "snappy"},
+    "use_dictionary": False,
+    "write_statistics": False,
+    "write_batch_size": 2**16,
+}
 _SCHEMA = pa.schema(
     {
         "input_ids": pa.list_(pa.int32()),
@@ -63,7 +70,7 @@ def save_packs(folder: Path, packs: Packs, max_length: int, threads: int) -> Ite
 
     def save(number: int) -> int:
         path = folder / "data" / f"train-{number:05d}.parquet"
-        with pq.ParquetWriter(path, _SCHEMA, use_dictionary=False, write_statistics=False) as writer:
+        with pq.ParquetWriter(path, _SCHEMA, **_ENCODING) as writer:
             for group in _split(shards[number], _TOKENS_PER_ROW_GROUP // max_length):
                 writer.write_table(packs.table(group))
         return shards[number].stop

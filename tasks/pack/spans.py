@@ -7,6 +7,8 @@ taking them out gives the plain rendering, character for character.
 import re
 from bisect import bisect_left
 from collections.abc import Collection
+from contextlib import suppress
+from itertools import accumulate
 from os.path import commonprefix
 from typing import NamedTuple
 
@@ -14,9 +16,9 @@ from benchloom.tasks.data.rows import BrokenRowError
 from benchloom.tasks.pack.chats import Chat, Message
 from benchloom.tasks.pack.template import Template
 
-
 _FIRST_MARK, _LAST_MARK = 0x101000, 0x10FFFD
 _MARKS = re.compile(f"[{chr(_FIRST_MARK)}-{chr(_LAST_MARK)}]")
+_MOST_FRAMES = 500
 _UNCLOSED_TAG = re.compile(r"[<\[][^<>\[\]\s]*\Z")
 _REMEDY = "Set chat_template, for instance to plain, or give the row as text"
 
@@ -36,9 +38,37 @@ class SpanFinder:
         alternatives = "|".join(map(re.escape, sorted(special_tokens, key=len, reverse=True)))
         self._special = re.compile(rf"\s*(?:{alternatives or '(?!)'})")
         self._ending, self._has_prompt = self._probe()
+        self._frames: dict[tuple[str, ...], list[str]] = {}
 
     def __call__(self, chat: Chat) -> Rendering:
         text = self._template.render(chat.messages, chat.tools)
+        return Rendering(text, self._spans_in_frame(chat, text) or self._spans_by_marks(chat, text))
+
+    def _spans_in_frame(self, chat: Chat, text: str) -> list[Span] | None:
+        """The quick way, with no second rendering: most are the words as they are, in a frame that the roles decide."""
+        if chat.tools or not all(_is_plain(message) for message in chat.messages):
+            return None
+        frame = self._frame(tuple(message["role"] for message in chat.messages))
+        for tidy in (str, str.strip) if frame else ():
+            words = [tidy(message["content"]) for message in chat.messages]
+            pieces = [piece for pair in zip(frame, [*words, ""], strict=True) for piece in pair]
+            if "".join(pieces) == text:
+                ends = list(accumulate(map(len, pieces)))
+                return [(ends[2 * index], self._turn_end(text, ends[2 * index + 1])) for index in chat.trained]
+        return None
+
+    def _frame(self, roles: tuple[str, ...]) -> list[str]:
+        """The text around the messages' words, or nothing if they do not each appear once and in order."""
+        if roles not in self._frames and max(len(roles), len(self._frames)) < _MOST_FRAMES:
+            blanks = [{"role": role, "content": _marks(index)[0]} for index, role in enumerate(roles)]
+            self._frames[roles] = []
+            with suppress(BrokenRowError):
+                rendered = self._template.render(blanks, [])
+                if _MARKS.findall(rendered) == [blank["content"] for blank in blanks]:
+                    self._frames[roles] = _MARKS.split(rendered)
+        return self._frames.get(roles, [])
+
+    def _spans_by_marks(self, chat: Chat, text: str) -> list[Span]:
         if _MARKS.search(text) or _FIRST_MARK + 2 * len(chat.messages) > _LAST_MARK:
             raise BrokenRowError("this chat holds characters from U+101000 up, or over 30,000 messages. Remove them")
         mark_all = not all(_is_plain(chat.messages[index]) for index in chat.trained)
@@ -48,7 +78,7 @@ class SpanFinder:
             if _MARKS.sub("", marked) == text:
                 spans = [self._span(marked, chat._replace(messages=messages), index) for index in chat.trained]
                 marks = [match.start() for match in _MARKS.finditer(marked)]
-                return Rendering(text, [(a - bisect_left(marks, a), b - bisect_left(marks, b)) for a, b in spans])
+                return [(start - bisect_left(marks, start), end - bisect_left(marks, end)) for start, end in spans]
         raise _rewritten()
 
     def _span(self, marked: str, chat: Chat, index: int) -> Span:

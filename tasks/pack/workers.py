@@ -1,5 +1,6 @@
 """Where shards are tokenized: here, in forked processes, or in a campaign as Ray tasks on the trial's node."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -45,15 +46,17 @@ def _in_order(
 ) -> Iterator[tuple[Chunk, Shard]]:
     pending: deque[tuple[Chunk, Future[Shard]]] = deque()
     for chunk in chunks:
-        done = [(oldest, future.result()) for oldest, future in [pending.popleft()]] if len(pending) == ahead else []
+        if len(pending) == ahead:
+            oldest, future = pending.popleft()
+            yield oldest, future.result()
         pending.append((chunk, submit(chunk.rows)))
-        yield from done
     yield from ((chunk, future.result()) for chunk, future in pending)
 
 
 def _start_forked(tokenizer: Tokenizer) -> None:
     global _forked
     _forked = tokenizer
+    gc.freeze()  # Or each full collection would walk, and so copy, all that the parent has imported.
     os.environ.update(_WORKER_ENVIRONMENT)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent hears Ctrl-C too, and ends the pool.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
