@@ -251,6 +251,7 @@ class TestBadInput:
         [
             ({"epochs": 1, "duration": 5}, "both say when to stop"),
             ({"attention": "varlen"}, "is for packs"),
+            ({"attention": "flash_attention_2"}, "has no float32"),
             ({"data": {"step": "x"}, "sequence_length": 8}, "shapes random data"),
             ({"max_length": 8}, "is for packing a raw file"),
             ({"data": "builtin:docstrings"}, "has no tokenizer"),

@@ -19,12 +19,15 @@ class ModelStep(TimedStep):
     sequence_length: Length | None = None
     image_size: Count | None = None
     precision: Literal["float32", "tf32", "bfloat16", "float16"] = "float32"
+    attention: str = "auto"
     compile: bool = False
 
     @model_validator(mode="after")
-    def _check_weights(self) -> Self:
+    def _check_model(self) -> Self:
         if self.weights == "pretrained" and self.model.startswith(PRESET):
             raise ValueError(f"{self.model} has only random weights. Remove weights, or name a model on the hub")
+        if self.attention.startswith("flash") and self.precision in ("float32", "tf32"):
+            raise ValueError(f"{self.attention} has no {self.precision}. Set precision to bfloat16 or float16")
         return self
 
     @property
