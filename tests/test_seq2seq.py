@@ -137,6 +137,18 @@ class TestTasksAndLanguages:
         assert summarize(task=None, prefix="big red ", **search).column("text", "outputs") == one_by_one[0]
         assert summarize(prefix="dog ").column("text", "outputs") != one_by_one[0]
 
+    def test_a_models_own_prefix_applies(self, run, tmp_path):
+        folder = Path(tiny_seq2seq.saved(tmp_path / "bart", "bart"))
+        keys = json.loads((folder / "config.json").read_text())
+        (folder / "config.json").write_text(json.dumps(keys | {"prefix": "the "}))
+        assert run(model=str(folder)).records["details"][0]["prefix"] == "the "
+
+    def test_a_model_from_many_languages_must_be_told_the_source(self, news):
+        tokenizer = MBart50Tokenizer()
+        into_english = {"forced_bos_token_id": tokenizer.convert_tokens_to_ids("en_XX")}
+        with pytest.raises(ValueError, match="Set source_language"):
+            use_languages(tokenizer, Seq2seq(model="any", data=news), into_english)
+
     def test_mbart_reads_and_starts_with_its_language_codes(self, run, models, news):
         folder = models["mbart"]["model"]
         tokenizer = AutoTokenizer.from_pretrained(folder, src_lang="de_DE")

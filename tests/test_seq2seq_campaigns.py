@@ -113,13 +113,10 @@ class TestARun:
         assert query(results, shares) == [(5,), (6,), (11,)]
 
     def test_rates_are_over_the_slowest_ranks_whole_time(self, results, rows):
-        sql = (
-            "select max(total) from (select case_id, sum(seconds) as total from iterations join trials using (trial_id)"
-        )
+        sql = "select case_id, rank, sum(seconds) from iterations join trials using (trial_id) where not warmup"
+        totals = query(results, f"{sql} group by all")
         for row in rows:
-            [(seconds,)] = query(
-                results, f"{sql} where not warmup and case_id = '{row['case_id']}' group by all, rank)"
-            )
+            seconds = max(total for case_id, _, total in totals if case_id == row["case_id"])
             rates = (row["runtime_seconds"], row["samples_per_second"], row["tokens_per_second"])
             assert rates == pytest.approx((seconds, 11 / seconds, row["tokens"] / seconds))
 
@@ -135,6 +132,7 @@ class TestARun:
 
 POOL = """
 import json, os, time, ray
+from pathlib import Path
 from benchloom.tasks.seq2seq.detokenizers import Ids, detokenizers
 
 class Tokenizer:
@@ -158,7 +156,7 @@ with detokenizers(Tokenizer(), 2) as pool:
         pool.submit([Ids(0, [-1], None)])
         pool.drain()
     except RuntimeError as error:
-        print(json.dumps(seen | {"error": str(error)}))
+        Path("seen.json").write_text(json.dumps(seen | {"error": str(error)}))
 """
 
 
@@ -166,7 +164,7 @@ def test_an_actor_that_dies_is_replaced_and_its_batches_redone_but_not_for_ever(
     command = [sys.executable, "-c", POOL]
     result = subprocess.run(command, env=os.environ | served.env, capture_output=True, text=True, timeout=300)
     assert result.returncode == 0, result.stderr
-    seen = json.loads(result.stdout.splitlines()[-1])
+    seen = json.loads(Path("seen.json").read_text())
     assert seen["texts"] == [[sample, f"text\n{sample}"] for sample in range(20)]
     assert (seen["kept"], 1 <= seen["redone"] <= 4) == ([True, False], True)
     assert "3 detokenizers died on one batch" in seen["error"]

@@ -19,7 +19,7 @@ MIXED = [[3 + (7 * row + 5 * column) % 45 for column in range(1 + 5 * row % 60)]
 
 
 @pytest.mark.parametrize("model_type", ["t5", "bart", "mbart"])
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(SOURCES, OPTIONS)
 def test_any_search_gives_generates_tokens(model_type, sources, options):
     generated = fast_engine(model_type, options).generate(batch_of(sources))

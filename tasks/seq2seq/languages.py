@@ -14,8 +14,10 @@ def use_languages(tokenizer: Any, config: Seq2seq, options: dict[str, Any]) -> d
             raise InputError(f"{config.model} has no language codes. Remove source_language and target_language.")
         return {}
     first_tokens = (options.get("decoder_start_token_id"), options.get("forced_bos_token_id"))
-    if own := next((code for code, token in codes.items() if token in first_tokens), None):  # A model of one pair.
-        source, target = source or tokenizer.src_lang, target or own
+    own = next((code for code, token in codes.items() if token in first_tokens), None)
+    if own and own != tokenizer.src_lang:  # A model of one pair. For any other, the tokenizer's default is a guess.
+        source = source or tokenizer.src_lang
+    target = target or own
     tokenizer.src_lang = _known("source_language", source, codes, config.model)
     tokenizer.tgt_lang = _known("target_language", target, codes, config.model)
     token = codes[tokenizer.tgt_lang]

@@ -33,7 +33,7 @@ class Model:
         self._tokenizer = copy.deepcopy(tokenizer)  # Encoding changes its state, in a thread of its own.
         network = _load_network(config, device)
         task, given = _task_options(config, network), dict(config.generation)
-        task_prefix = task.pop("prefix", "")
+        task_prefix = task.pop("prefix", getattr(network.config, "prefix", None) or "")
         prefix = given.pop("prefix", config.prefix)
         self._prefix = str(task_prefix if prefix is None else prefix)
         if config.num_beams:
