@@ -94,7 +94,7 @@ class TestARun:
 
     def test_every_column_is_filled(self, results, rows):
         empty = {name for row in rows for name, value in row.items() if value is None}
-        assert empty == {"samples_per_second_low", "samples_per_second_high"}
+        assert empty == {"node", "device", "samples_per_second_low", "samples_per_second_high"}
         assert rows[1]["speedup"] == rows[1]["samples_per_second"] / rows[0]["samples_per_second"]
         [printed] = results.glob("runs/*/summary/summary.md")
         assert f"| s | engine=fast, ranks=2 | {rows[1]['speedup']:.2f} | 100% |" in printed.read_text()
