@@ -118,7 +118,8 @@ def plan_millions() -> str:
     lengths = lengths_of("32K", 6_200_000)
     seconds, plan = timed(plan_packs, lengths, 32768)
     peak = int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024
-    return f"{plan.max() + 1:,} packs, bound {bound_of(lengths, 32768):,}, {seconds:.2f} s, process peak {peak / 1e6:.0f} MB"
+    bound = bound_of(lengths, 32768)
+    return f"{plan.max() + 1:,} packs, bound {bound:,}, {seconds:.2f} s, process peak {peak / 1e6:.0f} MB"
 
 
 def planning(_: Path, __: Path) -> None:

@@ -17,6 +17,7 @@ from prefect.utilities.annotations import quote
 
 from benchloom._campaign.placement import plan_turns
 from benchloom._campaign.plan import Plan, PlannedStep, load_plan, trial_table
+from benchloom._campaign.spots import spread
 from benchloom._errors import InputError, TrialsFailedError
 from benchloom._progress import handled_by
 from benchloom._services.embedded import embedded, existing_ray
@@ -62,7 +63,7 @@ def campaign(
     summary = (run.folder / "summary" / "summary.md").read_text("utf-8")
     create_markdown_artifact(summary, key="benchloom-summary", description=f"Summary of run {run.id}")
     if run.failed:
-        message = f"{len(run.failed)} of {len(plan.trials)} trials did not pass in run {run.id}."
+        message = f"{len(run.failed)} of {run.planned} trials did not pass in run {run.id}."
         return Failed(message=message, data=TrialsFailedError(message, run.id))
     return run.id
 
@@ -75,6 +76,7 @@ def _run(plan: Plan, address: str | None, results: Path) -> Run:
         from benchloom.flows.schedule import Schedule
 
         with joined(address or os.environ["RAY_ADDRESS"], plan.campaign.name) as cluster:
+            plan = spread(plan, cluster.nodes)
             turns = plan_turns(plan, cluster.nodes)
             with recording(results, plan, cluster.nodes) as run:
                 schedule = Schedule(run, turns, cluster)

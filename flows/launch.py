@@ -19,6 +19,7 @@ from benchloom._campaign.plan import PlannedTrial
 from benchloom._store.files import in_place_of
 from benchloom._store.trial import TrialWriter
 from benchloom.flows.cluster import Cluster, lost
+from benchloom.tasks.gate import Gate
 from benchloom.tasks.rank import Rank
 from benchloom.tasks.records import Outcome
 from benchloom.tasks.remote import rank_task
@@ -48,8 +49,10 @@ class _Process:
 
 
 class Launch:
-    def __init__(self, trial: PlannedTrial, config: Step, writer: TrialWriter, group: PlacementGroup) -> None:
-        self._trial, self._config, self._writer, self._group = trial, config, writer, group
+    def __init__(
+        self, trial: PlannedTrial, config: Step, writer: TrialWriter, group: PlacementGroup, gate: Gate | None
+    ) -> None:
+        self._trial, self._config, self._writer, self._group, self._gate = trial, config, writer, group, gate
         self._processes: list[_Process] = []
         self._deadline: float | None = None
         self._halted = False
@@ -80,6 +83,8 @@ class Launch:
             for _ in range(self._config.ranks or 1):
                 rank = len(self._processes)
                 order = Rank(self._trial.case.kind, self._config, self._trial.repeat, scratch, rank, node.address)
+                if self._trial.spot:
+                    order = replace(order, gpu=self._trial.spot.gpu or 0, gate=self._gate)
                 self._processes.append(_Process(order, node, agent))
 
     def _watch(self, nodes: Sequence[Node], stop: threading.Event) -> Outcome:
@@ -115,7 +120,7 @@ class Launch:
         name = self._trial.label + (f" rank {order.rank}" if order.world_size > 1 else "")
         process.task = rank_task.options(
             name=name,
-            num_cpus=self._config.threads or 1,
+            num_cpus=0 if self._gate else self._config.threads or 1,  # A node may have fewer CPUs than GPUs.
             runtime_env={"env_vars": _RAY_SETTINGS | order.environment()},
             scheduling_strategy=PlacementGroupSchedulingStrategy(self._group, order.rank // (order.config.ranks or 1)),
         ).remote(order, name)

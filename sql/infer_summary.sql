@@ -1,9 +1,11 @@
--- One row per run and infer case: the latency of a forward pass, and its tail.
+-- One row per run, infer case and placement: the latency of a forward pass, and its tail.
 select
     run_id,
     case_id,
     step,
     params,
+    node,
+    device,
     max(value) filter (metric = 'median_seconds') as median_seconds,
     max(ci_low) filter (metric = 'median_seconds') as median_seconds_low,
     max(ci_high) filter (metric = 'median_seconds') as median_seconds_high,
@@ -19,4 +21,4 @@ select
     list_sort(list_distinct(flatten(list(flags)))) as flags,
 from summary
 where kind = 'infer'
-group by run_id, case_id, step, params
+group by run_id, case_id, step, params, node, device

@@ -1,4 +1,4 @@
--- One row per run, microbenchmark case and series.
+-- One row per run, microbenchmark case, placement and series. `share_of_peak` is NULL where the peak is unknown.
 select
     run_id,
     case_id,
@@ -14,6 +14,13 @@ select
     max(ci_high) filter (metric = 'flops_per_second') as flops_per_second_high,
     max(repeats) as repeats,
     list_sort(list_distinct(flatten(list(flags)))) as flags,
+    max(value) filter (metric = 'bytes_per_second') as bytes_per_second,
+    max(value) filter (metric = 'algorithm_bytes_per_second') as algorithm_bytes_per_second,
+    max(value) filter (metric = 'bus_bytes_per_second') as bus_bytes_per_second,
+    coalesce(
+        flops_per_second / max(value) filter (metric = 'peak_flops_per_second'),
+        bytes_per_second / max(value) filter (metric = 'peak_bytes_per_second')
+    ) as share_of_peak,
 from summary
 where kind not in ('pack', 'train', 'infer', 'seq2seq', 'python')
 group by run_id, case_id, step, kind, params, node, device, series

@@ -1,10 +1,12 @@
--- One row per run and seq2seq case: speed over the whole set and quality, beside its baseline.
+-- One row per run, seq2seq case and placement: speed over the whole set and quality, beside its baseline.
 with figures as (
     select
         run_id,
         case_id,
         step,
         params,
+        node,
+        device,
         max(value) filter (metric = 'samples')::bigint as samples,
         max(value) filter (metric = 'tokens')::bigint as tokens,
         max(value) filter (metric = 'bleu') as bleu,
@@ -27,7 +29,7 @@ with figures as (
         list_sort(list_distinct(flatten(list(flags)))) as flags,
     from summary
     where kind = 'seq2seq'
-    group by run_id, case_id, step, params
+    group by run_id, case_id, step, params, node, device
 ),
 
 setups as (
@@ -48,8 +50,10 @@ setups as (
 
 baselines as (
     select
-        run_id,
-        case_id as baseline_case_id,
+        run_id as baseline_run_id,
+        case_id as baseline_id,
+        node as baseline_node,
+        device as baseline_device,
         samples_per_second as baseline_samples_per_second,
     from figures
 )
@@ -59,6 +63,8 @@ select
     case_id,
     step,
     params,
+    node,
+    device,
     engine,
     model,
     task,
@@ -95,5 +101,7 @@ select
     ) as warning,
 from figures
 join setups using (run_id, case_id)
-left join baselines using (run_id, baseline_case_id)
+left join baselines
+    on (baseline_run_id, baseline_id) = (figures.run_id, baseline_case_id)
+    and (baseline_node, baseline_device) is not distinct from (node, device)
 left join _identical_outputs using (run_id, case_id)

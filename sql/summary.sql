@@ -1,4 +1,4 @@
--- One row per run, case, series and metric: the mean over its ok trials, with a 95% interval.
+-- One row per run, case, placement, series and metric: the mean over its ok trials, with a 95% interval.
 with cases as (
     select
         run_id,
@@ -6,6 +6,8 @@ with cases as (
         step,
         kind,
         params,
+        placed_node as node,
+        placed_device as device,
         series,
         metric,
         min(unit) as unit,
@@ -19,7 +21,7 @@ with cases as (
     from _trial_values
     join trials using (trial_id)
     where isfinite(value)
-    group by run_id, case_id, step, kind, params, series, metric
+    group by run_id, case_id, step, kind, params, node, device, series, metric
 ),
 
 -- Student's t at 97.5%: a table up to 10 degrees of freedom, then its expansion in 1/df, good to six digits.
@@ -41,8 +43,8 @@ select
     step,
     kind,
     params,
-    null::varchar as node,
-    null::varchar as device,
+    node,
+    device,
     series,
     metric,
     unit,
@@ -52,4 +54,5 @@ select
     value + margin as ci_high,
     repeats,
     flags,
+    deviation / sqrt(repeats) as standard_error,
 from margins

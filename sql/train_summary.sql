@@ -1,9 +1,11 @@
--- One row per run and train case: steady-state speed, step times, padding, memory and loss.
+-- One row per run, train case and placement: steady-state speed, step times, padding, memory and loss.
 select
     run_id,
     case_id,
     step,
     params,
+    node,
+    device,
     max(value) filter (metric = 'samples_per_second') as samples_per_second,
     max(value) filter (metric = 'tokens_per_second') as tokens_per_second,
     max(ci_low) filter (metric = 'tokens_per_second') as tokens_per_second_low,
@@ -22,4 +24,4 @@ select
     list_sort(list_distinct(flatten(list(flags)))) as flags,
 from summary
 where kind = 'train'
-group by run_id, case_id, step, params
+group by run_id, case_id, step, params, node, device

@@ -16,4 +16,6 @@ select
     started_at,
     ended_at,
     baseline_case_id,
+    placed_node,
+    placed_device,
 from stored.trials

@@ -4,8 +4,15 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pkgutil import resolve_name
 
-from benchloom.tasks.gemm import Gemm
 from benchloom.tasks.infer.config import Infer
+from benchloom.tasks.micro.attention import Attention
+from benchloom.tasks.micro.burn import Burn
+from benchloom.tasks.micro.collective import Collective
+from benchloom.tasks.micro.gemm import Gemm
+from benchloom.tasks.micro.kernel_launch import KernelLaunch
+from benchloom.tasks.micro.memory_bandwidth import MemoryBandwidth
+from benchloom.tasks.micro.overlap import Overlap
+from benchloom.tasks.micro.sharding_matmul import ShardingMatmul
 from benchloom.tasks.pack.config import Pack
 from benchloom.tasks.python import Python
 from benchloom.tasks.rows import Row
@@ -25,10 +32,17 @@ class Kind:
 
 
 KINDS = {
-    "gemm": Kind(Gemm, "gemm:gemm"),
+    "attention": Kind(Attention, "micro.attention:attention"),
+    "burn": Kind(Burn, "micro.burn:burn"),
+    "collective": Kind(Collective, "micro.collective:collective"),
+    "gemm": Kind(Gemm, "micro.gemm:gemm"),
     "infer": Kind(Infer, "infer.run:infer"),
+    "kernel-launch": Kind(KernelLaunch, "micro.kernel_launch:kernel_launch"),
+    "memory-bandwidth": Kind(MemoryBandwidth, "micro.memory_bandwidth:memory_bandwidth"),
+    "overlap": Kind(Overlap, "micro.overlap:overlap"),
     "pack": Kind(Pack, "pack.run:pack"),
     "python": Kind(Python, "python:python"),
     "seq2seq": Kind(Seq2seq, "seq2seq.run:seq2seq"),
+    "sharding-matmul": Kind(ShardingMatmul, "micro.sharding_matmul:sharding_matmul"),
     "train": Kind(Train, "train.run:train"),
 }

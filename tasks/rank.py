@@ -1,21 +1,26 @@
 """Runs one rank of a trial in this process, and reports it as a stream of records."""
 
+import math
 import os
 import random
 import socket
 import time
 import traceback
-from collections.abc import Iterable
-from contextlib import ExitStack
+from collections.abc import Generator
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchloom._errors import InputError, UnsupportedError
+from benchloom._errors import InputError, UnsupportedError, WrongResultError
+from benchloom.tasks.gate import Gate
 from benchloom.tasks.kinds import KINDS
+from benchloom.tasks.machine.telemetry import watched
 from benchloom.tasks.records import Outcome, Report, report_rows
 from benchloom.tasks.rows import Row
 from benchloom.tasks.step import Step
 from benchloom.tasks.trial import Trial
+
+_GATE_SECONDS = 120
 
 
 @dataclass(frozen=True)
@@ -29,6 +34,8 @@ class Rank:
     rank: int = 0
     address: str = "127.0.0.1"  # Of this node.
     rendezvous: str | None = None  # HOST:PORT of rank 0, for the other ranks of a trial on several nodes.
+    gpu: int = 0  # That of this node's first rank.
+    gate: Gate | None = None
 
     @property
     def world_size(self) -> int:
@@ -64,7 +71,8 @@ def run_rank(order: Rank, report: Report) -> Outcome:
     os.environ.update(order.environment())
     with ExitStack() as stack:  # A failure is reported before the process group goes, and fails the other ranks too.
         try:
-            report_rows(_start(order, report, stack), report)
+            with closing(_start(order, report, stack)) as rows:
+                report_rows(rows, report)
             outcome, bad_input = Outcome("ok"), False
         except (Exception, SystemExit) as error:
             outcome, bad_input = _failure(error), isinstance(error, InputError)
@@ -72,7 +80,7 @@ def run_rank(order: Rank, report: Report) -> Outcome:
     return outcome
 
 
-def _start(order: Rank, report: Report, stack: ExitStack) -> Iterable[Row]:
+def _start(order: Rank, report: Report, stack: ExitStack) -> Generator[Row, None, None]:
     """Set this process up, and hand it to the benchmark."""
     listener = None
     if order.config.nodes > 1 and order.rank == 0:  # Said before the slow imports, so that all ranks do them at once.
@@ -88,19 +96,29 @@ def _start(order: Rank, report: Report, stack: ExitStack) -> Iterable[Row]:
     benchmark = KINDS[order.kind].load()
     # The timeout runs from here: past the imports, but before a GPU or a peer can hang.
     report("started", {"pid": os.getpid()})
-    device = select_device(order.local_rank if order.config.gpus else None)
-    report("ranks", {"pid": os.getpid(), **describe(device)})
+    device = select_device(order.gpu + order.local_rank if order.config.gpus else None)
+    report("ranks", {"pid": os.getpid(), **(names := describe(device))})
     torch.set_num_threads(order.config.threads or 1)
     for seed in (random.seed, np.random.seed, torch.manual_seed):
         seed(order.config.seed)
     stack.enter_context(process_group(order, device, listener))
     trial = Trial(device, order.rank, order.world_size, order.repeat, order.config, Clock(device), order.output)
-    return benchmark(trial, order.config)
+    if order.gate:
+        _start_with_the_others(order.gate, order, trial, report)
+    return watched(benchmark(trial, order.config), report, names["device_uuid"])
+
+
+def _start_with_the_others(gate: Gate, order: Rank, trial: Trial, report: Report) -> None:
+    """The wait counts towards the timeout, so one GPU that hangs must not use up that of the others."""
+    trial._clock.now()  # This makes the GPU's context, which takes seconds.
+    gate.arrive(folder := Path(order.scratch).parent, order.gpu)
+    if not gate.wait(folder, min(_GATE_SECONDS, (order.config.timeout or math.inf) / 2)):
+        report("flag", {"name": "started-apart"})
 
 
 def _failure(error: BaseException) -> Outcome:
     """The first line says what happened. A traceback follows unless the error is one of our own plain ones."""
-    if isinstance(error, InputError | UnsupportedError):
-        return Outcome("failed" if isinstance(error, InputError) else "unsupported", str(error))
+    if isinstance(error, InputError | UnsupportedError | WrongResultError):
+        return Outcome("unsupported" if isinstance(error, UnsupportedError) else "failed", str(error))
     trace = "".join(traceback.format_exception(error)).rstrip()
     return Outcome("failed", f"{type(error).__name__}: {error}\n\n{trace}")

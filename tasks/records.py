@@ -1,7 +1,7 @@
 """Turns a benchmark's rows into records: a topic and plain values, which can cross to another process.
 
-The topics `ranks`, `iterations`, `metrics` and `outputs` are tables of the store. `flag` and `details` go into the
-trial's row. `rendezvous`, `started`, `progress`, `note`, `stage` and `end` are for whoever watches the trial.
+The topics `ranks`, `iterations`, `metrics`, `outputs` and `telemetry` are tables of the store. `flag` and `details` go
+into the trial's row. `rendezvous`, `started`, `progress`, `note`, `stage` and `end` are for whoever watches the trial.
 """
 
 import math

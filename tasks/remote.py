@@ -6,14 +6,17 @@ import signal
 import sys
 import tempfile
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import psutil
 import ray
 
+from benchloom.tasks.gate import Gate
+from benchloom.tasks.machine.info import system_info
 from benchloom.tasks.rank import Rank, run_rank
 from benchloom.tasks.spool import read_spool, spool_path, spool_writer
-from benchloom.tasks.system import restore_home, system_info
+from benchloom.tasks.user_home import restore_home
 
 _CHUNK_BYTES = 8 * 2**20
 _EXIT_SECONDS = 10
@@ -72,6 +75,10 @@ class NodeAgent:
         with suppress(ProcessLookupError):
             os.killpg(pid, signal.SIGKILL)
         _await_exit(pid)
+
+    def stand_in(self, gate: Gate, gpu: int) -> None:
+        """For a trial that has ended, which the others must not wait for."""
+        gate.arrive(Path(self._folder), gpu)
 
     def close_trial(self, scratch: str) -> None:
         shutil.rmtree(scratch, ignore_errors=True)

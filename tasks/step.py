@@ -124,7 +124,7 @@ class Step(Strict):
     multi_rank: ClassVar[bool] = True
     has_output: ClassVar[bool] = False
     # What `benchloom trial` is limited to, having one process and no Ray.
-    in_process: ClassVar[dict[str, Any]] = {"nodes": 1, "ranks": 1, "timeout": None}
+    in_process: ClassVar[dict[str, Any]] = {"nodes": 1, "ranks": 1, "timeout": None, "placement": "any"}
 
     seed: Seed = 0
     env: Environment = Field(default_factory=dict)
@@ -133,6 +133,8 @@ class Step(Strict):
     ranks: Count | None = None
     threads: Count | None = None
     timeout: Seconds | None = None
+    placement: Literal["any", "each-node", "each-gpu", "each-pair"] = "any"
+    parallel: bool = True
 
     @model_validator(mode="after")
     def _check_ranks(self) -> Self:
@@ -141,6 +143,20 @@ class Step(Strict):
         for key in ("nodes", "gpus", "ranks"):
             if not self.multi_rank and getattr(self, key) not in (None, 0, 1):
                 raise ValueError(f"this kind runs in one process, so {key} cannot be above 1. Remove {key}")
+        return self
+
+    @model_validator(mode="after")
+    def _check_placement(self) -> Self:
+        allowed: dict[str, tuple[int | None, ...]] = {"nodes": (1, 2) if self.placement == "each-pair" else (1,)}
+        if self.placement == "each-gpu":
+            allowed |= {"gpus": (None, 1), "ranks": (None, 1)}
+        for key, values in allowed.items() if self.placement != "any" else ():
+            if getattr(self, key) not in values:
+                raise ValueError(f"placement {self.placement} decides {key}. Remove {key}")
+        if (self.has_output and self.placement != "any") or (self.placement == "each-pair" and not self.multi_rank):
+            raise ValueError(f"this kind cannot run with placement {self.placement}. Remove placement")
+        if not self.parallel and self.placement != "each-gpu":
+            raise ValueError("parallel is for placement each-gpu. Remove parallel")
         return self
 
 

@@ -13,7 +13,12 @@ from benchloom.tasks.kinds import KINDS
 from benchloom.tasks.step import Step
 
 ROOT = Path(__file__).parent.parent
-PAGES = {path.stem: path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]}
+PATHS = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+PAGES = {path.stem: path.read_text() for path in PATHS if path.parent.name != "benchmarks"}
+
+
+def section_of(page, title):
+    return page.split(f"## {title}\n")[1].partition("\n## ")[0]
 
 
 def blocks(language, *pages):
@@ -46,4 +51,12 @@ def test_every_key_is_documented():
     common = [*Step.model_fields, *StepEntry.model_fields]
     assert [key for key in common if f"`{key}`" not in PAGES["campaigns"]] == []
     for name, kind in KINDS.items():
-        assert [key for key in kind.config.model_fields if key not in common and f"`{key}`" not in PAGES[name]] == []
+        page = PAGES.get(name) or PAGES["micro"].partition("\n## ")[0] + section_of(PAGES["micro"], name)
+        assert [key for key in kind.config.model_fields if key not in common and f"`{key}`" not in page] == []
+
+
+@pytest.mark.parametrize("path", PATHS, ids=lambda path: str(path.relative_to(ROOT)))
+def test_each_link_leads_somewhere(path):
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", path.read_text()):
+        titles = re.findall(r"^#+ (.*)", (path.parent / file if file else path).read_text(), re.MULTILINE)
+        assert not anchor or anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]

@@ -50,6 +50,10 @@ def texts(*lengths):
     return [{"text": "x" * (tokens - 2)} for tokens in lengths]
 
 
+def names_in(folder):
+    return sorted(path.name for path in Path(folder).iterdir())
+
+
 def saved(ran):
     return pq.read_table(ran.output / "data").to_pylist()
 
@@ -200,7 +204,7 @@ def test_the_command_stores_a_run_and_replaces_packs_only_when_asked(llama):
     assert json.loads(Path("new/packs/stats.json").read_text())["max_length"] == 45
     command(llama, *options, "--overwrite")
     assert json.loads(Path("new/packs/stats.json").read_text())["max_length"] == 64
-    assert sorted(os.listdir("new/packs")) == ["README.md", "data", "stats.json"]
+    assert names_in("new/packs") == ["README.md", "data", "stats.json"]
     Path("new/packs/data/mine.csv").touch()
     with pytest.raises(InputError, match="not a pack's"):
         command(llama, *options, "--overwrite")
@@ -224,7 +228,7 @@ def test_an_interrupted_pack_leaves_nothing(llama):
         eventually(lambda: any(path.stat().st_size for path in Path("cache").glob("tokens/*/labels")))
         os.killpg(process.pid, signal.SIGINT)
     assert process.returncode == 130
-    assert (sorted(os.listdir()), os.listdir("cache/tokens")) == (["cache", "results", "rows.jsonl"], [])
+    assert (names_in("."), names_in("cache/tokens")) == (["cache", "results", "rows.jsonl"], [])
     with pytest.raises(ProcessLookupError):
         os.killpg(process.pid, 0)
 

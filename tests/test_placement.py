@@ -1,5 +1,6 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from itertools import combinations
 from pathlib import Path
 
 import pytest
@@ -7,10 +8,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchloom._campaign.placement import Node, decided, plan_turns
-from benchloom._campaign.plan import make_plan
+from benchloom._campaign.plan import load_plan, make_plan
 from benchloom._campaign.source import Source
+from benchloom._campaign.spots import pair_rounds, spread
 from benchloom._errors import InputError
 from benchloom.flows.turnstile import Turnstile
+from benchloom.tasks.gate import Gate
+from benchloom.tasks.micro.gemm import Gemm
+from benchloom.tasks.rank import Rank, run_rank
 
 
 def node(name, cpus=8, gpus=0, cores=None):
@@ -70,3 +75,81 @@ def test_turns_never_share_a_node_and_on_one_node_keep_the_plans_order(size, wan
         list(pool.map(take, random.sample(turns, len(turns))))
     assert [turn.step.name for turn in order if turn.step.name != "c"] == ["a", "a", "b", "b"]
     assert size > 1 or order == turns
+
+
+def spots(cluster, **keys):
+    plan = spread(plan_of(g=keys), cluster)
+    turns = plan_turns(plan, cluster)
+    assert [trial for turn in turns for trial in turn.trials] == plan.trials
+    return {
+        (t.spot.node, t.spot.device): t.spot.problem or (t.case.config.gpus, t.case.config.threads) for t in plan.trials
+    }
+
+
+def test_each_gpu_shares_a_nodes_cores_unless_they_take_turns():
+    cluster = [node("a", gpus=2), node("head")]
+    problem = {("head", None): "It needs 1 CPU(s) and 1 GPU(s), and the node has 8 and 0."}
+    assert spots(cluster, placement="each-gpu") == {("a", "cuda:0"): (1, 4), ("a", "cuda:1"): (1, 4)} | problem
+    assert spots(cluster, placement="each-gpu", parallel=False)["a", "cuda:1"] == (1, 8)
+    assert spots(cluster[1:], placement="each-gpu") == {("head", "cpu"): (0, 8)}
+
+
+def test_all_gpus_are_those_of_each_node_or_pair():
+    cluster = [node("a", gpus=4), node("b", gpus=2)]
+    assert spots(cluster, placement="each-node", gpus="all") == {("a", None): (4, 2), ("b", None): (2, 4)}
+    assert spots(cluster, placement="each-pair", gpus="all") == {("a+b", None): (2, 4)}
+    assert "a second node" in spots(cluster[:1], placement="each-pair")["a", None]
+
+
+def test_a_gpu_falls_back_to_the_cpu_only_where_the_step_says_how():
+    with pytest.raises(InputError, match="asks for"):
+        spots([node("a")], placement="each-node", gpus="all")
+    keys = {"placement": "each-node", "gpus": "all", "without_gpus": {"gpus": 0, "threads": 3}}
+    assert spots([node("a")], **keys) == {("a", "cpu"): (0, 3)}
+    assert spots([node("a", gpus=1)], **keys) == {("a", "cuda:0"): (1, 8)}
+
+
+def test_a_setting_outranks_what_a_step_says_for_cpus():
+    plan = spread(load_plan("node-check", ["steps.burn.duration=7"]), [node("a")])
+    assert plan.trials[-1].case.config.duration == 7
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"placement": "each-gpu", "gpus": 2}, "each-gpu decides gpus"),
+        ({"placement": "each-node", "nodes": 2}, "each-node decides nodes"),
+        ({"parallel": False}, "parallel is for placement each-gpu"),
+        ({"without_gpus": {"size": 1}}, "without_gpus.size: unknown key"),
+    ],
+)
+def test_keys_that_contradict_a_placement_are_refused(keys, message):
+    with pytest.raises(InputError, match=message):
+        plan_of(g=keys)
+
+
+@given(st.integers(2, 30))
+def test_every_pair_meets_once_in_rounds_of_disjoint_pairs(count):
+    rounds = pair_rounds(range(count))
+    assert sorted(pair for pairs in rounds for pair in pairs) == list(combinations(range(count), 2))
+    assert [len({each for pair in pairs for each in pair}) for pairs in rounds] == [count // 2 * 2] * (
+        count - 1 + count % 2
+    )
+
+
+def test_a_gate_opens_when_every_trial_is_ready_or_over(tmp_path):
+    gate = Gate("g", 2)
+    for gpu, is_open in ((0, False), (0, False), (1, True)):
+        gate.arrive(tmp_path, gpu)
+        assert gate.wait(tmp_path, 0) == is_open
+
+
+@pytest.mark.parametrize(("others", "flags"), [([1], []), ([], ["started-apart"])])
+def test_a_trial_says_if_it_gave_up_waiting_for_the_others(tmp_path, others, flags):
+    gate, records = Gate("g", 2), []
+    for gpu in others:
+        gate.arrive(tmp_path, gpu)
+    (scratch := tmp_path / "trial").mkdir()
+    order = Rank("gemm", Gemm(sizes=[2], gpus=0, threads=1, timeout=0.02), 0, str(scratch), gate=gate)
+    assert run_rank(order, lambda *record: records.append(record)).status == "ok"
+    assert [values["name"] for topic, values in records if topic == "flag"] == flags

@@ -1,14 +1,10 @@
 """Trials of several ranks, on a cluster that the user brings."""
 
 import os
-from pathlib import Path
 
 import pytest
-from commands import benchloom, query, user_step, write_campaign
+from commands import benchloom, query, ray_cluster, user_step, write_campaign
 from tiny import run_here
-
-from benchloom._services import quiet
-from benchloom._services.daemon import daemon, scratch_folder
 
 
 @pytest.fixture(scope="module")
@@ -18,18 +14,14 @@ def training(llama, packs):
 
 @pytest.fixture(scope="module")
 def results(served, tmp_path_factory, training):
-    folder, scratch = tmp_path_factory.mktemp("ranks"), scratch_folder()
-    env = os.environ | quiet.ray_daemon_settings(served.env["RAY_AUTH_TOKEN"], scratch)
-    env["PYTHONPATH"] += f"{os.pathsep}{Path(__file__).parent}"
+    folder = tmp_path_factory.mktemp("ranks")
     steps = {
         "uneven": user_step("one_rank_raises", ranks=2),
         "reduce": user_step("all_reduce", ranks=2, matrix={"nodes": [1, 2]}),
         "train": {"kind": "train", "nodes": 2, "threads": 1, "batch_size": 2, **training},
         "many": user_step("known", repeats=3, threads=1, matrix={"args.seconds": [1, 2]}),
     }
-    with daemon("cluster", ["two_nodes", str(scratch / "address")], env, scratch) as cluster:
-        cluster.wait_until((scratch / "address").exists)
-        address = (scratch / "address").read_text()
+    with ray_cluster(served, nodes=2) as address:
         result = benchloom("run", write_campaign(folder, steps), "--ray", address, env=served.env, cwd=folder)
     assert "error: 1 of 10 trials did not pass" in result.stderr, result.stderr
     return folder / "results"

@@ -117,7 +117,7 @@ def test_a_huge_value_does_not_break_the_summary():
 @pytest.mark.parametrize("kind", ["pack", "train", "seq2seq", "gemm"])
 def test_each_kind_has_one_wide_view(kind):
     store("results", *[{"iterations": [{"seconds": 1}], "metrics": [{"value": 1}]}] * 2, kind=kind)
-    views = [name for name, _ in describe_views() if name.endswith("_summary")]
+    views = [name for name, _ in describe_views() if name.endswith("_summary") and name != "node_summary"]
     rows = {view: query("results", f"select repeats from {view}") for view in views}
     assert {view: each for view, each in rows.items() if each} == {f"{kind.replace('gemm', 'micro')}_summary": [(2,)]}
 

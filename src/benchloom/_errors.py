@@ -24,6 +24,10 @@ class UnsupportedError(RuntimeError):
     """This hardware cannot run the trial."""
 
 
+class WrongResultError(RuntimeError):
+    """A device computed something other than the reference."""
+
+
 def suggestion(name: str, choices: Iterable[str]) -> str:
     """The remedy for a name that is not among the choices."""
     choices = sorted(choices)

@@ -111,7 +111,7 @@ class SpanFinder:
         return first + start, first + end
 
     def _calls_end(self, between: str, start: int, as_last: str, names: list[str]) -> int | None:
-        """A turn ends as it does when it is the last, though a template may begin it otherwise, or end on another token."""
+        """A turn ends as it does when it is the last, though its start or its final token may then differ."""
         for ending in (as_last, re.sub(rf"{self._special.pattern}\Z", "", as_last)):
             suffix = _longest_suffix(ending, between[start:])
             if all(name in suffix for name in names):

@@ -18,10 +18,10 @@ from benchloom._campaign.source import Source
 from benchloom._store.run import recording
 from benchloom._store.trial import TrialWriter
 from benchloom.tasks.device import describe
+from benchloom.tasks.machine.info import system_info
 from benchloom.tasks.records import Outcome, report_rows
 from benchloom.tasks.rows import Iteration
 from benchloom.tasks.step import Step
-from benchloom.tasks.system import system_info
 from benchloom.tasks.train.tally import as_metrics
 
 

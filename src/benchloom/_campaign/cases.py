@@ -25,6 +25,7 @@ class Case:
     config: Step
     inputs: dict[str, str] = field(default_factory=dict)  # The case of each step whose output this one uses.
     baseline: str | None = None  # The id of the case that this one is compared with.
+    without_gpus: Step | None = None  # Its config on a cluster that has none, if that differs.
 
     @property
     def id(self) -> str:
@@ -46,7 +47,13 @@ def own_cases(step: str, campaign: Campaign, source: Source) -> list[Case]:
     _check_matrix(step, entry, source)
     combinations = [dict(zip(entry.matrix, values, strict=True)) for values in product(*entry.matrix.values())]
     kept = [params for params in combinations if not _excluded(params, entry)]
-    return [Case(step, entry.kind, params, _config(step, params, campaign, source)) for params in kept]
+    cases = [Case(step, entry.kind, params, _config(step, params, {}, campaign, source)) for params in kept]
+    if not entry.without_gpus:
+        return cases
+    cases = [replace(c, without_gpus=_config(step, c.params, entry.without_gpus, campaign, source)) for c in cases]
+    if any(case.without_gpus and references(case.without_gpus) != references(case.config) for case in cases):
+        raise source.error(("steps", step, "without_gpus"), "this cannot change which steps' output is used.")
+    return cases
 
 
 def with_inputs(step: str, entry: StepEntry, cases: Mapping[str, list[Case]], source: Source) -> list[Case]:
@@ -69,12 +76,12 @@ def _with_baselines(cases: list[Case], values: dict[str, Any]) -> list[Case]:
 def _crossed(case: Case, cases: Mapping[str, list[Case]]) -> Iterator[Case]:
     for chosen in product(*(cases[step] for step in references(case.config))):
         axes = {f"{used.step}.{axis}": value for used in chosen for axis, value in used.params.items()}
-        yield Case(case.step, case.kind, case.params | axes, case.config, {used.step: used.id for used in chosen})
+        yield replace(case, params=case.params | axes, inputs={used.step: used.id for used in chosen})
 
 
-def _config(step: str, params: dict[str, Any], campaign: Campaign, source: Source) -> Step:
+def _config(step: str, params: dict[str, Any], instead: dict[str, Any], campaign: Campaign, source: Source) -> Step:
     entry = campaign.steps[step]
-    settings = copy.deepcopy({"seed": campaign.seed, **(entry.model_extra or {})})
+    settings = copy.deepcopy({"seed": campaign.seed, **(entry.model_extra or {}), **instead})
     for axis in sorted(params, key=len):  # `args` before `args.length`, which it would overwrite.
         try:
             assign(settings, axis.split("."), copy.deepcopy(params[axis]))
@@ -85,7 +92,9 @@ def _config(step: str, params: dict[str, Any], campaign: Campaign, source: Sourc
 
     def locate(key: Key) -> Key:
         axes = (axis for axis in params if key and all(a == b for a, b in zip(axis.split("."), key, strict=False)))
-        return ("steps", step, "matrix", axis) if (axis := next(axes, None)) else ("steps", step, *key)
+        if axis := next(axes, None):
+            return "steps", step, "matrix", axis
+        return "steps", step, *(["without_gpus"] if instead else []), *key
 
     return validated(KINDS[entry.kind].config, settings, source, locate=locate, other_keys=StepEntry.model_fields)
 

@@ -37,10 +37,12 @@ def _value(key: tuple[str, ...], text: str) -> Any:
 
 
 def _within_step(step: Any, key: tuple[str, ...], value: Any) -> tuple[tuple[str, ...], Any]:
-    """The matrix outranks a step's own keys, so a setting must reach it or be refused, never lost."""
+    """The matrix and `without_gpus` outrank a step's own keys. A setting must reach them or be refused, never lost."""
     if key[2] == "matrix" and len(key) > 3:  # An axis's name keeps its dots.
         return (*key[:3], ".".join(key[3:])), value
     name = ".".join(key[2:])
+    if isinstance(step, dict) and isinstance(step.get("without_gpus"), dict):
+        step["without_gpus"].pop(name, None)
     axes = list(map(str, step["matrix"])) if isinstance(step, dict) and isinstance(step.get("matrix"), dict) else []
     if name in axes:
         return (*key[:2], "matrix", name), None if value is None else [value]

@@ -1,6 +1,6 @@
 """Fits cases to a cluster's nodes. Like the plan, this is a pure function of its arguments."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -34,21 +34,33 @@ def plan_turns(plan: Plan, cluster: Sequence[Node]) -> list[Turn]:
     """Raise if no node can run some case."""
     for step in plan.steps:
         for case in step.cases:
-            _check(case, plan, cluster)
-    return [turn for step in plan.steps for trials in step.rounds for turn in _turns(step, trials, cluster)]
+            # Where a case goes to each node, those that cannot run it get a row that says so.
+            if case.config.placement == "any" or (case.config.gpus and not any(node.gpus for node in cluster)):
+                _check(case, plan, cluster)
+    return [turn for step in plan.steps for trials in step.rounds for turn in _turns_by_spot(step, trials, cluster)]
 
 
 def decided(config: Step, nodes: Sequence[Node], cluster: Sequence[Node]) -> Step:
     """The config with `gpus`, `ranks` and `threads` filled in, for a trial on `nodes`."""
-    gpus, ranks = _shape(config, cluster)
+    gpus, ranks = shape(config, cluster)
     # Threads that share a core slow dense arithmetic down, so the default counts cores.
     cores = min(min(node.cpus, node.info["cpu"]["cores"] or node.cpus) for node in nodes)
     return config.model_copy(update={"gpus": gpus, "ranks": ranks, "threads": config.threads or max(1, cores // ranks)})
 
 
+def _turns_by_spot(step: PlannedStep, trials: list[PlannedTrial], cluster: Sequence[Node]) -> Iterator[Turn]:
+    named, by_nodes = {node.name: node for node in cluster}, defaultdict(list)
+    for trial in trials:
+        by_nodes[trial.spot.nodes if trial.spot else ()].append(trial)
+    for names, there in by_nodes.items():
+        yield from (
+            [Turn(step, there, [named[name] for name in names], len(names))] if names else _turns(step, there, cluster)
+        )
+
+
 def _turns(step: PlannedStep, trials: list[PlannedTrial], cluster: Sequence[Node]) -> Iterator[Turn]:
     """A repeat's cases share their nodes, so that they compare. Where no node suits them all, each goes alone."""
-    eligible = [node for node in cluster if all(_fits(trial.case.config, node, cluster) for trial in trials)]
+    eligible = [node for node in cluster if all(fits(trial.case.config, node, cluster) for trial in trials)]
     if len(eligible) >= (count := max(trial.case.config.nodes for trial in trials)):
         yield Turn(step, trials, eligible, count)
     else:
@@ -56,7 +68,7 @@ def _turns(step: PlannedStep, trials: list[PlannedTrial], cluster: Sequence[Node
             yield from _turns(step, [trial], cluster)
 
 
-def _shape(config: Step, cluster: Sequence[Node]) -> tuple[int, int]:
+def shape(config: Step, cluster: Sequence[Node]) -> tuple[int, int]:
     """GPUs and ranks per node."""
     gpus = config.gpus
     if gpus == "all":
@@ -66,16 +78,16 @@ def _shape(config: Step, cluster: Sequence[Node]) -> tuple[int, int]:
     return gpus, config.ranks or gpus or 1
 
 
-def _fits(config: Step, node: Node, cluster: Sequence[Node]) -> bool:
-    gpus, ranks = _shape(config, cluster)
+def fits(config: Step, node: Node, cluster: Sequence[Node]) -> bool:
+    gpus, ranks = shape(config, cluster)
     return gpus <= node.gpus and ranks * (config.threads or 1) <= node.cpus
 
 
 def _check(case: Case, plan: Plan, cluster: Sequence[Node]) -> None:
     config = case.config
-    if (fitting := sum(_fits(config, node, cluster) for node in cluster)) >= config.nodes:
+    if (fitting := sum(fits(config, node, cluster) for node in cluster)) >= config.nodes:
         return
-    gpus, ranks = _shape(config, cluster)
+    gpus, ranks = shape(config, cluster)
     if fitting:
         key = "nodes"
     elif gpus > max((node.gpus for node in cluster), default=0):
@@ -86,6 +98,6 @@ def _check(case: Case, plan: Plan, cluster: Sequence[Node]) -> None:
     raise plan.source.error(
         ("steps", case.step, *(["matrix"] if key in case.params else []), key),
         f"{case.label} asks for {config.nodes} node(s) with {ranks * (config.threads or 1)} CPU(s) and {gpus} GPU(s), "
-        f"but there are {'; '.join(f'{count} with {shape}' for shape, count in shapes.items()) or 'none'}. "
+        f"but there are {'; '.join(f'{count} with {size}' for size, count in shapes.items()) or 'none'}. "
         f"Lower {key}, or give --ray a cluster that has them.",
     )

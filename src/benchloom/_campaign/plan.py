@@ -18,13 +18,31 @@ from benchloom.tasks.references import references
 
 
 @dataclass(frozen=True)
+class Spot:
+    """Where an `each-*` placement puts a trial. `problem` says why it cannot run there."""
+
+    nodes: tuple[str, ...]
+    gpu: int | None = None
+    device: str | None = None
+    problem: str | None = None
+
+    @property
+    def node(self) -> str:
+        return "+".join(self.nodes)
+
+
+@dataclass(frozen=True)
 class PlannedTrial:
     case: Case
     repeat: int
+    spot: Spot | None = None  # Known once the plan has met a cluster.
 
     @property
     def label(self) -> str:
-        return f"{self.case.label} #{self.repeat}"
+        if self.spot is None:
+            return f"{self.case.label} #{self.repeat}"
+        gpu = "" if self.spot.gpu is None else f" GPU {self.spot.gpu}"
+        return f"{self.case.label} #{self.repeat} on {self.spot.node}{gpu}"
 
 
 @dataclass(frozen=True)

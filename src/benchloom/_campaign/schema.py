@@ -29,6 +29,7 @@ class StepEntry(Strict):
     baseline: dict[str, JsonValue] = Field(default_factory=dict)
     needs: Annotated[list[str], BeforeValidator(_listed)] = Field(default_factory=list)
     repeats: Count | None = None
+    without_gpus: dict[str, JsonValue] = Field(default_factory=dict)
 
 
 class Campaign(Strict):

@@ -1,9 +1,11 @@
 """The commands and their options. Each imports what it needs when it runs, so that the quick ones stay quick."""
 
 import io
+import json
 import signal
 import sys
 from importlib import metadata
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -126,6 +128,54 @@ def sql(
     from benchloom._cli.sql import run_query
 
     run_query(query, results, format)
+
+
+@app.command()
+def info() -> None:
+    """Print this machine's system info as JSON."""
+    from benchloom.tasks.machine.info import git_commit, system_info
+
+    print(json.dumps(system_info() | {"git_commit": git_commit(Path.cwd())}, indent=2))
+
+
+@app.command()
+def diagnose(
+    source: Annotated[str, typer.Argument(metavar="RUN_OR_FILE", help="A run, or SuperBench's results-summary.jsonl.")],
+    rules: Annotated[Path | None, typer.Option(metavar="FILE", help="SuperBench's diagnosis rules.")] = None,
+    baseline: Annotated[Path | None, typer.Option(metavar="FILE", help="The baseline for the rules.")] = None,
+    all_nodes: Annotated[bool, typer.Option("--all", help="With --rules, list every node and value.")] = False,
+    write_baseline: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write a baseline, and no verdict.")
+    ] = None,
+    summary_rules: Annotated[Path | None, typer.Option(metavar="FILE", help="Which keys a baseline gets.")] = None,
+    results: Results = None,
+    format: RowFormat = Format.table,
+) -> None:
+    """Name the defective nodes and devices. Exits with 1 if there is any."""
+    from benchloom._cli import diagnose as command
+
+    if write_baseline:
+        return command.write_baseline(source, results, write_baseline, rules, summary_rules, baseline)
+    if summary_rules or (not rules and (baseline or all_nodes)):
+        raise InputError("--baseline and --all need --rules, and --summary-rules needs --write-baseline.")
+    if rules:
+        passed = command.apply_rules(source, results, rules, baseline, format, all_nodes=all_nodes)
+    else:
+        passed = command.compare_devices(source, results, format)
+    raise typer.Exit(0 if passed else 1)
+
+
+@app.command()
+def export(
+    to: Annotated[str, typer.Option(metavar="TOOL", help="Whose format to write: superbench.")],
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="A new or empty folder.")],
+    run: Annotated[str, typer.Argument(help="A run's id or its start, latest, or CAMPAIGN@latest.")] = "latest",
+    results: Results = None,
+) -> None:
+    """Write a run in another tool's format."""
+    from benchloom._cli.export import export_run
+
+    export_run(run, to, output, results)
 
 
 @app.command()

@@ -12,14 +12,15 @@ from typing import Any, NamedTuple
 from benchloom import _progress
 from benchloom._campaign.placement import Node, decided, plan_turns
 from benchloom._campaign.plan import Plan
+from benchloom._campaign.spots import spread
 from benchloom._cli.progress import showing_progress
 from benchloom._store.files import in_place_of, results_folder
 from benchloom._store.run import Run, recording
 from benchloom._store.trial import TrialWriter, files_folder
+from benchloom.tasks.machine.info import system_info
 from benchloom.tasks.rank import Rank, run_rank
 from benchloom.tasks.records import Outcome
 from benchloom.tasks.rows import Stage
-from benchloom.tasks.system import system_info
 
 DRAFT_PREFIX = ".benchloom-"
 
@@ -34,7 +35,7 @@ class Destination(NamedTuple):
 def run_here(plan: Plan, results: str | None, destination: Destination | None = None) -> tuple[Run, bool]:
     """Also says whether the trial failed on bad input."""
     node = _this_machine(plan.trials[0].case.config.env)
-    plan_turns(plan, [node])
+    plan_turns(plan := spread(plan, [node]), [node])
     with showing_progress(), recording(results_folder(results), plan, [node]) as run, redirect_stdout(sys.stderr):
         bad_input = _record(run, plan, node, destination)
     return run, bad_input

@@ -21,7 +21,7 @@ def show_summary(run: Path, format: Format) -> None:
                 print()
     else:
         with open_runs([run]) as connection:
-            show(query_table(connection, "from summary order by step, series, metric, params"), format)
+            show(query_table(connection, "from summary order by step, series, metric, params, node, device"), format)
     results = run.parent.parent
     option = "" if results == results_folder(None) else f" --results {shlex.quote(str(results))}"
     query = f"select step, params, series, metric, value, ci_low, ci_high from summary where run_id = '{run.name}'"

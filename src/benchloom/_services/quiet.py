@@ -5,7 +5,7 @@ import site
 from pathlib import Path
 
 from benchloom._services.daemon import LOOPBACK
-from benchloom.tasks.system import USER_HOME
+from benchloom.tasks.user_home import USER_HOME
 
 QUIET = {
     "DO_NOT_TRACK": "1",

@@ -3,7 +3,6 @@
 import io
 import json
 import secrets
-import subprocess
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -22,6 +21,7 @@ from benchloom._errors import InputError
 from benchloom._store.files import write_parquet, write_text
 from benchloom._store.schema import FORMAT_VERSION, SCHEMAS
 from benchloom._store.summary import write_summaries
+from benchloom.tasks.machine.info import git_commit
 
 
 class Run:
@@ -29,11 +29,13 @@ class Run:
         started_at = datetime.now(UTC)
         self.id = f"{started_at:%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
         self.folder = results / "runs" / self.id
+        self.planned = len(plan.trials)
+        self.git_commit = git_commit(plan.source.folder)
         self.failed: list[PlannedTrial] = []
         self._row = {
             "campaign": plan.campaign.name,
             "tags": to_json(plan.campaign.tags),
-            "git_commit": _git_commit(plan.source.folder),
+            "git_commit": self.git_commit,
             "started_at": started_at,
             "benchloom_version": metadata.version("benchloom"),
             "format_version": FORMAT_VERSION,
@@ -57,7 +59,8 @@ def recording(results: Path, plan: Plan, nodes: Iterable[Node]) -> Iterator[Run]
     status = "crashed"
     try:
         write_text(run.folder / "campaign.yaml", _resolved(plan))
-        run.write("nodes", "nodes", [{"node": node.name, "info": to_json(node.info)} for node in nodes])
+        infos = {node.name: node.info | {"git_commit": run.git_commit} for node in nodes}
+        run.write("nodes", "nodes", [{"node": name, "info": to_json(info)} for name, info in infos.items()])
         _progress.log.info("Run %s has %d trial(s), and writes to %s", run.id, len(plan.trials), run.folder)
         _progress.planned(plan)
         yield run
@@ -102,11 +105,3 @@ def _resolved(plan: Plan) -> str:
     yaml, text = YAML(pure=True), io.StringIO()
     yaml.dump(plan.campaign.model_dump(exclude={"steps"}) | {"steps": steps}, text)
     return text.getvalue()
-
-
-def _git_commit(folder: Path) -> str | None:
-    try:
-        git = subprocess.run(["git", "rev-parse", "HEAD"], cwd=folder, capture_output=True, text=True, check=True)
-    except (OSError, subprocess.CalledProcessError):
-        return None
-    return git.stdout.strip()

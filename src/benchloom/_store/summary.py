@@ -5,6 +5,8 @@ import math
 from pathlib import Path
 from typing import Any
 
+from duckdb import DuckDBPyConnection
+
 from benchloom._campaign.cases import describe_params
 from benchloom._store.files import write_parquet, write_text
 from benchloom._store.views import describe_views, open_runs
@@ -12,16 +14,17 @@ from benchloom._tables import Table, markdown, number
 
 _FIGURES = """
     with cases as (select case_id, min(started_at) as started_at from trials group by case_id)
-    select step, params, series, metric, value, unit, ci_high - value, repeats
+    select step, params, node, device, series, metric, value, unit, ci_high - value, repeats
     from summary join cases using (case_id)
-    order by min(started_at) over (partition by step), try_cast(series as double), series, metric, params
+    order by min(started_at) over (partition by step), try_cast(series as double), series, metric, params,
+        node, length(device), device
 """
 _AGAINST_BASELINES = """
-    select step, params, speedup, identical_share from seq2seq_summary
+    select step, params, node, device, speedup, identical_share from seq2seq_summary
     where case_id != baseline_case_id and speedup is not null order by step, params
 """
 _TROUBLE = """
-    select step, params, repeat, status, flags, error from trials
+    select step, params, placed_node, placed_device, repeat, status, flags, error from trials
     where status != 'ok' or len(flags) > 0 order by started_at
 """
 
@@ -37,9 +40,9 @@ def write_summaries(run: Path) -> None:
 def readable_summary(run: Path) -> list[Table]:
     """The figures, with the cases of a step side by side. Then the trials that failed or were flagged, if any."""
     with open_runs([run]) as connection:
-        figures = [_figure(*row) for row in connection.execute(_FIGURES).fetchall()]
-        compared = [_compared(*row) for row in connection.execute(_AGAINST_BASELINES).fetchall()]
-        trouble = [_trouble(*row) for row in connection.execute(_TROUBLE).fetchall()]
+        figures = [_figure(*row) for row in _by_case(connection, _FIGURES)]
+        compared = [_compared(*row) for row in _by_case(connection, _AGAINST_BASELINES)]
+        trouble = [_trouble(*row) for row in _by_case(connection, _TROUBLE)]
     tables = [
         Table(["step", "metric", "case", "value", "±95%", "n"], figures, right=(3, 4, 5), grouped=True),
         Table(["step", "case", "speed over baseline", "identical outputs"], compared, right=(2, 3)),
@@ -48,8 +51,16 @@ def readable_summary(run: Path) -> list[Table]:
     return [table for table in tables if table.rows]
 
 
+def _by_case(connection: DuckDBPyConnection, query: str) -> list[tuple[Any, ...]]:
+    """The rows, with their params, node and device worded as one cell."""
+    return [
+        (step, " ".join(filter(None, [describe_params(json.loads(params)), node, device])), *rest)
+        for step, params, node, device, *rest in connection.execute(query).fetchall()
+    ]
+
+
 def _figure(
-    step: str, params: str, series: str, metric: str, value: float, unit: str | None, margin: float | None, repeats: int
+    step: str, case: str, series: str, metric: str, value: float, unit: str | None, margin: float | None, repeats: int
 ) -> tuple[Any, ...]:
     name = f"{series}: {metric}" if series else metric
     if unit and not metric.endswith(("second", "seconds")):
@@ -57,17 +68,17 @@ def _figure(
     return (
         step,
         name,
-        describe_params(json.loads(params)),
+        case,
         number(value),
         "" if margin is None else number(margin, 2),
         repeats,
     )
 
 
-def _compared(step: str, params: str, speedup: float, identical: float | None) -> tuple[Any, ...]:
+def _compared(step: str, case: str, speedup: float, identical: float | None) -> tuple[Any, ...]:
     share = "" if identical is None else f"{math.floor(1000 * identical) / 10:g}%"  # Never rounded up to 100.
-    return step, describe_params(json.loads(params)), f"{speedup:.2f}", share
+    return step, case, f"{speedup:.2f}", share
 
 
-def _trouble(step: str, params: str, repeat: int, status: str, flags: list[str], error: str | None) -> tuple[Any, ...]:
-    return step, describe_params(json.loads(params)), repeat, status, (error or ", ".join(flags)).partition("\n")[0]
+def _trouble(step: str, case: str, repeat: int, status: str, flags: list[str], error: str | None) -> tuple[Any, ...]:
+    return step, case, repeat, status, (error or ", ".join(flags)).partition("\n")[0]

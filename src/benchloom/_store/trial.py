@@ -23,7 +23,8 @@ def files_folder(run: Run, trial: PlannedTrial) -> Path | None:
     """Where the files that a trial leaves are kept, if it leaves any."""
     case = trial.case
     if getattr(case.config, "profile", False):
-        return run.folder / "profiles" / f"{case.step}-{case.id}-{trial.repeat}"
+        where = f"-{trial.spot.node}-{trial.spot.gpu or 0}" if trial.spot else ""
+        return run.folder / "profiles" / f"{case.step}-{case.id}-{trial.repeat}{where}"
     return output_folder(run, case.step, case.id) if case.config.has_output and trial.repeat == 0 else None
 
 
@@ -73,7 +74,7 @@ class TrialWriter:
         if outcome.status == "ok" and self._uneven():
             self._flags.add("uneven-ranks")
         self._flush()
-        case = self._trial.case
+        case, spot = self._trial.case, self._trial.spot
         row = {
             "trial_id": self.id,
             "case_id": case.id,
@@ -84,6 +85,8 @@ class TrialWriter:
             "config": to_json(self._config.model_dump()),
             "repeat": self._trial.repeat,
             "attempt": 0,
+            "placed_node": spot and spot.node,
+            "placed_device": spot and spot.device,
             "status": outcome.status,
             "flags": sorted(self._flags),
             "error": outcome.error,

@@ -1,0 +1,89 @@
+"""`benchloom diagnose`. The functions that give verdicts return whether every node passed."""
+
+import json
+import os
+from pathlib import Path
+
+from benchloom._cli.output import Format, say, show
+from benchloom._diagnosis.of_file import file_findings
+from benchloom._diagnosis.of_run import run_findings, unfinished
+from benchloom._diagnosis.outliers import Finding
+from benchloom._errors import InputError
+from benchloom._store.files import results_folder, write_text
+from benchloom._store.names import find_run
+from benchloom._superbench import tables
+from benchloom._superbench.baseline import make_baseline, read_baseline
+from benchloom._superbench.results import Results, of_run, read_results
+from benchloom._superbench.rules import read_rules
+from benchloom._superbench.verdicts import judge
+from benchloom._tables import Table
+
+
+def compare_devices(source: str, results: str | None, format: Format) -> bool:
+    run = _run(source, results)
+    found = run_findings(run) if run else file_findings(read_results(Path(source)))
+    findings = sorted(set(found), key=lambda finding: [str(field or "") for field in finding])
+    if findings or format not in (Format.table, Format.markdown):
+        columns = ["verdict", "node", "device", "check", "value", "fleet", "detail"]
+        show(Table(columns, [[getattr(finding, name) for name in columns] for finding in findings]), format)
+    return _conclude([finding for finding in findings if finding.verdict == "defective"])
+
+
+def apply_rules(
+    source: str, results: str | None, rules: Path, baseline: Path | None, format: Format, *, all_nodes: bool
+) -> bool:
+    run = _run(source, results)
+    values = _values(run, source)
+    verdicts = judge(values, read_rules(rules), read_baseline(baseline) if baseline else {})
+    defects = [Finding("defective", each.node, None, None, "") for each in verdicts if each.categories]
+    if all_nodes:
+        show(tables.all_nodes_table(verdicts, values), format)
+    elif format not in (Format.table, Format.markdown):
+        show(tables.defects_table(verdicts, as_array=format == Format.json), format)
+    elif defects:
+        show(tables.reading_table(verdicts), format)
+    return _conclude(defects + (unfinished(run) if run else []))
+
+
+def write_baseline(
+    source: str, results: str | None, path: Path, rules: Path | None, summary_rules: Path | None, earlier: Path | None
+) -> None:
+    """The entries of an `earlier` baseline stay, where the results have no such key. Only that file may be replaced."""
+    kept = read_baseline(earlier) if earlier else {}
+    if os.path.lexists(path) and not (earlier and path.resolve() == earlier.resolve()):
+        raise InputError(f"{path} exists. Choose another name, or update it by giving it as --baseline too.")
+    if rules and not summary_rules:
+        raise InputError("For a baseline, --rules needs --summary-rules. With neither, each key gets its median.")
+    values = _values(_run(source, results), source)
+    judging = read_rules(rules) if rules else []
+    baseline = make_baseline(values, judging, read_rules(summary_rules, for_summary=True) if summary_rules else [])
+    try:
+        write_text(path, json.dumps(kept | baseline, indent=2, sort_keys=True) + "\n")
+    except OSError as error:
+        raise InputError(f"{path} cannot be written: {error.strerror}.") from None
+    say(f"{path} has a baseline for {len(baseline)} key(s), from {len(values)} node(s).")
+
+
+def _run(source: str, results: str | None) -> Path | None:
+    """None if the source is a file."""
+    if os.path.isfile(source):
+        return None
+    if os.path.isfile(f"{source}/runs/run.parquet"):
+        return Path(source)
+    if "/" in source or source.endswith((".jsonl", ".json")):
+        raise InputError(f"There is no file {source}. Give SuperBench's results-summary.jsonl, or a run.")
+    return find_run(results_folder(results), source)
+
+
+def _values(run: Path | None, source: str) -> Results:
+    return of_run(run) if run else read_results(Path(source))
+
+
+def _conclude(defects: list[Finding]) -> bool:
+    for detail in dict.fromkeys(each.detail for each in defects if not each.node):
+        say(f"Not a pass: {detail}")
+    if nodes := sorted({each.node for each in defects if each.node}):
+        say(f"Defective: {', '.join(nodes)}")
+    if not defects:
+        say("No defect was found.")
+    return not defects

@@ -1,0 +1,49 @@
+"""The findings in SuperBench's results. They name no models, so all nodes count as alike."""
+
+import re
+from collections.abc import Iterator
+
+from benchloom._diagnosis.outliers import Finding, Reading, outliers
+from benchloom._superbench.results import Results, all_keys, has_failed, is_number, without_rank
+
+# The files do not say which way is better. The metric's name is asked first, then the benchmark's.
+_BETTER = {
+    "lower": r"time|overhead|latency|(?<![a-z])lat(?![a-z])",
+    "higher": r"bw|bandwidth|throughput|flops|iops",
+}
+
+
+def file_findings(results: Results) -> Iterator[Finding]:
+    readings, unknown = [], set()
+    for key in all_keys(results):
+        if key.startswith("monitor/"):
+            continue
+        check, rank = without_rank(key), key.removeprefix(without_rank(key))[1:] or None
+        found = {node: values[key] for node, values in results.items() if is_number(values.get(key))}
+        for node, values in results.items():
+            if has_failed(key, values.get(key)):
+                yield Finding("defective", node, rank, check, f"failed with return code {values[key]}")
+            elif node not in found and found:
+                yield Finding("defective", node, rank, check, f"missing, though {len(found)} other node(s) have it")
+        if better := _better(check):
+            family = check.rpartition("/")[0]
+            readings += [
+                Reading(node, rank, "all nodes", family, check, better, value) for node, value in found.items()
+            ]
+        elif not check.endswith("/return_code"):
+            unknown.add(check)
+    yield from outliers(readings)
+    if unknown:
+        detail = (
+            f"{len(unknown)} metric(s), such as {min(unknown)}, do not say which way is better. Judge them with --rules"
+        )
+        yield Finding("warning", None, None, None, detail)
+
+
+def _better(check: str) -> str | None:
+    parts = check.lower().split("/")
+    if parts[-1] == "return_code":
+        return None
+    return next(
+        (way for part in (parts[-1], parts[0]) for way, words in _BETTER.items() if re.search(words, part)), None
+    )

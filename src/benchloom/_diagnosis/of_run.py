@@ -1,0 +1,140 @@
+"""The findings in a run: its failures, flags and gaps, its outliers, and a fleet far from its peak."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import mode
+
+from duckdb import DuckDBPyConnection
+
+from benchloom._campaign.cases import describe_params
+from benchloom._diagnosis.outliers import Finding, Reading, outliers
+from benchloom._errors import InputError
+from benchloom._store.views import open_runs
+
+_FAR_BELOW_PEAK = 0.5
+_FLAGS = {
+    "throttled": ("defective", "heat or its power supply slowed it"),
+    "ecc-errors": ("defective", "its memory has had uncorrected errors since the driver was loaded"),
+    "shared-gpu": ("warning", "another process was on the GPU"),
+    "drifted": ("warning", "its speed changed as it ran"),
+}
+_TRIALS = """
+    select
+        coalesce(placed_node, (select string_agg(distinct node, '+' order by node) from ranks where trial_id = id)),
+        placed_device, step, params, status, error, flags,
+    from (select *, trial_id as id from trials)
+"""
+# A small product cannot reach the peak, so each device counts with its best size.
+_PEAKS = r"""
+    with best as (
+        select
+            spot.step, spot.params, model, regexp_replace(series, '(^|/)\d+$', '') as what, max(share_of_peak) as share
+        from micro_summary as figure
+        join _spots as spot
+            on (spot.case_id, spot.node, spot.device) is not distinct from (figure.case_id, figure.node, figure.device)
+        where kind in ('gemm', 'memory-bandwidth')
+        group by spot.step, spot.params, model, what, spot.node, spot.device
+    )
+    select step, params, what, model, median(share) from best group by all having median(share) < ?
+"""
+
+
+def run_findings(run: Path) -> Iterator[Finding]:
+    with open_runs([run]) as connection:
+        readings = list(_readings(connection))
+        troubles = list(_troubles(connection))
+        if not readings and not any(finding.verdict == "defective" for finding in troubles):
+            raise InputError(
+                f"Run {run.name} has no figures by node to compare. Run node-check, or give steps an each-* placement."
+            )
+        yield from troubles
+        yield from _missing(readings, connection)
+        yield from _blame_nodes(list(outliers(readings)), readings)
+        yield from _fleet_warnings(readings, connection)
+
+
+def unfinished(run: Path) -> list[Finding]:
+    """What is wrong with the run and cannot be laid to a node."""
+    with open_runs([run]) as connection:
+        return [finding for finding in _troubles(connection) if finding.verdict == "defective" and not finding.node]
+
+
+def _check(step: str, params: str, *more: str) -> str:
+    axes = describe_params(json.loads(params))
+    return " ".join(filter(None, [f"{step}[{axes}]" if axes else step, *more]))
+
+
+def _readings(connection: DuckDBPyConnection) -> Iterator[Reading]:
+    query = "select step, params, series, metric, node, device, model, better, value, noise from _readings order by all"
+    for step, params, series, metric, node, device, model, *figure in connection.execute(query).fetchall():
+        # The links within a node may differ by design, so each is compared with its like in other nodes.
+        link = f"from {device}" if series.startswith("peer/") else ""
+        yield Reading(node, device, model, _check(step, params), _check(step, params, series, link, metric), *figure)
+
+
+def _troubles(connection: DuckDBPyConnection) -> Iterator[Finding]:
+    for (status,) in connection.execute("select status from runs where status not in ('ok', 'failed')").fetchall():
+        yield Finding("defective", None, None, None, f"the run is {status}, so some devices may not have been checked")
+    for node, device, step, params, status, error, flags in connection.execute(_TRIALS).fetchall():
+        if status not in ("ok", "unsupported"):
+            yield Finding("defective", node, device, _check(step, params), f"{status}: {error}".partition("\n")[0])
+        for verdict, detail in (_FLAGS[flag] for flag in flags if flag in _FLAGS):
+            yield Finding(verdict, node, device, _check(step, params), detail)
+
+
+def _missing(readings: list[Reading], connection: DuckDBPyConnection) -> Iterator[Finding]:
+    """A device that lacks a figure which most of its peers have, and a node that has fewer GPUs than most like it."""
+    units = defaultdict(set)
+    for step, params, model, node, device in connection.execute(
+        "select distinct step, params, model, node, device from _spots where status in ('ok', 'unsupported')"
+    ).fetchall():
+        units[model, _check(step, params)].add((node, device))
+    having = defaultdict(set)
+    for each in readings:
+        having[each.model, each.family, each.check].add((each.node, each.device))
+    for (model, family, check), found in having.items():
+        if 2 * len(found) > len(units[model, family]):
+            for node, device in units[model, family] - found:
+                yield Finding("defective", node, device, check, f"missing, though {len(found)} like it have it")
+    yield from _fewer_gpus(connection)
+
+
+def _fewer_gpus(connection: DuckDBPyConnection) -> Iterator[Finding]:
+    query = """
+        select any_value(model order by model nulls last) as model, node, count(distinct device) from _spots
+        where placement = 'each-gpu' and device like 'cuda:%' group by node order by 3 desc
+    """
+    counts = connection.execute(query).fetchall()
+    for model, node, count in counts:
+        if count < (usual := mode(other for like, _, other in counts if like == model)):
+            yield Finding("defective", node, None, "GPUs", f"it has fewer than most nodes with {model}", count, usual)
+
+
+def _blame_nodes(findings: list[Finding], readings: list[Reading]) -> Iterator[Finding]:
+    """A slow pair is a bad link, unless one of its nodes is slow with most of its peers."""
+    pairs = Counter((each.check, node) for each in readings if "+" in each.node for node in each.node.split("+"))
+    slow = Counter(
+        (each.check, node) for each in findings if "+" in (each.node or "") for node in str(each.node).split("+")
+    )
+    named = set()
+    for finding in findings:
+        ends = [(finding.check, node) for node in str(finding.node).split("+")]
+        if not (culprits := [end for end in ends if slow[end] > 1 and 2 * slow[end] > pairs[end]]):
+            yield finding
+        for culprit in sorted(set(culprits) - named):
+            named.add(culprit)
+            detail = f"slow with {slow[culprit]} of its {pairs[culprit]} peers; {finding.node} is {finding.detail}"
+            yield finding._replace(node=culprit[1], detail=detail)
+
+
+def _fleet_warnings(readings: list[Reading], connection: DuckDBPyConnection) -> Iterator[Finding]:
+    for step, params, what, model, share in connection.execute(_PEAKS, [_FAR_BELOW_PEAK]).fetchall():
+        yield Finding(
+            "warning", None, None, _check(step, params, what), f"{model}: the whole fleet is at {share:.0%} of its peak"
+        )
+    measured = {node for each in readings for node in each.node.split("+")}
+    for (node,) in connection.execute("select node from nodes").fetchall():
+        if node not in measured:
+            yield Finding("warning", node, None, None, "nothing was measured on this node")

@@ -1,0 +1,1 @@
+"""SuperBench's files: results by node, rules and baselines."""

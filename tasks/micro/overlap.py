@@ -1,0 +1,56 @@
+"""The `overlap` kind: computation beside communication."""
+
+from collections.abc import Callable, Generator, Iterator
+from functools import partial
+from statistics import fmean
+from typing import Annotated
+
+from pydantic import Field
+
+from benchloom.tasks.rows import Iteration, Metric, Row
+from benchloom.tasks.step import Count, TimedStep
+from benchloom.tasks.trial import Trial
+
+_SIZE = {"cpu": 384, "cuda": 4096}
+_SIZE_BYTES = {"cpu": 2**21, "cuda": 2**28}
+
+
+class Overlap(TimedStep):
+    size: Count | None = None
+    size_bytes: Annotated[int, Field(ge=4)] | None = None
+
+
+def overlap(trial: Trial, config: Overlap) -> Iterator[Row]:
+    """Time an all-reduce alone, each kernel alone, and the two together."""
+    import torch
+
+    from benchloom.tasks.micro.exchanges import need_peers
+
+    need_peers(trial)
+    size = config.size or _SIZE[trial.device.type]
+    a, b, out = (torch.randn(size, size, device=trial.device) for _ in range(3))
+    message = torch.zeros((config.size_bytes or _SIZE_BYTES[trial.device.type]) // 4, device=trial.device)
+    send = partial(torch.distributed.all_reduce, message)
+
+    def beside(kernel: Callable[[], object]) -> None:
+        sending = send(async_op=True)
+        kernel()
+        sending.wait()
+
+    sent = yield from _mean_seconds(trial, send, "all-reduce/alone")
+    for name in ("mul", "matmul"):
+        kernel = partial(getattr(torch, name), a, b, out=out)
+        computed = yield from _mean_seconds(trial, kernel, f"{name}/alone")
+        together = yield from _mean_seconds(trial, partial(beside, kernel), name)
+        yield Metric("hidden_share", (sent + computed - together) / min(sent, computed), series=name, reduce_op="avg")
+
+
+def _mean_seconds(trial: Trial, kernel: Callable[[], object], series: str) -> Generator[Row, None, float]:
+    from benchloom.tasks.micro.timing import time_kernel
+
+    seconds = []
+    for row in time_kernel(trial, kernel, joint=True, series=series):
+        if isinstance(row, Iteration) and not row.warmup:
+            seconds.append(row.seconds)
+        yield row
+    return fmean(seconds)

@@ -1,0 +1,117 @@
+"""`benchloom diagnose` with no rules."""
+
+import numpy as np
+import pytest
+from fleets import command, diagnosed, store, trial
+
+from benchloom._diagnosis.outliers import Reading, outliers
+from benchloom._errors import InputError
+
+
+def fleet(nodes="abc", gpus=2, **changed):
+    """`a1=...` replaces the trial of GPU 1 on node a."""
+    usual = {f"{node}{gpu}": trial(node, gpu, 1 + gpu / 100) for node in nodes for gpu in range(gpus)}
+    return [each for each in (usual | changed).values() if each]
+
+
+def defects(*trials, **keys):
+    code, rows = diagnosed(store(*trials, **keys).id)
+    found = [(row["node"], row["device"], row["detail"]) for row in rows if row["verdict"] == "defective"]
+    assert code == bool(found)
+    return found
+
+
+def simulated(rng, checks, slow=None):
+    """Those accused among 64 devices with 1% noise. The slow one is 10% slow in one check."""
+    speeds = rng.normal(1, 0.01, (checks, 64))
+    if slow is not None:
+        speeds[0, slow] *= 0.9
+    readings = (
+        Reading(str(n), None, "m", "f", str(check), "higher", speed) for (check, n), speed in np.ndenumerate(speeds)
+    )
+    return {int(finding.node) for finding in outliers(readings)}
+
+
+@pytest.mark.parametrize(("checks", "fleets"), [(1, 1000), (50, 100)])
+def test_one_slow_device_in_64_is_always_found_and_healthy_ones_rarely_accused(checks, fleets):
+    rng = np.random.default_rng(0)
+    assert all(slow in simulated(rng, checks, slow) for slow in rng.integers(64, size=fleets))
+    assert sum(bool(simulated(rng, checks)) for _ in range(fleets)) < 0.05 * fleets
+
+
+def test_a_slow_gpu_is_named_with_its_figure_and_the_fleets():
+    store(*fleet(b1=trial("b", 1, 1.25), c1=trial("c", 1, 0.5), a1=trial("a", 1, 1)))
+    code, [row] = diagnosed("latest")
+    assert (code, row["node"], row["device"], row["check"]) == (1, "b", "cuda:1", "gemm 8192 flops_per_second")
+    assert (row["value"], row["fleet"], row["detail"]) == (8e11, 1e12, "20.0% below the median of 6 (H100)")
+    assert "Defective: b" in command("diagnose", "fleet@latest").stderr
+
+
+def test_a_device_is_compared_only_with_its_own_model():
+    assert defects(*fleet(), trial("d", 0, 3, model="A100")) == []
+    assert "A100: fewer than 3" in diagnosed("latest")[1][0]["detail"]
+
+
+def test_for_a_time_slow_is_high():
+    launches = [trial("a", gpu, seconds, kind="kernel-launch", work={}) for gpu, seconds in enumerate((5, 5, 5, 1, 6))]
+    assert defects(*launches) == [("a", "cuda:4", "20.0% above the median of 5 (H100)")]
+
+
+@pytest.mark.parametrize(
+    ("changed", "device", "detail"),
+    [
+        (trial("b", 1, status="failed", error="Wrong result\nmore"), "cuda:1", "failed: Wrong result"),
+        (trial("b", 1, 1, flags=["throttled"]), "cuda:1", "heat or its power supply slowed it"),
+        (trial("b", 1, 1, status="unsupported"), "cuda:1", "missing, though 5 like it have it"),
+        (None, None, "it has fewer than most nodes with H100"),
+    ],
+)
+def test_what_failed_or_is_missing_is_no_pass(changed, device, detail):
+    assert defects(*fleet(b1=changed)) == [("b", device, detail)]
+
+
+def test_a_run_that_did_not_finish_is_no_pass():
+    assert defects(*fleet(), status="cancelled") == [
+        (None, None, "the run is cancelled, so some devices may not have been checked")
+    ]
+
+
+def test_a_run_with_nothing_by_node_is_refused():
+    with pytest.raises(InputError, match="has none"):
+        diagnosed("latest")
+    store({"trials": [trial("a")["trials"][0] | {"placed_node": None}]})
+    with pytest.raises(InputError, match="no figures by node"):
+        diagnosed("latest")
+
+
+def test_a_whole_fleet_far_below_its_peak_gets_a_warning():
+    peak = [{"metric": "peak_flops_per_second", "value": 4e12}]
+    store(*(trial("a", gpu, 1, metrics=peak) for gpu in range(3)))
+    code, [row] = diagnosed("latest")
+    assert (code, row["verdict"], row["detail"]) == (0, "warning", "H100: the whole fleet is at 25% of its peak")
+
+
+@pytest.mark.parametrize(("is_slow", "named"), [(lambda pair: pair == "b+d", "b+d"), (lambda pair: "c" in pair, "c")])
+def test_pairs_tell_a_bad_link_from_a_bad_node(is_slow, named):
+    pairs = [f"{a}+{b}" for a in "abcdef" for b in "abcdef" if a < b]
+    found = defects(*(trial(pair, None, *[1 + is_slow(pair)] * 2, kind="collective", work={}) for pair in pairs))
+    assert [node for node, _, _ in found] == [named]
+
+
+def test_a_run_is_named_by_its_start_or_its_age():
+    first, second = store(*fleet(b1=None)), store(*fleet())
+    names = (first.id[:-1], "fleet@previous", second.id, "latest", second.folder)
+    assert [diagnosed(name)[0] for name in names] == [1, 1, 0, 0, 0]
+    for name, message in (("2", "starts 2 runs"), ("other@latest", "no run 'other@latest'"), ("a.jsonl", "no file")):
+        with pytest.raises(InputError, match=message):
+            diagnosed(name)
+
+
+def test_superbenchs_own_results_need_no_rules(real_data):
+    code, rows = diagnosed(real_data / "superbench" / "test_results.jsonl")
+    found = {(row["node"], row["device"], row["check"]) for row in rows}
+    assert found >= {
+        ("sb-validation-01", "0", "kernel-launch/event_overhead"),
+        ("sb-validation-03", None, "mem-bw/return_code"),
+    }
+    assert (code, "sb-validation-02" in {row["node"] for row in rows}) == (1, False)

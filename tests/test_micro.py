@@ -1,0 +1,199 @@
+"""The microbenchmarks: what they count, and that they notice a wrong result."""
+
+import itertools
+import re
+from collections import defaultdict
+
+import pytest
+import torch
+from micro_ranks import on_ranks
+from tiny import run_here
+
+from benchloom.tasks.clock import Clock
+from benchloom.tasks.micro.collective import bandwidths
+
+QUICK = {"warmup": 1, "iterations": 2}
+OPERATIONS = ["all-reduce", "all-gather", "reduce-scatter", "broadcast", "all-to-all"]
+
+
+def work(ran, column):
+    assert ran.error is None
+    return dict(zip(ran.column("series"), ran.column(column), strict=True))
+
+
+def spoil(monkeypatch, owner, name, after=0):
+    """From its call number `after` on, the function gets the last value of its `out` wrong."""
+    real, calls = getattr(owner, name), itertools.count()
+
+    def spoilt(*arguments, **keywords):
+        result = real(*arguments, **keywords)
+        if next(calls) >= after:
+            result.detach().view(-1)[-1] += 1
+        return result
+
+    monkeypatch.setattr(owner, name, spoilt)
+
+
+def test_a_tiny_kernel_is_timed_in_blocks_and_reported_per_call(tmp_path, monkeypatch):
+    """Each call takes 10 µs, and reading the clock takes 20."""
+    now = [0.0]
+    monkeypatch.setattr(Clock, "now", lambda _: now.__setitem__(0, now[0] + 20e-6) or now[0])
+    monkeypatch.setattr(torch.Tensor, "neg_", lambda _: now.__setitem__(0, now[0] + 10e-6))
+    ran = run_here("kernel-launch", tmp_path, **QUICK)
+    assert ran.column("series") == ["event"] * 3 + ["wall"] * 3
+    assert ran.column("seconds") == pytest.approx([10e-6] * 6, rel=0.03)
+
+
+def test_gemm_runs_every_precision_that_the_device_has(tmp_path):
+    ran = run_here("gemm", tmp_path, precision="all", sizes=[32, 32], **QUICK)
+    assert work(ran, "flops") == {f"{each}/32": 65536 for each in ("float64", "float32", "bfloat16", "float16", "int8")}
+
+
+def test_stream_counts_the_bytes_read_and_written(tmp_path):
+    ran = run_here("memory-bandwidth", tmp_path, size_bytes=1001, **QUICK)
+    assert work(ran, "bytes") == {"copy": 2000, "scale": 2000, "add": 3000, "triad": 3000}
+
+
+@pytest.mark.parametrize(("causal", "flops"), [(True, 2 * 3 * 100**2 * 8), (False, 4 * 3 * 100**2 * 8)])
+def test_attention_counts_only_what_the_mask_leaves(tmp_path, causal, flops):
+    ran = run_here("attention", tmp_path, lengths=[100], batch_size=1, heads=3, head_size=8, causal=causal, **QUICK)
+    assert work(ran, "flops") == {"forward/100": flops, "backward/100": 2.5 * flops}
+
+
+def test_burn_runs_for_its_duration_or_its_iterations(tmp_path, monkeypatch):
+    monkeypatch.setattr(Clock, "now", lambda _, ticks=itertools.count(): next(ticks))  # noqa: B008
+    assert run_here("burn", tmp_path, size=8, warmup=0).column("flops") == [8 * 2 * 8**3] * 20  # Three ticks each.
+    assert len(run_here("burn", tmp_path, size=8, **QUICK).column("flops")) == 3
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings", "owner", "name", "after", "message"),
+    [
+        ("gemm", {"sizes": [64]}, torch, "mm", 0, "of the float32 product of size 64 on cpu"),
+        ("gemm", {"sizes": [64], "precision": "int8"}, torch, "_int_mm", 0, "of the int8 product"),
+        ("burn", {"size": 64}, torch, "mm", 0, "of the first float32 product"),
+        ("burn", {"size": 64}, torch, "mm", 16, r"1 value\(s\) changed in iteration 1"),
+        ("memory-bandwidth", {"size_bytes": 64}, torch, "mul", 0, "of scale"),
+        (
+            "attention",
+            {"lengths": [8], "batch_size": 1, "heads": 1},
+            torch.nn.functional,
+            "scaled_dot_product_attention",
+            0,
+            "attention",
+        ),
+    ],
+)
+def test_one_wrong_value_fails_the_trial(tmp_path, monkeypatch, kind, settings, owner, name, after, message):
+    spoil(monkeypatch, owner, name, after)
+    if kind == "attention":
+        monkeypatch.setattr(torch.autograd, "grad", lambda *_, **__: None)
+    ran = run_here(kind, tmp_path, **settings, **QUICK)
+    assert ran.status == "failed"
+    assert re.match(f"Wrong result.*{message}", ran.error)
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings", "reason"),
+    [
+        ("gemm", {"precision": "float8"}, "float8 needs a GPU"),
+        ("memory-bandwidth", {"operations": ["copy", "peer"]}, "peer needs a GPU"),
+        *((kind, {}, "at least two ranks") for kind in ("collective", "sharding-matmul", "overlap")),
+    ],
+)
+def test_what_the_hardware_cannot_run_is_unsupported(tmp_path, kind, settings, reason):
+    ran = run_here(kind, tmp_path, **settings)
+    assert (ran.status, reason in ran.error) == ("unsupported", True)
+
+
+def test_a_known_device_reports_its_peaks(tmp_path, monkeypatch):
+    monkeypatch.setattr("benchloom.tasks.device._cpu_name", lambda: "NVIDIA H100 80GB HBM3")
+    assert run_here("gemm", tmp_path, sizes=[8], precision="bfloat16", **QUICK).metrics == {
+        "peak_flops_per_second": 989e12
+    }
+    assert run_here("memory-bandwidth", tmp_path, size_bytes=8, **QUICK).metrics == {"peak_bytes_per_second": 3350e9}
+
+
+@pytest.mark.parametrize("operation", OPERATIONS)
+def test_bandwidths_are_those_of_nccl_tests(real_data, operation):
+    log = (real_data / "superbench" / f"nccl_{operation.replace('-', '')}.log").read_text()
+    rows = [words for words in map(str.split, log.splitlines()) if len(words) >= 11 and words[0].isdigit()]
+    assert len(rows) > 30
+    for words in rows:
+        for microseconds, *printed in (map(float, words[-8:-5]), map(float, words[-4:-1])):
+            figures = bandwidths(operation, int(words[0]), microseconds / 1e6, ranks=8)
+            assert [each / 1e9 for each in figures] == pytest.approx(printed, rel=1e-3, abs=0.006)
+
+
+def test_bus_bandwidth_of_four_ranks():
+    assert [bandwidths(each, 800, 2, 4) for each in OPERATIONS] == [(400, bus) for bus in (600, 300, 300, 400, 300)]
+
+
+def jobs_on_ranks(folder, ranks, **more):
+    return on_ranks(
+        folder,
+        ranks,
+        collective={"kind": "collective", "sizes": [1, 4000], **QUICK, **more},
+        sharded={"kind": "sharding-matmul", "n": 4, "k": 6, "m": 12, **QUICK, **more},
+        overlap={"kind": "overlap", "size": 8, "size_bytes": 64, **QUICK, **more},
+        silent={"kind": "collective", "operations": ["all-to-all"], "silent": "all_to_all_single", **QUICK, **more},
+    )
+
+
+class TestOnThreeRanks:
+    @pytest.fixture(scope="class")
+    @classmethod
+    def ran(cls, tmp_path_factory):
+        return jobs_on_ranks(tmp_path_factory.mktemp("ranks"), 3)
+
+    def test_collectives_name_the_bytes_that_they_really_sent(self, ran):
+        for rank in ran["collective"]:
+            assert list(work(rank, "seconds")) == [f"{each}/{size}" for each in OPERATIONS for size in (12, 3996)]
+            seconds = defaultdict(float)
+            for row in rank.records["iterations"]:
+                seconds[row["series"]] += 0 if row["warmup"] else row["seconds"] / 2
+            figures = {(row["series"], row["metric"]): row["value"] for row in rank.records["metrics"]}
+            assert figures["all-reduce/3996", "bus_bytes_per_second"] == pytest.approx(
+                3996 / seconds["all-reduce/3996"] * 4 / 3
+            )
+
+    def test_a_collective_that_delivers_nothing_is_caught(self, ran):
+        assert [rank.error.startswith("Wrong result of all-to-all") for rank in ran["silent"]] == [True] * 3
+
+    def test_the_ranks_share_one_product(self, ran):
+        assert [work(rank, "flops") for rank in ran["sharded"]] == [{"all-reduce": 192, "all-gather": 192}] * 3
+
+    def test_overlap_times_each_part_alone_and_both_together(self, ran):
+        first = ran["overlap"][0]
+        assert list(work(first, "seconds")) == ["all-reduce/alone", "mul/alone", "mul", "matmul/alone", "matmul"]
+        assert first.column("series", "metrics") == ["mul", "matmul"]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("kind", "settings", "series"),
+    [
+        ("kernel-launch", {}, 2),
+        ("gemm", {"precision": "all", "sizes": [64, 4096]}, 8),
+        ("memory-bandwidth", {}, 7),
+        *(("attention", {"precision": each, "lengths": [2048]}, 2) for each in (None, "float32", "bfloat16")),
+        ("burn", {"duration": 3}, 1),
+    ],
+)
+def test_each_kind_runs_on_a_gpu_and_stays_under_its_peak(tmp_path, kind, settings, series):
+    torch.cuda.init()
+    ran = run_here(kind, tmp_path, gpus=1, **settings)
+    assert len(work(ran, "seconds")) >= series
+    peaks = {row["series"]: row["value"] for row in ran.records["metrics"]}
+    for row in ran.records["iterations"] if kind != "attention" else ():
+        assert (row["flops"] or row["bytes"] or 0) / row["seconds"] <= 1.1 * peaks.get(row["series"], float("inf"))
+    assert max(ran.column("temperature_celsius", "telemetry")) > 0
+
+
+@pytest.mark.gpu
+def test_two_gpus_exchange_data(tmp_path):
+    if torch.cuda.device_count() < 2:
+        pytest.skip("needs 2 GPUs")
+    assert "peer/1" in work(run_here("memory-bandwidth", tmp_path, gpus=1, operations=["peer"]), "bytes")
+    statuses = {name: [rank.status for rank in ranks] for name, ranks in jobs_on_ranks(tmp_path, 2, gpus=2).items()}
+    assert statuses == dict.fromkeys(["collective", "sharded", "overlap"], ["ok"] * 2) | {"silent": ["failed"] * 2}
