@@ -7,10 +7,10 @@ import torch
 
 class Clock:
     def __init__(self, device: torch.device) -> None:
-        self._device = device
+        self._gpu = device if device.type == "cuda" else None
 
     def now(self) -> float:
         """Seconds from an arbitrary start, read once the device has finished all that it was given."""
-        if self._device.type == "cuda":
-            torch.cuda.synchronize(self._device)
+        if self._gpu:
+            torch.cuda.synchronize(self._gpu)
         return time.perf_counter()

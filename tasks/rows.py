@@ -33,12 +33,13 @@ class Iteration:
         self.seconds = _amount("seconds", self.seconds)
         self.series, self.warmup = str(self.series), bool(self.warmup)
         self.loss = None if self.loss is None else _number("loss", self.loss)
+        values = vars(self)  # This runs between timed spans, so a value that is right already costs no call.
         for name in _AMOUNTS:
-            if (value := getattr(self, name)) is not None:
-                setattr(self, name, _amount(name, value))
+            if (value := values[name]) is not None and not (type(value) is float and 0 <= value < math.inf):
+                values[name] = _amount(name, value)
         for name in _COUNTS:
-            if (value := getattr(self, name)) is not None:
-                setattr(self, name, _count(name, value))
+            if (value := values[name]) is not None and not (type(value) is int and 0 <= value < 2**63):
+                values[name] = _count(name, value)
 
 
 @dataclass

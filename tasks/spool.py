@@ -10,6 +10,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from pydantic_core import PydanticSerializationError, to_json
+
 from benchloom.tasks.records import Record, Report
 
 
@@ -19,12 +21,21 @@ def spool_path(scratch: str, rank: int) -> Path:
 
 @contextmanager
 def spool_writer(path: Path) -> Iterator[Report]:
-    with path.open("a", buffering=1) as file:
+    with path.open("ab") as file:
 
         def append(topic: str, values: dict[str, Any]) -> None:
-            file.write(json.dumps([topic, values]) + "\n")
+            file.write(_encoded([topic, values]) + b"\n")
+            file.flush()
 
         yield append
+
+
+def _encoded(record: list[Any]) -> bytes:
+    """pydantic's encoder is the faster, but refuses a file's name that is not UTF-8."""
+    try:
+        return to_json(record)
+    except PydanticSerializationError:
+        return json.dumps(record).encode()
 
 
 def read_spool(path: Path, offset: int, size: int) -> bytes:

@@ -111,7 +111,7 @@ def test_the_live_line_is_total_work_over_total_time_without_warm_up():
 
 @pytest.mark.parametrize("size", [1, 30, 10_000])
 def test_the_spool_gives_whole_records_once(tmp_path, size):
-    records = [("outputs", {"text": text}) for text in ("a\nb", "\u2028\r", "é" * 50)]
+    records = [("outputs", {"text": text}) for text in ("a\nb", "\u2028\r", "é" * 50, "\udc80")]
     with spool_writer(tmp_path / "spool") as append:
         for record in records:
             append(*record)

@@ -119,6 +119,24 @@ def test_a_checkpoint_is_trained_with_its_own_head(tmp_path, model_type, shape, 
     assert row["flops"] > 0
 
 
+LAYER = {"encoder_layers": 1, "decoder_layers": 1, "encoder_ffn_dim": 8, "decoder_ffn_dim": 8, "d_model": 48}
+SOUND = {"conv_dim": [2, 2], "conv_stride": [20, 20], "conv_kernel": [20, 20], "num_conv_pos_embedding_groups": 1}
+
+
+@pytest.mark.parametrize(
+    ("model_type", "shape", "head"),
+    [
+        ("whisper", LAYER | {"max_source_positions": 4}, "WhisperForConditionalGeneration"),
+        ("wav2vec2", BERT | SOUND, "Wav2Vec2ForCTC"),
+        ("bart", LAYER | {"vocab_size": 9, "max_position_embeddings": 16}, "BartForSequenceClassification"),
+    ],
+)
+def test_random_samples_suit_a_model_with_rules_for_its_inputs(tmp_path, model_type, shape, head):
+    transformers.AutoConfig.for_model(model_type, architectures=[head], **shape).save_pretrained("model")
+    ran = run_here("train", tmp_path, model="model", weights="random", batch_size=2, warmup=0, iterations=1)
+    assert (ran.error, ran.flags, ran.records["details"][0]["model_class"]) == (None, set(), head)
+
+
 def test_a_model_whose_inputs_are_unknown_is_refused():
     transformers.AutoConfig.for_model("sam").save_pretrained("sam")
     with pytest.raises(InputError, match=r"sam is a sam model.*python kind"):

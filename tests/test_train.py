@@ -16,8 +16,10 @@ from pydantic import ValidationError
 from tiny import run_here
 from training import FakeTime, gradients, one_at_a_time, sample, write_packs
 
+from benchloom import Iteration
 from benchloom.tasks.clock import Clock
 from benchloom.tasks.train.config import Train
+from benchloom.tasks.train.loop import in_bursts
 from benchloom.tasks.train.order import deal, step_rows
 
 PACKS = [[sample(3), sample(4, first=9)], [sample(20, 2), sample(5, first=50), sample(19, 18, first=99)]]
@@ -152,6 +154,20 @@ class TestWithAFakeClock:
             event.get("name") for event in json.loads((ran.output / "trace.json").read_text())["traceEvents"]
         )
         assert names["Optimizer.step#AdamW.step"] == 3
+
+
+def test_short_steps_are_reported_in_bursts_that_lose_no_row_to_an_error():
+    taken, seen = [], []
+
+    def steps():
+        for seconds in (0.001, 0.001, 1, 1, 0.001):
+            taken.append(seconds)
+            yield Iteration(seconds)
+        raise MemoryError
+
+    with pytest.raises(MemoryError):
+        seen.extend((row.seconds, len(taken)) for row in in_bursts(steps()))
+    assert seen == [(0.001, 3), (0.001, 3), (1, 3), (1, 4), (0.001, 5)]
 
 
 def test_the_final_block_is_what_the_trainer_would_print(train, capsys):

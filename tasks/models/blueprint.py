@@ -27,6 +27,8 @@ class Blueprint:
         self.objective = objective_of(step.model, self.config)
         self.text_config = self.config.get_text_config()
         self.text_config.use_cache = self.config.use_cache = False  # With a cache, packed samples see each other.
+        if hasattr(self.config, "ctc_loss_reduction"):
+            self.config.ctc_loss_reduction = "mean"  # Batches are weighted on the footing that each loss is a mean.
         if self.objective.collate is text_classes and self.text_config.pad_token_id is None:
             self.text_config.pad_token_id = 0  # A decoder finds the end of a text by it.
 

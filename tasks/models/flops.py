@@ -56,11 +56,15 @@ def _terms(shape: Shape) -> list[int]:
 
 
 def _count(blueprint: Blueprint, batch: Batch) -> int:
-    if blueprint.objective is CAUSAL:  # With no mask, it would read the positions to look for packed samples.
-        batch.inputs["attention_mask"] = torch.ones_like(batch.inputs["input_ids"])
     batch.move(torch.device("meta"))
+    inputs = blueprint.without_labels(batch)
+    # With no mask, a decoder would read the positions to look for packed samples.
+    if blueprint.objective is CAUSAL:
+        inputs["attention_mask"] = torch.ones_like(inputs["input_ids"])
+    elif "decoder_input_ids" in inputs:
+        inputs["decoder_attention_mask"] = torch.ones_like(inputs["decoder_input_ids"])
     with torch.no_grad(), FlopCounterMode(display=False) as counter:
-        blueprint.skeleton(**blueprint.without_labels(batch))
+        blueprint.skeleton(**inputs)
     return int(counter.get_total_flops())
 
 

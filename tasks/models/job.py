@@ -13,9 +13,9 @@ Value = TypeVar("Value")
 
 def from_all_ranks(value: Value) -> list[Value]:
     """Each rank's `value`, in order. It returns once all ranks have called it."""
-    if not dist.is_initialized() or dist.get_world_size() == 1:
+    if (world := dist.group.WORLD) is None or world.size() == 1:
         return [value]
-    values: list[Any] = [None] * dist.get_world_size()
+    values: list[Any] = [None] * world.size()
     dist.all_gather_object(values, value)
     return values
 

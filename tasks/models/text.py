@@ -56,10 +56,14 @@ def token_classes(samples: Sequence[Text], config: Any) -> Batch:
 
 
 def text_classes(samples: Sequence[Text], config: Any) -> Batch:
-    labels = torch.tensor([int(sample.input_ids.sum()) % config.num_labels for sample in samples])
+    texts = [sample.input_ids for sample in samples]
+    labels = torch.tensor([int(text.sum()) % config.num_labels for text in texts])
     if config.problem_type == "multi_label_classification":
         labels = torch.nn.functional.one_hot(labels, config.num_labels).float()
-    return _batch([s.input_ids for s in samples], None, labels=labels.float() if config.num_labels == 1 else labels)
+    if config.is_encoder_decoder:  # It classifies by the end token, of which each text must have as many.
+        end = config.eos_token_id
+        texts = [np.append(np.where(text[:-1] == end, 0, text[:-1]), end) for text in texts]
+    return _batch(texts, None, labels=labels.float() if config.num_labels == 1 else labels)
 
 
 def spans(samples: Sequence[Text], config: Any) -> Batch:

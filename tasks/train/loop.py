@@ -5,6 +5,8 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+import torch
+
 from benchloom.tasks.models.batch import Batch
 from benchloom.tasks.models.flops import Flops
 from benchloom.tasks.models.job import from_all_ranks
@@ -15,6 +17,8 @@ from benchloom.tasks.train.tally import Tally
 from benchloom.tasks.trial import Trial
 
 _SECONDS_BETWEEN_BARS = 0.2
+_BURST_SECONDS, _BURST_ROWS = 0.05, 20
+_WORK = ("samples", "tokens", "padded_tokens", "target_tokens", "flops")
 _PASSES = 3  # The backward pass costs two forward ones.
 
 
@@ -36,13 +40,30 @@ def timed_steps(
             epoch=epoch,
             data_seconds=waited,
             busy_seconds=None if own is None else waited + own,
-            **_work(batches, [loss.item() for loss in losses], flops),
+            **_work(batches, losses, flops),
         )
         before, scale = scale, learner.loss_scale
         skipped += scale < before and not warmup
     if skipped:
         yield Metric("skipped_updates", skipped, reduce_op="max")
         yield Flag("skipped-updates")
+
+
+def in_bursts(rows: Iterable[Row]) -> Iterator[Row]:
+    """Hold the rows of very short steps back for a moment. Reported singly, each would find the CPU's caches cold."""
+    held: list[Row] = []
+    seconds = 0.0
+    try:
+        for row in rows:
+            held.append(row)
+            seconds += row.seconds if isinstance(row, Iteration) else 0
+            if seconds >= _BURST_SECONDS or len(held) == _BURST_ROWS:
+                yield from held
+                held, seconds = [], 0.0
+    except Exception:
+        yield from held
+        raise
+    yield from held
 
 
 def narrated(rows: Iterable[Row], tally: Tally, steps: int | None, log_every: int) -> Iterator[Row]:
@@ -60,20 +81,17 @@ def narrated(rows: Iterable[Row], tally: Tally, steps: int | None, log_every: in
             drawn = time.monotonic()
 
 
-def _work(batches: list[Batch], losses: list[float], flops: Flops) -> dict[str, Any]:
+def _work(batches: list[Batch], losses: list[torch.Tensor], flops: Flops) -> dict[str, Any]:
     """What the batches of one step add up to."""
     work: dict[str, Any] = {}
-    for batch in batches:
+    total, terms = 0.0, 0
+    for batch, loss in zip(batches, losses, strict=True):
         forward = flops(batch)
-        amounts = {
-            "samples": batch.samples,
-            "tokens": batch.tokens,
-            "padded_tokens": batch.padded_tokens,
-            "target_tokens": batch.target_tokens,
-            "flops": forward and _PASSES * forward,
-        }
-        work = {name: work.get(name, 0) + amount for name, amount in amounts.items() if amount is not None}
-    terms = [(loss, weight) for loss, batch in zip(losses, batches, strict=True) if (weight := batch.weight)]
-    if terms:
-        work["loss"] = sum(loss * weight for loss, weight in terms) / sum(weight for _, weight in terms)
+        amounts = batch.samples, batch.tokens, batch.padded_tokens, batch.target_tokens, forward and _PASSES * forward
+        for name, amount in zip(_WORK, amounts, strict=True):
+            if amount is not None:
+                work[name] = work.get(name, 0) + amount
+        if weight := batch.weight:
+            total, terms = total + loss.item() * weight, terms + weight
+    work["loss"] = total / terms if terms else None
     return work

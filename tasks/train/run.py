@@ -20,7 +20,7 @@ from benchloom.tasks.train.config import RANDOM, Train
 from benchloom.tasks.train.feed import Feed
 from benchloom.tasks.train.isolation import isolate_samples
 from benchloom.tasks.train.learner import Learner
-from benchloom.tasks.train.loop import narrated, timed_steps
+from benchloom.tasks.train.loop import in_bursts, narrated, timed_steps
 from benchloom.tasks.train.packs import Packs, Samples
 from benchloom.tasks.train.parallel import building_site, spread
 from benchloom.tasks.train.profile import save_trace
@@ -33,7 +33,7 @@ _RANDOM_ROWS = 65_536
 
 def train(trial: Trial, config: Train) -> Iterator[Row]:
     with naming_batch_size(config.batch_size, trial.device):
-        yield from flagging_compilation(_train(trial, config))
+        yield from _train(trial, config)
 
 
 def _train(trial: Trial, config: Train) -> Iterator[Row]:
@@ -52,7 +52,9 @@ def _train(trial: Trial, config: Train) -> Iterator[Row]:
         peak_flops = joint_peak_flops(trial.device, config.precision)  # The ranks also leave this call together.
         start = trial._clock.now()
         schedule = trial._schedule(feed.steps and feed.steps - config.warmup)
-        yield from narrated(timed_steps(trial, schedule, stream, learner, flops), tally, feed.steps, config.log_every)
+        rows = flagging_compilation(timed_steps(trial, schedule, stream, learner, flops))
+        # Several ranks must report each step at once, since they meet to do so.
+        yield from narrated(in_bursts(rows) if trial.world_size == 1 else rows, tally, feed.steps, config.log_every)
         costs |= {"train_runtime": trial._clock.now() - start, **memory.deltas("train")}
         yield memory.peak()
         yield from _final_figures(trial, tally, costs, data.samples, peak_flops)

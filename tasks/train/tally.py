@@ -8,7 +8,7 @@ from transformers.trainer_pt_utils import metrics_format
 from benchloom.tasks.rows import Iteration, Metric
 
 
-@dataclass
+@dataclass(slots=True)
 class _Totals:
     steps: int = 0
     seconds: float = 0

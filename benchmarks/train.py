@@ -1,0 +1,213 @@
+"""What the `train` kind costs and gains. Run it on an idle machine: python benchmarks/train.py CHAT_FILE...
+
+Rivals take turns in one process, so that the machine's drift hits all alike. Their times are wall times, with all
+that happens between steps, such as writing rows and live lines to the file that a campaign's ranks report to.
+"""
+
+import argparse
+import json
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import islice, repeat
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+
+from benchloom.tasks.clock import Clock
+from benchloom.tasks.models.batch import Text
+from benchloom.tasks.models.blueprint import Blueprint
+from benchloom.tasks.models.synthetic import random_data
+from benchloom.tasks.pack.config import Pack
+from benchloom.tasks.pack.run import pack_into
+from benchloom.tasks.rank import Rank, run_rank
+from benchloom.tasks.records import report_rows
+from benchloom.tasks.rows import Iteration, Row
+from benchloom.tasks.spool import spool_writer
+from benchloom.tasks.train.config import Train
+from benchloom.tasks.train.feed import Feed, StepData
+from benchloom.tasks.train.order import step_rows
+from benchloom.tasks.train.run import train
+from benchloom.tasks.train.tokens import Tokens, unpack
+from benchloom.tasks.trial import Trial
+
+CPU = torch.device("cpu")
+TRIVIAL = {
+    "dense_features": 1,
+    "tables": 1,
+    "table_rows": 2,
+    "embedding_size": 1,
+    "bottom_layers": [],
+    "top_layers": [],
+}
+
+
+class Job:
+    """The `train` kind, stopped after each step."""
+
+    def __init__(self, scratch: Path, **settings: Any) -> None:
+        self.config, self.folder = Train(**settings), Path(tempfile.mkdtemp(dir=scratch))
+        self.steps: list[Iteration] = []
+        self._rows = train(Trial(CPU, 0, 1, 0, self.config, Clock(CPU), self.folder / "output"), self.config)
+
+    def advance(self, steps: int = 1) -> None:
+        with spool_writer(self.folder / "spool") as report:
+            report_rows(self._until(len(self.steps) + steps), report)
+
+    def _until(self, steps: int) -> Iterator[Row]:
+        for row in self._rows:
+            yield row
+            if isinstance(row, Iteration):
+                self.steps.append(row)
+                if len(self.steps) == steps:
+                    return
+
+
+def seconds(work: Callable[..., object], *arguments: Any) -> float:
+    start = time.perf_counter()
+    work(*arguments)
+    return time.perf_counter() - start
+
+
+def bare_loops(scratch: Path, config: Train) -> dict[str, Callable[[int], None]]:
+    """Plain PyTorch on the same model: with the same stream of batches, and with one batch over and over."""
+    blueprint = Blueprint(config)
+    model = blueprint.build(CPU, torch.float32, None).train()
+    optimizer = torch.optim.AdamW(model.parameters(), lr=config.learning_rate, fused=True)
+    stream = Feed(
+        Trial(CPU, 0, 1, 0, config, Clock(CPU), scratch), config, random_data(blueprint, config, 65_536)
+    ).stream()
+
+    def loop(batches: Iterator[StepData], steps: int) -> None:
+        for [batch], _ in islice(batches, steps):
+            model(**batch.inputs).loss.backward()
+            optimizer.step()
+            optimizer.zero_grad()
+
+    return {"the same batches": partial(loop, stream), "one reused batch": partial(loop, repeat(next(stream)))}
+
+
+def overhead(scratch: Path, turns: int = 40, steps: int = 200) -> None:
+    """A whole rank, which reports as in a campaign: each row to its spool, and each live line to a log as well."""
+    shape = {"gpus": 0, "ranks": 1, "threads": torch.get_num_threads()}
+    config = Train(model="preset:dlrm", architecture=TRIVIAL, warmup=0, iterations=(1 + turns) * steps, **shape)
+    loops, times, start = bare_loops(scratch, config), defaultdict(list), time.perf_counter()
+
+    def report(topic: str, values: dict[str, Any]) -> None:
+        nonlocal start
+        append(topic, values)
+        if topic == "note":
+            print(f"train #0: {values['line']}", file=log, flush=True)
+        elif topic == "iterations" and (values["iteration"] + 1) % steps == 0:
+            times["Benchloom"].append(time.perf_counter() - start)
+            for name, loop in loops.items():
+                times[name].append(seconds(loop, steps))
+            start = time.perf_counter()
+
+    with spool_writer(scratch / "spool") as append, (scratch / "log").open("w") as log:
+        if error := run_rank(Rank("train", config, 0, str(scratch)), report).error:
+            raise RuntimeError(error)
+    micros = {name: np.array(each[1:]) / steps * 1e6 for name, each in times.items()}
+    for name in loops:
+        extra = micros["Benchloom"] - micros[name]
+        print(
+            f"A bare step with {name} takes {micros[name].mean():.0f} µs. "
+            f"Benchloom's takes {extra.mean():.0f} ± {2 * extra.std(ddof=1) / turns**0.5:.0f} µs more."
+        )
+
+
+def draw_chats(scratch: Path, options: argparse.Namespace) -> tuple[str, list[Text]]:
+    """A small folder of packs with the lengths of the whole, and its samples in the order that `padded` takes."""
+    settings = Pack(data=options.files, tokenizer=options.tokenizer, max_length=options.max_length, cache=False)
+    list(pack_into(scratch / "all", settings))
+    unpack(scratch / "all", None, scratch)
+    tokens = Tokens(scratch)
+    by_length = np.array_split(np.argsort(tokens.lengths, kind="stable"), options.samples)
+    drawn = [alike[len(alike) // 2] for alike in by_length]  # A few at random would have too many long ones, or none.
+    with (scratch / "drawn.jsonl").open("w") as file:
+        for sample in (tokens.samples(index, index + 1) for index in drawn):
+            print(json.dumps({"input_ids": sample.input_ids.tolist(), "labels": sample.labels.tolist()}), file=file)
+    list(pack_into(scratch / "drawn", settings.model_copy(update={"data": str(scratch / "drawn.jsonl")})))
+    unpack(scratch / "drawn", None, flat := Path(tempfile.mkdtemp(dir=scratch)))
+    batches = np.random.default_rng(0).choice(tokens.lengths, (100_000, 4))
+    print(
+        f"{len(drawn)} of {len(tokens.lengths)} chats, with {tokens.lengths[drawn].sum():,} tokens. "
+        f"Over all of them, padded batches would be {1 - batches.mean() / batches.max(axis=1).mean():.0%} padding."
+    )
+    order, tokens = np.concatenate(list(step_rows(len(drawn), 4, None, 0, len(drawn)))), Tokens(flat)
+    return str(scratch / "drawn"), [tokens.samples(index, index + 1) for index in order]
+
+
+def with_trainer(job: Job, tokenizer_name: str, samples: list[Text], between_steps: Callable[[], None]) -> list[float]:
+    """The wall time of each step of the Trainer, doing the same work: no clipping, schedule, logging or saving."""
+    times: list[float] = []
+
+    class Turns(transformers.TrainerCallback):
+        start = 0.0
+
+        def on_step_end(self, *_: Any, **__: Any) -> None:
+            times.append(time.perf_counter() - self.start)
+            between_steps()
+            self.start = time.perf_counter()
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tokenizer_name, padding_side="right")
+    tokenizer.pad_token = tokenizer.eos_token
+    quiet = {"use_cpu": True, "disable_tqdm": True, "save_strategy": "no", "logging_strategy": "no"}
+    same = {"max_grad_norm": 0, "lr_scheduler_type": "constant", "learning_rate": 2e-5, "weight_decay": 0.01}
+    order = {"per_device_train_batch_size": 4, "num_train_epochs": 1, "train_sampling_strategy": "sequential"}
+    trainer = transformers.Trainer(
+        Blueprint(job.config).build(CPU, torch.float32, None),
+        transformers.TrainingArguments(str(job.folder), optim="adamw_torch_fused", **quiet, **same, **order),
+        transformers.DataCollatorForSeq2Seq(tokenizer),
+        [{"input_ids": sample.input_ids.tolist(), "labels": sample.labels.tolist()} for sample in samples],
+        callbacks=[Turns()],
+    )
+    trainer.remove_callback(transformers.PrinterCallback)
+    trainer.train()
+    return times
+
+
+def rivals(scratch: Path, options: argparse.Namespace) -> None:
+    """One epoch of the same chats each. The first step of each is warm-up."""
+    data, samples = draw_chats(scratch, options)
+    common = {"model": options.model, "data": data, "epochs": 1, "warmup": 1}
+    jobs = {"padded": Job(scratch, batching="padded", batch_size=4, **common), "packed": Job(scratch, **common)}
+    times: dict[str, list[float]] = defaultdict(list)
+
+    def catch_up() -> None:
+        times["padded"].append(seconds(jobs["padded"].advance))
+        while not (done := jobs["packed"].steps) or done[-1].epoch < jobs["padded"].steps[-1].epoch:
+            times["packed"].append(seconds(jobs["packed"].advance))
+
+    times["Trainer"] = with_trainer(jobs["padded"], options.tokenizer, samples, catch_up)
+    rates = {}
+    for name, job in {"Trainer": jobs["padded"], **jobs}.items():
+        tokens, slots = (sum(getattr(row, count) for row in job.steps[1:]) for count in ("tokens", "padded_tokens"))
+        rates[name] = tokens / sum(times[name][1:])
+        print(
+            f"{name}: {rates[name]:.1f} real tokens/s over {len(job.steps) - 1} steps, {1 - tokens / slots:.0%} padding"
+        )
+    turns = [theirs / ours for theirs, ours in zip(times["Trainer"][1:], times["padded"][1:], strict=True)]
+    print(
+        f"padded over Trainer: {rates['padded'] / rates['Trainer']:.3f} (by step, {min(turns):.2f} to {max(turns):.2f})"
+    )
+    print(f"packed over padded: {rates['packed'] / rates['padded']:.3f}")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("files", nargs="+")
+    parser.add_argument("--model", default="preset:llama-small")
+    parser.add_argument("--tokenizer", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--max-length", type=int, default=2048)
+    parser.add_argument("--samples", type=int, default=96)
+    options = parser.parse_args()
+    transformers.logging.disable_progress_bar()
+    with tempfile.TemporaryDirectory() as folder:
+        overhead(Path(folder))
+        rivals(Path(folder), options)
