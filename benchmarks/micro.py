@@ -1,4 +1,5 @@
 """The microbenchmarks' CPU figures beside `torch.utils.benchmark` on the same operations, on one thread.
+Then how often `diagnose` is right on simulated fleets.
 
 python benchmarks/micro.py
 """
@@ -8,9 +9,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch.utils.benchmark import Timer
 
+from benchloom._diagnosis.outliers import Reading, outliers
 from benchloom.tasks.clock import Clock
 from benchloom.tasks.kinds import KINDS
 from benchloom.tasks.rows import Iteration
@@ -52,6 +55,25 @@ def theirs(statement: str, setup: str) -> float:
     return Timer(statement, globals=names, num_threads=1).blocked_autorange(min_run_time=0.1).median
 
 
+def accused(speeds: np.ndarray) -> set[int]:
+    """`speeds` has a row for each check, and a column for each device."""
+    readings = (
+        Reading(str(n), None, "", "", str(check), "higher", speed) for (check, n), speed in np.ndenumerate(speeds)
+    )
+    return {int(finding.node) for finding in outliers(readings)}
+
+
+def simulate(checks: int, fleets: int = 2000) -> None:
+    """64 devices with 1% noise. The slow one is 10% slow in one check only."""
+    rng, found, false_alarms = np.random.default_rng(0), 0, 0
+    for _ in range(fleets):
+        speeds = rng.normal(1, 0.01, (checks, 64))
+        false_alarms += bool(accused(speeds))
+        speeds[0, 0] *= 0.9
+        found += 0 in accused(speeds)
+    print(f"{checks} check(s), {fleets} fleets: slow device found in {found}, healthy fleet accused in {false_alarms}")
+
+
 if __name__ == "__main__":
     torch.set_num_threads(1)
     ratios = defaultdict(list)
@@ -61,3 +83,5 @@ if __name__ == "__main__":
     for (kind, series), each in ratios.items():
         low, middle, high = statistics.quantiles(each)
         print(f"{kind} {series}: our time over theirs is {middle:.3f}, quartiles {low:.3f} to {high:.3f}")
+    for checks in (1, 100):
+        simulate(checks)

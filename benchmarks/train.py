@@ -92,7 +92,7 @@ def bare_loops(scratch: Path, config: Train) -> dict[str, Callable[[int], None]]
     return {"the same batches": partial(loop, stream), "one reused batch": partial(loop, repeat(next(stream)))}
 
 
-def overhead(scratch: Path, turns: int = 40, steps: int = 200) -> None:
+def overhead(scratch: Path, turns: int = 200, steps: int = 100) -> None:
     """A whole rank, which reports as in a campaign: each row to its spool, and each live line to a log as well."""
     shape = {"gpus": 0, "ranks": 1, "threads": torch.get_num_threads()}
     config = Train(model="preset:dlrm", architecture=TRIVIAL, warmup=0, iterations=(1 + turns) * steps, **shape)
@@ -115,9 +115,10 @@ def overhead(scratch: Path, turns: int = 40, steps: int = 200) -> None:
     micros = {name: np.array(each[1:]) / steps * 1e6 for name, each in times.items()}
     for name in loops:
         extra = micros["Benchloom"] - micros[name]
+        low, middle, high = np.quantile(extra, 0.5 + np.array([-0.98, 0, 0.98]) / turns**0.5)
         print(
-            f"A bare step with {name} takes {micros[name].mean():.0f} µs. "
-            f"Benchloom's takes {extra.mean():.0f} ± {2 * extra.std(ddof=1) / turns**0.5:.0f} µs more."
+            f"A bare step with {name} takes {np.median(micros[name]):.0f} µs. Benchloom's takes more by a median of "
+            f"{middle:.0f} µs (95% interval {low:.0f} to {high:.0f}), and a mean of {extra.mean():.0f} µs."
         )
 
 
@@ -201,7 +202,7 @@ def rivals(scratch: Path, options: argparse.Namespace) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("files", nargs="+")
+    parser.add_argument("files", nargs="*", help="Without them, only the instrumentation is measured.")
     parser.add_argument("--model", default="preset:llama-small")
     parser.add_argument("--tokenizer", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--max-length", type=int, default=2048)
@@ -210,4 +211,5 @@ if __name__ == "__main__":
     transformers.logging.disable_progress_bar()
     with tempfile.TemporaryDirectory() as folder:
         overhead(Path(folder))
-        rivals(Path(folder), options)
+        if options.files:
+            rivals(Path(folder), options)

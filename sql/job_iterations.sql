@@ -18,7 +18,7 @@ select
     max(epoch) as epoch,
     max(data_seconds) as data_seconds,
     -- Ranks that exchange gradients end together, so only the time that each was busy shows who held the others up.
-    max(coalesce(busy_seconds, seconds)) - min(coalesce(busy_seconds, seconds)) as lag_seconds,
+    max(busy_seconds) - min(busy_seconds) as lag_seconds,
 from iterations
 where trial_id in (select trial_id from trials where status = 'ok')
 group by run_id, trial_id, series, iteration

@@ -26,9 +26,26 @@ figures as (
 
 outcomes as (
     select
-        trial.* exclude (node),
-        unnest(coalesce(string_split(node, '+'), (select list(distinct node) from ranks where ranks.trial_id = trial.trial_id))) as node,
+        trial.* rename (node as spot),
+        unnest(coalesce(string_split(trial.node, '+'), (select list(distinct node) from ranks where ranks.trial_id = trial.trial_id))) as node,
     from _superbench_trials as trial
+),
+
+-- A node that fails with most of its peers takes the blame for those pairs.
+culprits as (
+    select run_id, step, node
+    from outcomes
+    where placement = 'each-pair'
+    group by run_id, step, node
+    having count(distinct spot) filter (status not in ('ok', 'unsupported')) > greatest(1, count(distinct spot) / 2)
+),
+
+blamed as (
+    select outcomes.*
+    from outcomes
+    anti join (select run_id, step, list(node) as nodes from culprits group by run_id, step) as bad
+        on (bad.run_id, bad.step) = (outcomes.run_id, outcomes.step)
+        and list_has_any(nodes, string_split(spot, '+')) and not list_contains(nodes, node)
 ),
 
 return_codes as (
@@ -41,7 +58,7 @@ return_codes as (
             case status when 'ok' then 0 when 'unsupported' then 34 when 'timeout' then 124 when 'cancelled' then 124 else 4 end,
             case status when 'ok' then 0 when 'unsupported' then 1 when 'failed' then 3 else 2 end
         ) as value,
-    from outcomes
+    from blamed
     group by run_id, node, key
 ),
 

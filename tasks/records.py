@@ -7,7 +7,6 @@ into the trial's row. `rendezvous`, `started`, `progress`, `note`, `stage` and `
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from benchloom.tasks.rows import Details, Flag, Iteration, Metric, Note, Output, Row, Stage
@@ -31,14 +30,14 @@ def report_rows(rows: Iterable[Row], report: Report) -> None:
     for row in rows:
         match row:
             case Iteration():
-                row = replace(row)  # Checks it again: its fields may have been set since it was made.
+                row.__post_init__()  # Its fields may have been set since it was made.
                 report("iterations", {**vars(row), "iteration": iterations[row.series]})
                 iterations[row.series] += 1
                 if not noted:
                     throughput.add(row)
                 _flag_non_finite(row.loss, report)
             case Metric():
-                row = replace(row)
+                row.__post_init__()
                 if (row.series, row.name) in metrics:
                     raise ValueError(f"The metric '{row.name}' was yielded twice. Give each value its own series.")
                 metrics.add((row.series, row.name))

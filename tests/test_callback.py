@@ -39,6 +39,26 @@ def test_accumulated_batches_and_a_short_last_one_are_counted_as_they_were(llama
     assert "train_steady_runtime" in capsys.readouterr().out
 
 
+def test_logging_inside_a_step_takes_nothing_from_it(llama, clock):
+    job = trainer(llama, [sample(6)] * 2, recording(), per_device_train_batch_size=1, gradient_accumulation_steps=2)
+    job.model.register_forward_hook(lambda *_: clock.pass_(10) or job.log({"auxiliary": 1}))
+    assert job.train().metrics["train_steady_runtime"] == 21
+
+
+@pytest.mark.parametrize("accumulation", [1, 2])
+def test_a_loss_that_is_not_over_tokens_is_right_or_unknown(accumulation):
+    shape = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+    model = transformers.BertForSequenceClassification(transformers.BertConfig(vocab_size=9, num_labels=5, **shape))
+
+    def collate(rows):
+        return {"input_ids": torch.ones(len(rows), 3, dtype=torch.long), "labels": torch.ones(len(rows), 5)}
+
+    settings = {"per_device_train_batch_size": 2, "gradient_accumulation_steps": accumulation}
+    trainer(model, [sample(3)] * 2 * accumulation, recording(), collate=collate, **settings).train()
+    [(loss,)] = query("results", "select loss from iterations")
+    assert loss == pytest.approx(0.693, abs=0.01) or (loss is None and accumulation > 1)
+
+
 def test_evaluation_checkpoints_and_warm_up_are_in_no_figure_but_waiting_for_data_is(llama, clock):
     def slow_collator(rows):
         clock.pass_(0.5)

@@ -40,6 +40,7 @@ def as_csv(delimiter=",", rows=ROWS):
         ("a.jsonl", JSONL),
         ("a.jsonl", "\n" + JSONL.replace("}\n", "}\n \n\ufeff").rstrip("\ufeff\n ")),
         ("a.json", JSONL),
+        ("a.txt", json.dumps(ROWS, indent=2)),
         ("a.jsonl", json.dumps(ROWS)),
         ("a.json", json.dumps(ROWS, indent=2)),
         ("a.json", "".join(json.dumps(row, indent=2) for row in ROWS)),
@@ -89,6 +90,12 @@ def test_globs_and_lists_are_read_in_order_up_to_the_limit():
     assert [row.place for chunk in chunks for row in chunk.rows] == ["a.txt:1", "b.txt:1"]
     with pytest.raises(ValidationError, match="there is no file"):
         read("*.jsonl")
+
+
+def test_a_line_inside_a_cell_is_never_the_header():
+    rows = [{"said": "first", "n": "1"}, {"said": "Fields:\nprompt, completion\nend", "n": "2"}]
+    Path("a.csv").write_text(as_csv(rows=rows))
+    assert read("a.csv") == rows
 
 
 def test_a_row_of_a_table_gains_no_keys_from_the_others():

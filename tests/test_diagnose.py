@@ -1,5 +1,7 @@
 """`benchloom diagnose` with no rules."""
 
+import json
+
 import numpy as np
 import pytest
 from fleets import command, diagnosed, store, trial
@@ -63,6 +65,7 @@ def test_for_a_time_slow_is_high():
         (trial("b", 1, status="failed", error="Wrong result\nmore"), "cuda:1", "failed: Wrong result"),
         (trial("b", 1, 1, flags=["throttled"]), "cuda:1", "heat or its power supply slowed it"),
         (trial("b", 1, 1, status="unsupported"), "cuda:1", "missing, though 5 like it have it"),
+        (trial("b", 1, 1, flags=["non-finite"]), "cuda:1", "a loss or a metric was not finite"),
         (None, None, "it has fewer than most nodes with H100"),
     ],
 )
@@ -96,6 +99,49 @@ def test_pairs_tell_a_bad_link_from_a_bad_node(is_slow, named):
     pairs = [f"{a}+{b}" for a in "abcdef" for b in "abcdef" if a < b]
     found = defects(*(trial(pair, None, *[1 + is_slow(pair)] * 2, kind="collective", work={}) for pair in pairs))
     assert [node for node, _, _ in found] == [named]
+
+
+@pytest.mark.parametrize("nodes", ["abc", "abcd"])
+def test_a_bad_node_is_found_though_it_spoils_most_pairs(nodes):
+    pairs = [f"{a}+{b}" for a in nodes for b in nodes if a < b]
+    found = defects(*(trial(pair, None, *[1 + 9 * ("a" in pair)] * 2, kind="collective", work={}) for pair in pairs))
+    assert [node for node, _, _ in found] == ["a"]
+
+
+def test_half_of_a_fleet_cannot_hide():
+    assert [node for node, _, _ in defects(*fleet("ab", a0=trial("a", 0, 2), a1=trial("a", 1, 2)))] == ["a", "a"]
+
+
+def test_a_gpu_is_not_asked_for_anothers_link():
+    copy = {"kind": "memory-bandwidth", "work": {"bytes": 1}}
+    links = {f"{node}{gpu}": trial(node, gpu, 1, series=f"peer/{1 - gpu}", **copy) for node in "abcd" for gpu in (0, 1)}
+    links["a1"] = trial("a", 1, 1, status="failed", error="no luck", **copy)
+    assert defects(*links.values()) == [("a", "cuda:1", "failed: no luck")]
+
+
+def test_a_node_with_a_dead_driver_is_told_from_one_with_no_gpu():
+    misfits = (trial(node, None, status="unsupported", config={"placement": "each-gpu"}) for node in ("dead", "head"))
+    run = store(*fleet(), *misfits)
+    cards = {"pcie": [{"class": "gpu", "vendor": "0x10de"}] * 2}
+    run.write("nodes", "part", [{"node": "dead", "info": json.dumps(cards)}, {"node": "head", "info": "{}"}])
+    found = [(row["verdict"], row["node"]) for row in diagnosed("latest")[1]]
+    assert found == [("defective", "dead"), ("warning", "dead"), ("warning", "head")]
+
+
+@pytest.mark.parametrize(("hosts", "verdict"), [("xyz", "defective"), ("xxx", "warning")])
+def test_nodes_that_share_a_cpu_are_not_condemned_for_it(hosts, verdict):
+    run = store(*(trial(node, None, 1 + (node == "a"), config={"gpus": 0}) for node in "abc"))
+    run.write(
+        "nodes", "part", [{"node": n, "info": json.dumps({"host": h})} for n, h in zip("abc", hosts, strict=True)]
+    )
+    assert [(row["verdict"], row["node"]) for row in diagnosed("latest")[1]] == [(verdict, "a")]
+
+
+def test_a_failed_burn_or_an_ecc_error_in_a_file_is_a_defect(tmp_path):
+    healthy = {"gpu-burn/gpu_0_pass": 1, "monitor/gpu_uncorrected_ecc:0": 0}
+    nodes = {"a": {}, "b": {"gpu-burn/gpu_0_pass": 0}, "c": {"monitor/gpu_uncorrected_ecc:0": 7}}
+    (tmp_path / "a.jsonl").write_text("".join(json.dumps({"node": n} | healthy | v) + "\n" for n, v in nodes.items()))
+    assert [row["node"] for row in diagnosed("a.jsonl")[1]] == ["b", "c"]
 
 
 def test_a_run_is_named_by_its_start_or_its_age():

@@ -67,6 +67,7 @@ def test_only_the_assistants_words_and_endings_are_labelled(exchanges, trims):
         {"instruction": "q", "input": "more", "output": "7", "text": "as some trainer wrote it"},
         {"prompt": "q\n\nmore", "completion": "7", "messages": None},
         {"prompt": chat("q\n\nmore")["messages"], "completion": [{"role": "assistant", "content": "7"}]},
+        {"prompt": json.dumps(chat("q\n\nmore")["messages"]), "completion": '[{"content": "7", "role": "assistant"}]'},
         {"Question": "q\n\nmore", " answer": 7},
     ],
 )
@@ -77,6 +78,9 @@ def test_every_shape_gives_the_same_chat(row):
 def test_columns_outrank_what_the_names_suggest():
     row = {"text": "t", "Said": "q", "question": "a"}
     assert labelled(row, columns={"prompt": "said", "completion": "question"}) == labelled(chat("q", "a"))
+    pair = {"input": "q", "output": "a"}
+    assert labelled(pair, columns={"prompt": "input", "completion": "output"}) == labelled(chat("q", "a"))
+    assert labelled(pair, columns={"prompt": "output", "completion": "input"}) == labelled(chat("a", "q"))
     with pytest.raises(InputError, match="no column 'sayd'"):
         labelled(row, columns={"text": "sayd"})
 

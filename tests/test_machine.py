@@ -72,6 +72,8 @@ def test_samples_are_in_base_units_and_energy_counts_from_the_start(driver):
         ({"CurrentClocksThrottleReasons": pynvml.nvmlClocksEventReasonGpuIdle}, set()),
         ({"CurrentClocksThrottleReasons": pynvml.nvmlClocksEventReasonSwThermalSlowdown}, {"throttled"}),
         ({"CurrentClocksThrottleReasons": pynvml.nvmlClocksEventReasonHwPowerBrakeSlowdown}, {"throttled"}),
+        ({"CurrentClocksThrottleReasons": lambda _, bits=iter([0, 8, 0]): next(bits)}, set()),  # noqa: B008
+        ({"CurrentClocksThrottleReasons": pynvml.nvmlClocksEventReasonHwSlowdown}, {"throttled"}),
         ({"ComputeRunningProcesses": ["ours", "theirs"]}, {"shared-gpu"}),
         ({"TotalEccErrors": 1}, {"ecc-errors"}),
     ],

@@ -170,10 +170,15 @@ def test_the_cache_serves_only_equal_content_tokenizer_and_template(pack, t5):
     assert (mended.flags, saved(mended)) == (set(), saved(first))
 
 
-def test_the_cache_drops_its_oldest_entries(pack, monkeypatch):
+def test_the_cache_drops_its_oldest_entries_and_nothing_else(pack, monkeypatch):
     monkeypatch.setenv("BENCHLOOM_CACHE_GB", "2e-6")  # Room for two.
+    for name in ("mine", ".git"):
+        Path("cache/tokens", name).mkdir(parents=True)
+        Path("cache/tokens", name, "kept").write_bytes(bytes(5000))
+        os.utime(Path("cache/tokens", name, "kept"), (1, 1))
     used = [bool(pack(texts(tokens), max_length=128).flags) for tokens in (100, 101, 100, 102, 100, 101)]
     assert used == [False, False, True, False, True, False]
+    assert len(list(Path("cache/tokens").glob("*/kept"))) == 2
 
 
 def test_datasets_opens_the_output(packs, tmp_path):
@@ -206,6 +211,10 @@ def test_the_command_stores_a_run_and_replaces_packs_only_when_asked(llama):
     assert json.loads(Path("new/packs/stats.json").read_text())["max_length"] == 64
     assert names_in("new/packs") == ["README.md", "data", "stats.json"]
     Path("new/packs/data/mine.csv").touch()
+    with pytest.raises(InputError, match="not a pack's"):
+        command(llama, *options, "--overwrite")
+    for name in ("data/mine.csv", "stats.json"):  # What is left is laid out like any data set from the hub.
+        Path("new/packs", name).unlink()
     with pytest.raises(InputError, match="not a pack's"):
         command(llama, *options, "--overwrite")
 

@@ -132,6 +132,9 @@ class TestTasksAndLanguages:
         assert (ran.column("tokens"), facts["prefix"], facts["split"]) == ([33], "big red ", "test")
         assert facts["generation"].items() >= {"num_beams": 1, "max_length": 4, "no_repeat_ngram_size": 2}.items()
 
+    def test_null_unsets_an_option(self, summarize, one_by_one):
+        assert summarize(generation={"length_penalty": None}).column("text", "outputs") == one_by_one[0]
+
     def test_a_prefix_can_stand_for_a_task(self, summarize, one_by_one):
         search = {"num_beams": 2, "generation": {"max_length": 30, "no_repeat_ngram_size": 2}}
         assert summarize(task=None, prefix="big red ", **search).column("text", "outputs") == one_by_one[0]

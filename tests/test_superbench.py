@@ -147,11 +147,28 @@ def test_what_is_missing_or_failed_is_never_a_pass():
     assert verdicts({"a": {"b/m": 1}}, big=BIG | {"metrics": ["b/m", "b/typo"]}) == {"a": "b/typo_miss"}
 
 
+def test_a_node_that_lacks_what_a_criterion_asks_for_is_defective_alone():
+    kept = {"categories": "Kept", "store": True, "metrics": "b/m"}
+    low = {"categories": "Low", "function": "multi_rules", "criteria": "lambda r: r['kept']['b/m'] < 1"}
+    nodes = {"fine": {"b/m": 2, "b/return_code:0": 0}, "head": {"b/return_code": 34}}
+    assert list(verdicts(nodes, kept=kept, low=low, codes=BIG | {"metrics": "b/return_code"})) == ["head"]
+
+
+def test_failed_pairs_count_against_the_node_that_they_share():
+    pairs = [f"{a}+{b}" for a in "abcde" for b in "abcde" if a < b]
+    store(
+        *(trial(p, None, 1, 1, kind="collective", status="timeout" if "a" in p or p == "d+e" else "ok") for p in pairs)
+    )
+    codes = query("results", "select node, value from node_summary where key = 'nccl-bw/return_code'")
+    assert dict(codes) == {"a": 124, "b": 0, "c": 0, "d": 124, "e": 124}
+    assert {row["node"] for row in diagnosed("latest")[1]} == {"a", "d+e"}
+
+
 def test_stored_rules_condemn_only_through_another():
     both = {"categories": "Both", "function": "multi_rules", "criteria": "lambda r: r['big'] >= 2"}
     nodes = {"one": {"b/m:0": 9, "b/m:1": 1}, "two": {"b/m:0": 9, "b/m:1": 9}}
     assert list(verdicts(nodes, big=BIG | {"store": True}, both=both)) == ["two"]
-    with pytest.raises(InputError, match="Rule both: its criteria failed: KeyError: 'big'"):
+    with pytest.raises(InputError, match="asks for 'big', but no rule"):
         verdicts(nodes, both=both)
 
 

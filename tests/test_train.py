@@ -88,6 +88,11 @@ class TestLossAndGradientsEqualThoseOfSingleSamples:
         ran = assert_learns_as_unpacked(train, saved(model_type, **settings), data=literal, batch_size=2)
         assert ran.records["details"][0]["attention"] == "varlen"
 
+    def test_a_window_that_only_the_mask_carries_is_kept(self, train, literal):
+        shape = {"sliding_window": 6, "num_key_value_heads": 1, "intermediate_size": 32, "num_local_experts": 2}
+        ran = train(model=saved("phimoe", **shape), data=literal)
+        assert (ran.error, ran.records["details"][0]["attention"]) == (None, "sdpa")
+
     def test_if_varlen_leaks_the_models_own_attention_takes_over(self, train, llama, literal, monkeypatch):
         monkeypatch.setattr("benchloom.tasks.train.packs.boundaries", lambda lengths: {})
         ran = assert_learns_as_unpacked(train, llama, data=literal, batch_size=2)
@@ -243,6 +248,8 @@ class TestBadInput:
             ({"data": "random", "batch_size": 10**14}, "Out of memory on cpu with batch_size 100000000000000."),
             ({"architecture": {"hiden_size": 8}}, "Did you mean 'hidden_size'?"),
             ({"epochs": 1, "batch_size": 4, "warmup": 1}, "leaves none of to measure"),
+            ({"architecture": {"hidden_size": "x"}}, "architecture: "),
+            ({"architecture": {"intermediate_size": 48}}, "Set weights: random"),
             ({"model": "preset:bert-base"}, "packed samples see each other. Set batching: padded"),
             ({"model": "preset:resnet-50"}, "cannot learn from text"),
             ({"model": "no/such-model"}, "no/such-model cannot be loaded"),

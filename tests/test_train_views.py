@@ -16,7 +16,9 @@ def test_a_train_summary_has_the_jobs_steady_figures():
     columns = (
         "tokens_per_second, padding_share, data_share, rank_lag_seconds, peak_memory_bytes, tflops_per_second, mfu"
     )
-    assert query("results", f"select {columns}, p99_seconds from train_summary") == [(80, 0.2, 0.25, 1, 8, 4, 0.25, 2)]
+    assert query("results", f"select {columns}, p99_seconds from train_summary") == [
+        (80, 0.2, 0.25, None, 8, 4, 0.25, 2)
+    ]
 
 
 def test_lag_shows_though_the_ranks_end_together():

@@ -3,7 +3,7 @@
 import csv
 from collections import Counter
 from collections.abc import Collection, Iterator
-from itertools import chain, islice
+from itertools import accumulate, chain, islice, product
 from typing import TextIO
 
 from benchloom._errors import InputError
@@ -28,16 +28,18 @@ def csv_rows(file: TextIO, name: str, usual_delimiter: str, names: Collection[st
 
 
 def _find_header(top: list[str], usual_delimiter: str, names: Collection[str]) -> tuple[int, str]:
-    """The first line with most of the known names; or with none, the first line with two filled cells."""
+    """The first line with a known name; or with none, the first with two filled cells."""
     known = {name.strip().lower() for name in names}
 
-    def merit(choice: tuple[int, str]) -> tuple[int, bool, int, int]:
+    def merit(choice: tuple[int, str]) -> tuple[bool, bool, int, int, int]:
         index, delimiter = choice
         cells = [cell.strip().strip('"').strip().lower() for cell in top[index][:10_000].split(delimiter)]
         matches, filled = len(known.intersection(cells)), sum(map(bool, cells))
-        return matches, bool(matches) or filled > 1, -index, len(cells)
+        return bool(matches), bool(matches) or filled > 1, -index, matches, len(cells)
 
-    return max(((index, delimiter) for index in range(len(top)) for delimiter in usual_delimiter + ",;\t|"), key=merit)
+    quotes_above = accumulate((line.count('"') for line in top[:-1]), initial=0)
+    outside_cells = [index for index, quotes in enumerate(quotes_above) if quotes % 2 == 0]
+    return max(product(outside_cells, usual_delimiter + ",;\t|"), key=merit)
 
 
 def _records(lines: Iterator[str], delimiter: str, name: str, above: int) -> Iterator[tuple[str, list[str]]]:

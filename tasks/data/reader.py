@@ -2,6 +2,7 @@
 
 import gzip
 import hashlib
+import re
 import zlib
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -76,7 +77,7 @@ class _File:
 
     def _text_rows(self, file: BinaryIO, name: str) -> Iterator[tuple[Row, int]]:
         text = decoded(file, newline=None)
-        is_json = text.read(100).lstrip().startswith('{"')
+        is_json = re.match(r'\s*(\[\s*)?\{\s*"', text.read(1000))
         text.seek(0)
         if self._suffix in _DELIMITERS and not is_json:
             yield from csv_rows(text, name, _DELIMITERS[self._suffix], self._names)

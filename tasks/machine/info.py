@@ -70,10 +70,9 @@ def _memory() -> dict[str, Any]:
 def _storage() -> list[dict[str, Any]]:
     """Local disks only: asking a network mount can hang, and its name can hold a password."""
 
-    def sizes(mount: str) -> dict[str, Any]:
-        return answers(
-            {f"{name}_bytes": lambda name=name: getattr(psutil.disk_usage(mount), name) for name in ("total", "free")}
-        )  # type: ignore[misc]
+    def sizes(mount: str) -> dict[str, int]:
+        usage = answers({"usage": lambda: psutil.disk_usage(mount)}).get("usage")
+        return {"total_bytes": usage.total, "free_bytes": usage.free} if usage else {}
 
     disks = {disk.device: disk for disk in reversed(psutil.disk_partitions()) if disk.device.startswith("/dev/")}
     return [

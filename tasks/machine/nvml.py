@@ -71,7 +71,7 @@ def _gpu(nvml: Any, index: int) -> dict[str, Any]:
 
 def sensors(uuid: str | None) -> Callable[[], dict[str, Any]]:
     """A function that reads a GPU's state, as columns of `telemetry`. NVML numbers GPUs otherwise than CUDA."""
-    nvml = library() if uuid else None
+    nvml: Any = library() if uuid else None
     gpu = answers({"handle": lambda: nvml.nvmlDeviceGetHandleByUUID(uuid)}).get("handle")
     if gpu is None:
         return dict

@@ -14,7 +14,7 @@ from benchloom.tasks.machine.nvml import sensors
 from benchloom.tasks.records import Report
 from benchloom.tasks.rows import Flag, Iteration, Row
 
-_FAULTY_THROTTLING = frozenset(("hardware-slowdown", "software-thermal", "hardware-thermal", "power-brake"))
+_FAULTY_THROTTLING = frozenset(("software-thermal", "hardware-thermal", "power-brake"))
 _DRIFT, _DRIFT_ITERATIONS, _DRIFT_SECONDS = 1.05, 15, 1
 
 
@@ -40,6 +40,7 @@ class _Sampler:
     def __init__(self, report: Report, gpu_uuid: str | None) -> None:
         self._report, self._read_gpu, self._process = report, sensors(gpu_uuid), psutil.Process(os.getpid())
         self._first = self._read_gpu()
+        self._slowdowns = 0
         self.has_measured = False
         psutil.cpu_percent()  # Both count from their previous call.
         self._process.cpu_percent()
@@ -64,8 +65,9 @@ class _Sampler:
     def _flags(self, gpu: dict[str, Any]) -> list[str]:
         """A healthy GPU meets its power cap under load, so that has a flag of its own."""
         reasons = gpu.get("throttle_reasons", [])
+        self._slowdowns += "hardware-slowdown" in reasons  # A mere change of clocks can show this once.
         facts = {
-            "throttled": _FAULTY_THROTTLING.intersection(reasons),
+            "throttled": _FAULTY_THROTTLING.intersection(reasons) or self._slowdowns > 1,
             "power-capped": "power-cap" in reasons,
             "shared-gpu": gpu.get("gpu_processes", 0) > 1,
             "ecc-errors": gpu.get("ecc_uncorrected", 0) > 0,

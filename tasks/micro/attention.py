@@ -53,12 +53,12 @@ def attention(trial: Trial, config: Attention) -> Iterator[Row]:
         ):
             yield from time_kernel(trial, kernel, series=series, flops=work, tokens=config.batch_size * length)
             yield from flops_peak(trial, precision, series)
-        expected = _last_queries(*(each[-1, -1].detach().double() for each in (q, k, v)), config.causal)
+        expected = _last_queries(*(each[-1, -1].detach().double() for each in (q, k, v)), causal=config.causal)
         check(out.detach()[-1, -1, -_QUERIES_CHECKED:], expected, precision, f"attention at length {length}")
 
 
-def _last_queries(q: Tensor, k: Tensor, v: Tensor, causal: bool) -> Tensor:
-    scores = q[-_QUERIES_CHECKED:] @ k.T / q.shape[-1] ** 0.5
+def _last_queries(q: Tensor, k: Tensor, v: Tensor, *, causal: bool) -> Tensor:
+    scores: Tensor = q[-_QUERIES_CHECKED:] @ k.T / q.shape[-1] ** 0.5
     if causal:
         scores += scores.new_full(scores.shape, -float("inf")).triu(1 + len(k) - len(scores))
     return scores.softmax(-1) @ v

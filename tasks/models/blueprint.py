@@ -27,6 +27,9 @@ class Blueprint:
         self.objective = objective_of(step.model, self.config)
         self.text_config = self.config.get_text_config()
         self.text_config.use_cache = self.config.use_cache = False  # With a cache, packed samples see each other.
+        for name in ("layerdrop", "encoder_layerdrop", "decoder_layerdrop"):  # A skipped layer's work would be counted.
+            if getattr(self.config, name, None):
+                setattr(self.config, name, 0.0)
         if hasattr(self.config, "ctc_loss_reduction"):
             self.config.ctc_loss_reduction = "mean"  # Batches are weighted on the footing that each loss is a mean.
         if self.objective.collate is text_classes and self.text_config.pad_token_id is None:
@@ -61,6 +64,10 @@ class Blueprint:
             raise UnsupportedError(f"{self.name} cannot be built on this machine: {error}") from None
         except (OSError, ValueError) as error:
             raise InputError(f"{self.name} cannot be loaded: {error}") from None
+        except RuntimeError as error:
+            if "ignore_mismatched_sizes" not in str(error):
+                raise
+            raise InputError(f"architecture changes the shape of {self.name}'s weights. Set weights: random.") from None
         return model.to(device).eval()
 
     def collate(self, samples: Sequence[Text]) -> Batch:
@@ -97,4 +104,7 @@ def _config(model: str, changes: dict[str, Any]) -> Any:
     for key in changes:
         if not hasattr(config, key):
             raise InputError(f"architecture: {model} has no '{key}'. {suggestion(key, config.to_dict())}")
-    return load(**changes) if changes else config
+    try:
+        return load(**changes) if changes else config
+    except Exception as error:  # A config's checks raise errors of their own.
+        raise InputError(f"architecture: {' '.join(str(error).split())}") from None

@@ -13,6 +13,8 @@ from benchloom._errors import InputError
 from benchloom.tasks.pack.store import Store
 from benchloom.tasks.step import user_path
 
+_PREFIX = "benchloom-tokens-"  # The folder may be one that the user keeps other things in.
+DRAFT_PREFIX = f"{_PREFIX}draft-"
 _ABANDONED_SECONDS = 24 * 3600
 
 
@@ -28,7 +30,7 @@ def entry_for(inputs: list[object]) -> Path:
         path.read_text(encoding="utf-8") for name in ("data", "pack") for path in sorted(tasks.glob(f"{name}/*.py"))
     ]
     versions = [metadata.version(name) for name in ("transformers", "tokenizers", "jinja2")]
-    return cache_folder() / hashlib.sha256(json.dumps([inputs, code, versions]).encode()).hexdigest()[:32]
+    return cache_folder() / (_PREFIX + hashlib.sha256(json.dumps([inputs, code, versions]).encode()).hexdigest()[:32])
 
 
 def load(entry: Path) -> Store | None:
@@ -48,9 +50,10 @@ def keep(draft: Path, entry: Path) -> None:
     with suppress(OSError):  # Another pack was quicker, with the same tokens.
         draft.rename(entry)
     room = _limit_bytes()
-    for used, size, folder in sorted(map(_use_and_size, entry.parent.iterdir()), reverse=True):
+    ours = (folder for folder in entry.parent.iterdir() if folder.name.startswith(_PREFIX))
+    for used, size, folder in sorted(map(_use_and_size, ours), reverse=True):
         room -= size
-        is_draft = folder.name.startswith(".")  # That of a pack which is running, or was killed.
+        is_draft = folder.name.startswith(DRAFT_PREFIX)  # That of a pack which is running, or was killed.
         if 0 < used < time.time() - _ABANDONED_SECONDS if is_draft else room < 0:
             shutil.rmtree(folder, ignore_errors=True)
 

@@ -1,5 +1,6 @@
 """Recognises what kind of sample a row is."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,6 +14,10 @@ from benchloom.tasks.pack.labels import IGNORE, Tokens
 
 Sample = Chat | str | Tokens
 
+_MESSAGES = re.compile(
+    r'\[\s*\{\s*"(role"\s*:\s*"(system|user|assistant)"|content"\s*:.*"role"\s*:).*\]\s*\Z', re.DOTALL
+)
+
 
 def recognise(row: Mapping[str, Any], columns: Mapping[str, str]) -> tuple[str, Sample]:
     """The name of the row's shape, and its sample. `columns` gives the row's own name for any of ours."""
@@ -21,7 +26,10 @@ def recognise(row: Mapping[str, Any], columns: Mapping[str, str]) -> tuple[str, 
     for theirs in columns.values():
         if theirs.strip().lower() not in fields:
             raise BrokenRowError(f"this row has no column '{theirs}', only {list(row)}")
-    fields |= {ours: row.get(theirs, fields[theirs.strip().lower()]) for ours, theirs in columns.items()}
+    mapped = {ours: row.get(theirs, fields[theirs.strip().lower()]) for ours, theirs in columns.items()}
+    for theirs in columns.values():  # A column named `input` that is the prompt must not also follow the prompt.
+        fields.pop(theirs.strip().lower(), None)
+    fields |= mapped
     shapes = [shape for shape in SHAPES if not columns.keys().isdisjoint(shape)] or SHAPES
     if not (present := [shape for shape in shapes if all(name in fields for name in shape)]):
         known = ", ".join("/".join(shape) for shape in shapes)
@@ -53,7 +61,7 @@ def _has_system(turns: list[Any]) -> bool:
 def _exchange(shape: tuple[str, ...], fields: dict[str, Any]) -> tuple[list[Any], list[Any]]:
     """The turns that are only context, and those that follow."""
     asked, answered = shape
-    prompt, answer = fields[asked], fields[answered]
+    prompt, answer = _cell(fields, asked), _cell(fields, answered)
     answers = (
         answer if isinstance(prompt, list) and isinstance(answer, list) else [_said("assistant", answer, answered)]
     )
@@ -67,6 +75,12 @@ def _exchange(shape: tuple[str, ...], fields: dict[str, Any]) -> tuple[list[Any]
     extra = "" if fields.get("input") is None else as_text(fields["input"], "input")
     text = "\n\n".join(filter(None, [as_text(prompt, asked), extra]))
     return [], [*turns, _said("user", text, asked), *answers]
+
+
+def _cell(fields: dict[str, Any], name: str) -> Any:
+    """A table holds a list of messages as JSON text."""
+    value = fields[name]
+    return as_list(value, name) if isinstance(value, str) and _MESSAGES.match(value) else value
 
 
 def _said(role: str, value: Any, name: str) -> dict[str, str]:

@@ -78,6 +78,6 @@ def _load_tokenizer(config: Pack) -> Tokenizer:
 def _draft(parent: Path) -> tempfile.TemporaryDirectory[str]:
     try:
         parent.mkdir(parents=True, exist_ok=True)
-        return tempfile.TemporaryDirectory(prefix=".", dir=parent, ignore_cleanup_errors=True)
+        return tempfile.TemporaryDirectory(prefix=cache.DRAFT_PREFIX, dir=parent, ignore_cleanup_errors=True)
     except OSError as error:
         raise InputError(f"Tokens cannot be stored in {parent}: {error.strerror}. Set BENCHLOOM_CACHE.") from None

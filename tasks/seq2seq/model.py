@@ -23,7 +23,11 @@ _NO_LIMIT = 10**9  # A tokenizer that knows no limit reports 1e30.
 def load_tokenizer(config: Seq2seq, corpus: Corpus) -> Any:
     if config.preset:
         return standin_tokenizer(config.preset, corpus.sources, corpus.references or [])
-    if not AutoConfig.from_pretrained(config.model).is_encoder_decoder:
+    try:
+        is_seq2seq = AutoConfig.from_pretrained(config.model).is_encoder_decoder
+    except (OSError, ValueError) as error:
+        raise InputError(f"{config.model} cannot be loaded: {error}") from None
+    if not is_seq2seq:
         raise InputError(f"{config.model} is not an encoder-decoder. Choose a model such as google-t5/t5-small.")
     return AutoTokenizer.from_pretrained(config.model)
 

@@ -62,7 +62,9 @@ class Settings:
     @property
     def arguments(self) -> dict[str, Any]:
         """For `generate`, in which the model's own counts of new tokens would outrank the lengths."""
-        return self.options | {"max_new_tokens": None, "min_new_tokens": None, "return_dict_in_generate": False}
+        search = {"num_beams": self.beams, "length_penalty": self.length_penalty, "early_stopping": self.early_stopping}
+        unset = {name: value for name, value in search.items() if self.options.get(name, value) is None}
+        return self.options | unset | {"max_new_tokens": None, "min_new_tokens": None, "return_dict_in_generate": False}
 
     def refuse_others(self, engine: str, implemented: Collection[str]) -> None:
         for name, value in self.options.items():

@@ -15,6 +15,7 @@ class _Lengths:
 
     def __init__(self, each: list[int]) -> None:
         self.each, self.longest = each, max(each)
+        self.windowed = False
 
 
 def boundaries(lengths: list[int]) -> dict[str, Any]:
@@ -29,10 +30,22 @@ def takes_one_row(attention: str) -> bool:
 
 
 def suits_varlen(model: Any, longest: int) -> bool:
-    """A model that takes flash attention hands over its sliding window, as that has no mask to carry it either."""
-    chunk = getattr(model.config.get_text_config(), "attention_chunk_size", None) or longest
+    """This attention has no mask, so a window or chunk that lives in the mask alone would be lost."""
+    config = model.config.get_text_config()
+    chunk, window = (getattr(config, name, None) or longest for name in ("attention_chunk_size", "sliding_window"))
     hands_down = model._supports_attention_backend and model._supports_flash_attn
-    return bool(hands_down and model.config._attn_implementation == "sdpa" and chunk >= longest)
+    if not (hands_down and model.config._attn_implementation == "sdpa" and chunk >= longest):
+        return False
+    slides = window < longest and "sliding_attention" in (getattr(config, "layer_types", None) or ["sliding_attention"])
+    return not slides or _hands_down_window(model)
+
+
+@torch.no_grad()
+def _hands_down_window(model: Any) -> bool:
+    model.set_attn_implementation("varlen")
+    model(input_ids=torch.zeros(1, 2, dtype=torch.long, device=model.device), **(probe := boundaries([2])))
+    model.set_attn_implementation("sdpa")
+    return bool(probe["sample_lengths"].windowed)
 
 
 def _varlen(
@@ -69,6 +82,7 @@ def _in_one_kernel(query: Tensor, key: Tensor, value: Tensor, **options: Any) ->
 @torch.compiler.disable  # type: ignore[untyped-decorator]
 def _one_by_one(module: Any, query: Tensor, key: Tensor, value: Tensor, **options: Any) -> Tensor:
     lengths, window = options["sample_lengths"].each, options.get("sliding_window")
+    options["sample_lengths"].windowed |= bool(window)
     outputs = []
     for length, q, k, v in zip(lengths, *(each.split(lengths, dim=2) for each in (query, key, value)), strict=True):
         mask = None

@@ -49,6 +49,8 @@ class Train(ModelStep):
             raise ValueError("epochs and duration both say when to stop. Remove one")
         if self.attention == "varlen" and not self.packed:
             raise ValueError("attention: varlen is for packs. Give data with batching: packed, or remove attention")
+        if self.batching == "padded" and self.data == RANDOM:
+            raise ValueError("batching makes no difference to random data, whose samples each fill a row. Set data")
         for key in ("sequence_length", "image_size"):
             if getattr(self, key) and self.data != RANDOM:
                 raise ValueError(f"{key} shapes random data, but data is set. Remove one")

@@ -23,8 +23,7 @@ def spread(model: Any, trial: Trial, strategy: str, dtype: torch.dtype) -> Any:
         return _shard(model, trial, dtype)
     if trial.world_size == 1:
         return model
-    # Text leaves a model's other towers idle, and sound skips layers at random. Looking for that takes time.
-    idle_parts = bool(model.config.sub_configs or getattr(model.config, "layerdrop", 0))
+    idle_parts = bool(model.config.sub_configs)  # Text leaves a model's other towers idle. Looking for that takes time.
     return DistributedDataParallel(model, gradient_as_bucket_view=True, find_unused_parameters=idle_parts)
 
 

@@ -80,14 +80,18 @@ class PassCounter:
         return labels[:, 1:] if self._causal and "shift_labels" not in inputs else labels
 
     def _loss(self, counts: list[dict[str, int]]) -> float | None:
-        """The mean over this rank's targets. Told the step's number of targets, a model has divided by that."""
+        """The mean over this rank's targets."""
         total, terms = 0.0, 0
         for each, count in zip(self._passes, counts, strict=True):
-            if each.loss is None:
+            labels = self._targets(each.inputs)
+            labels = each.inputs.get("labels") if labels is None else labels
+            weight = int((labels != IGNORE).sum()) if isinstance(labels, Tensor) else count.get("samples", 1)
+            told = float(torch.as_tensor(each.inputs.get("num_items_in_batch", weight)).max())
+            # Told the step's number of targets, a causal language model has divided by that. Others may not have.
+            if each.loss is None or (told != weight and not self._causal):
                 return None
-            if weight := count.get("target_tokens", count.get("samples", 1)):
-                total += each.loss.item() * float(torch.as_tensor(each.inputs.get("num_items_in_batch", weight)).max())
-                terms += weight
+            if weight:
+                total, terms = total + each.loss.item() * told, terms + weight
         return total / terms if terms else None
 
 

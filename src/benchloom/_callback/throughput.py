@@ -50,6 +50,7 @@ class ThroughputCallback(TrainerCallback):
         self._let_go()  # Of a call that raised.
         self._counter, self._tally, self._clock = PassCounter(kwargs["model"]), Tally(), Clock(args.device)
         self._figures: dict[str, float] = {}
+        self._in_step = False
         if self._results:
             ranks = from_all_ranks(describe_rank(args.device))
             if state.is_world_process_zero:
@@ -61,6 +62,7 @@ class ThroughputCallback(TrainerCallback):
         assert self._counter
         self._waited = self._clock.now() - self._start  # The Trainer has fetched all the step's batches by now.
         self._counter.start()
+        self._in_step = True
 
     def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
         assert self._counter
@@ -71,6 +73,7 @@ class ThroughputCallback(TrainerCallback):
             self._recorder.add(ranks)
         if state.is_world_process_zero and self._log_every and state.global_step % self._log_every == 0:
             tqdm.write(self._tally.line(state.global_step))
+        self._in_step = False
         self._restart()
 
     def on_log(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
@@ -92,7 +95,7 @@ class ThroughputCallback(TrainerCallback):
 
     def _restart(self, *_: Any, **__: Any) -> None:
         """A step starts when whatever came before it ends, so that it includes fetching its batches."""
-        if self._counter:
+        if self._counter and not self._in_step:  # A user's code may log in the middle of one.
             self._start = self._clock.now()
 
     on_epoch_begin = on_evaluate = on_predict = on_save = _restart

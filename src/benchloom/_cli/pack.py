@@ -1,5 +1,6 @@
 """`benchloom pack`."""
 
+import json
 import os
 import re
 from functools import partial
@@ -56,16 +57,23 @@ def run_pack(
 
 def _check_free(folder: Path, overwrite: bool) -> None:
     """Even when asked to overwrite, only packs are ever replaced."""
-    nearest, shards = _nearest(folder), folder / "data"
+    nearest = _nearest(folder)
     if not os.path.isdir(nearest) or not os.access(nearest, os.W_OK):
         raise InputError(f"{nearest} is not a folder that can be written to. Choose another --output.")
     if nearest != folder:
         return
     if not overwrite and any(not path.name.startswith(DRAFT_PREFIX) for path in folder.iterdir()):
         raise InputError(f"{folder} is not empty. Choose another --output, or replace its packs with --overwrite.")
-    ours = shards.is_dir() and all(re.fullmatch(r"train-\d{5,}\.parquet", path.name) for path in shards.iterdir())
-    if not ours and (os.path.lexists(shards) or os.path.lexists(folder / "stats.json")):
+    if any(os.path.lexists(folder / name) for name in ("data", "stats.json")) and not _holds_packs(folder):
         raise InputError(f"{folder} has a data or stats.json that is not a pack's. Choose another --output.")
+
+
+def _holds_packs(folder: Path) -> bool:
+    try:
+        is_ours = {"format_version", "packs"} <= set(json.loads((folder / "stats.json").read_bytes()))
+        return is_ours and all(re.fullmatch(r"train-\d+\.parquet", path.name) for path in (folder / "data").iterdir())
+    except (OSError, ValueError, TypeError):
+        return False
 
 
 def _nearest(folder: Path) -> Path:

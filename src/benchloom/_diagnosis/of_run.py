@@ -14,9 +14,12 @@ from benchloom._errors import InputError
 from benchloom._store.views import open_runs
 
 _FAR_BELOW_PEAK = 0.5
+_NVIDIA = "0x10de"
 _FLAGS = {
     "throttled": ("defective", "heat or its power supply slowed it"),
     "ecc-errors": ("defective", "its memory has had uncorrected errors since the driver was loaded"),
+    "non-finite": ("defective", "a loss or a metric was not finite"),
+    "started-apart": ("warning", "the node's GPUs did not start together"),
     "shared-gpu": ("warning", "another process was on the GPU"),
     "drifted": ("warning", "its speed changed as it ran"),
 }
@@ -49,9 +52,8 @@ def run_findings(run: Path) -> Iterator[Finding]:
             raise InputError(
                 f"Run {run.name} has no figures by node to compare. Run node-check, or give steps an each-* placement."
             )
-        yield from troubles
         yield from _missing(readings, connection)
-        yield from _blame_nodes(list(outliers(readings)), readings)
+        yield from _blame_nodes([*troubles, *_outliers(readings, connection)], connection)
         yield from _fleet_warnings(readings, connection)
 
 
@@ -72,6 +74,20 @@ def _readings(connection: DuckDBPyConnection) -> Iterator[Reading]:
         # The links within a node may differ by design, so each is compared with its like in other nodes.
         link = f"from {device}" if series.startswith("peer/") else ""
         yield Reading(node, device, model, _check(step, params), _check(step, params, series, link, metric), *figure)
+
+
+def _outliers(readings: list[Reading], connection: DuckDBPyConnection) -> Iterator[Finding]:
+    """Ray nodes on one host have the same CPU, and take it from each other."""
+    sharing = "select node from nodes qualify count(info ->> 'host') over (partition by info ->> 'host') > 1"
+    on_cpu = "select distinct step, params from trials where kind != 'python' and (config ->> 'gpus') = '0'"
+    nodes = {node for (node,) in connection.execute(sharing).fetchall()}
+    families = {_check(*case) for case in connection.execute(on_cpu).fetchall()}
+    rivals = {(r.node, r.check) for r in readings if r.family in families and nodes.intersection(r.node.split("+"))}
+    for finding in outliers(readings):
+        if (finding.node, finding.check) in rivals:
+            yield finding._replace(verdict="warning", detail=f"{finding.detail}, but it shares its host's CPU")
+        else:
+            yield finding
 
 
 def _troubles(connection: DuckDBPyConnection) -> Iterator[Finding]:
@@ -95,10 +111,12 @@ def _missing(readings: list[Reading], connection: DuckDBPyConnection) -> Iterato
     for each in readings:
         having[each.model, each.family, each.check].add((each.node, each.device))
     for (model, family, check), found in having.items():
-        if 2 * len(found) > len(units[model, family]):
-            for node, device in units[model, family] - found:
+        peers = {unit for unit in units[model, family] if " from cuda:" not in check or f" from {unit[1]} " in check}
+        if 2 * len(found) > len(peers):
+            for node, device in peers - found:
                 yield Finding("defective", node, device, check, f"missing, though {len(found)} like it have it")
     yield from _fewer_gpus(connection)
+    yield from _lost_gpus(connection)
 
 
 def _fewer_gpus(connection: DuckDBPyConnection) -> Iterator[Finding]:
@@ -112,21 +130,40 @@ def _fewer_gpus(connection: DuckDBPyConnection) -> Iterator[Finding]:
             yield Finding("defective", node, None, "GPUs", f"it has fewer than most nodes with {model}", count, usual)
 
 
-def _blame_nodes(findings: list[Finding], readings: list[Reading]) -> Iterator[Finding]:
-    """A slow pair is a bad link, unless one of its nodes is slow with most of its peers."""
-    pairs = Counter((each.check, node) for each in readings if "+" in each.node for node in each.node.split("+"))
-    slow = Counter(
-        (each.check, node) for each in findings if "+" in (each.node or "") for node in str(each.node).split("+")
+def _lost_gpus(connection: DuckDBPyConnection) -> Iterator[Finding]:
+    """With a dead driver a node offers no GPU, and would pass for one that has none."""
+    query = """
+        select node, any_value(info) from nodes join _spots using (node) where placement = 'each-gpu'
+        group by node having not coalesce(bool_or(device like 'cuda:%'), false)
+    """
+    for node, text in connection.execute(query).fetchall():
+        info = json.loads(text or "{}")
+        cards = [each for each in info.get("pcie", []) if (each["class"], each.get("vendor")) == ("gpu", _NVIDIA)]
+        if count := len(cards or info.get("accelerators", {}).get("gpus", [])):
+            yield Finding("defective", node, None, "GPUs", f"it has {count}, but offered none. Check its driver")
+
+
+def _blame_nodes(findings: list[Finding], connection: DuckDBPyConnection) -> Iterator[Finding]:
+    """A slow or failed pair is a bad link, unless one of its nodes is so with most of its peers."""
+
+    def ends(finding: Finding) -> list[tuple[str | None, str]]:
+        is_pair = finding.verdict == "defective" and finding.node in pairs
+        return [(finding.check, node) for node in str(finding.node).split("+")] if is_pair else []
+
+    query = "select distinct node from _spots where placement = 'each-pair' and status != 'unsupported'"
+    pairs = {pair for (pair,) in connection.execute(query).fetchall()}
+    peers = Counter(node for pair in pairs for node in pair.split("+"))
+    bad = Counter(
+        end for finding in {(each.check, each.node): each for each in findings}.values() for end in ends(finding)
     )
-    named = set()
+    named: set[tuple[str | None, str]] = set()
     for finding in findings:
-        ends = [(finding.check, node) for node in str(finding.node).split("+")]
-        if not (culprits := [end for end in ends if slow[end] > 1 and 2 * slow[end] > pairs[end]]):
+        if not (culprits := {end for end in ends(finding) if bad[end] > 1 and 2 * bad[end] > peers[end[1]]}):
             yield finding
-        for culprit in sorted(set(culprits) - named):
-            named.add(culprit)
-            detail = f"slow with {slow[culprit]} of its {pairs[culprit]} peers; {finding.node} is {finding.detail}"
+        for culprit in sorted(culprits - named):
+            detail = f"with {bad[culprit]} of its {peers[culprit[1]]} peers, as in {finding.node}: {finding.detail}"
             yield finding._replace(node=culprit[1], detail=detail)
+        named |= culprits
 
 
 def _fleet_warnings(readings: list[Reading], connection: DuckDBPyConnection) -> Iterator[Finding]:

@@ -1,13 +1,13 @@
 """Which readings stand out from their peers."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from statistics import median
 from typing import NamedTuple
 
 _LEAST_PEERS = 3
-_LEAST_SHORTFALL = 0.05
+_LEAST_SHORTFALL, _GROSS_SHORTFALL = 0.05, 0.4
 _DEVIATIONS = 4.5
 _MAD_TO_DEVIATION = 1.4826
 
@@ -36,21 +36,22 @@ class Finding(NamedTuple):
 
 
 def outliers(readings: Iterable[Reading]) -> Iterator[Finding]:
-    """Medians decide, so several bad devices hide neither each other nor the good ones."""
     groups: dict[tuple[str, str, str], list[Reading]] = defaultdict(list)
     for reading in readings:
         groups[reading.model, reading.family, reading.check].append(reading)
     spreads = {key: _spread(peers) for key, peers in groups.items() if len(peers) >= _LEAST_PEERS}
-    families = defaultdict(list)
+    families, too_few = defaultdict(list), defaultdict(set)
     for (model, family, _), spread in spreads.items():
         families[model, family].append(spread)
-    for key, spread in spreads.items():
+    for key, peers in groups.items():
         # A few devices can agree by luck, so no check counts as steadier than is usual in its family.
-        yield from _beyond(groups[key], max(spread, median(families[key[:2]])))
-    for model in sorted({model for model, _, _ in groups} - {model for model, _ in families}):
-        yield Finding(
-            "warning", None, None, None, f"{model}: fewer than {_LEAST_PEERS} of these ran, so none was compared"
-        )
+        found = _beyond(peers, max(spreads[key], median(families[key[:2]]))) if key in spreads else {}
+        yield from (_far_behind(peers) | found).values()
+        if key[:2] not in families:
+            too_few[key[0]].add(key[1])
+    for model, names in sorted(too_few.items()):
+        detail = f"{model}: fewer than {_LEAST_PEERS} peers to compare with in {', '.join(sorted(names))}"
+        yield Finding("warning", None, None, None, detail)
 
 
 def _spread(peers: list[Reading]) -> float:
@@ -59,15 +60,30 @@ def _spread(peers: list[Reading]) -> float:
     return max(_MAD_TO_DEVIATION * median(abs(each - middle) for each in logs), median(each.noise for each in peers))
 
 
-def _beyond(peers: list[Reading], spread: float) -> Iterator[Finding]:
+def _beyond(peers: list[Reading], spread: float) -> dict[Reading, Finding]:
     """The fewer the peers, the less their spread is known, and the wider the limit."""
-    fleet = median(each.value for each in peers)
     limit = max(-math.log(1 - _LEAST_SHORTFALL), _DEVIATIONS * spread * len(peers) / (len(peers) - 2))
+    return _worse_than(median(each.value for each in peers), "the median", limit, peers)
+
+
+def _far_behind(peers: list[Reading]) -> dict[Reading, Finding]:
+    """Where half of the peers are bad, as one bad node makes of a few pairs, they set the median and the spread."""
+    ranked = sorted((each.value for each in peers), reverse=peers[0].better == "higher")
+    limit = max(-math.log(1 - _GROSS_SHORTFALL), _DEVIATIONS * median(each.noise for each in peers))
+    found = _worse_than(ranked[(len(ranked) - 1) // 4], "the best quarter", limit, peers)
+    # A place that is behind in every node, such as the GPUs far from a NUMA node, is so by design.
+    behind, usual = (Counter(each.device for each in group) for group in (found, peers))
+    return {each: finding for each, finding in found.items() if not 1 < behind[each.device] == usual[each.device]}
+
+
+def _worse_than(fleet: float, name: str, limit: float, peers: list[Reading]) -> dict[Reading, Finding]:
+    found = {}
     for each in peers:
         if fleet > 0 and (_log(each.value) - _log(fleet)) * (1 if each.better == "lower" else -1) > limit:
             side = "above" if each.value > fleet else "below"
-            detail = f"{abs(each.value / fleet - 1):.1%} {side} the median of {len(peers)} ({each.model})"
-            yield Finding("defective", each.node, each.device, each.check, detail, each.value, fleet)
+            detail = f"{abs(each.value / fleet - 1):.1%} {side} {name} of {len(peers)} ({each.model})"
+            found[each] = Finding("defective", each.node, each.device, each.check, detail, each.value, fleet)
+    return found
 
 
 def _log(value: float) -> float:

@@ -23,7 +23,7 @@ def find_run(results: Path, name: str) -> Path:
             key=lambda row: row["started_at"],
             reverse=True,
         )
-        found = [row["folder"] for row in newest][match[2] == "previous" :][:1]
+        found = [Path(row["folder"]) for row in newest][match[2] == "previous" :][:1]
     else:
         found = [folder for folder in folders if name and folder.name.startswith(name)]
     if len(found) > 1:

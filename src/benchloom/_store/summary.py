@@ -16,6 +16,8 @@ _FIGURES = """
     with cases as (select case_id, min(started_at) as started_at from trials group by case_id)
     select step, params, node, device, series, metric, value, unit, ci_high - value, repeats
     from summary join cases using (case_id)
+    -- A trial has printed its block of train metrics, and a peak is no measurement.
+    where kind = 'python' or not regexp_full_match(metric, '(train|init)_.*|peak_.*_per_second')
     order by min(started_at) over (partition by step), try_cast(series as double), series, metric, params,
         node, length(device), device
 """

@@ -32,6 +32,18 @@ def all_keys(results: Results) -> list[str]:
     return list(dict.fromkeys(key for values in results.values() for key in values))
 
 
+def expected_keys(results: Results) -> list[str]:
+    """A return code that only says of some node that it cannot run a benchmark is not one that the others lack."""
+    return list(
+        dict.fromkeys(
+            key
+            for values in results.values()
+            for key, value in values.items()
+            if value != 34 or "/return_code" not in key
+        )
+    )
+
+
 def of_run(run: Path) -> Results:
     """A node that ran nothing is there too, so that it cannot be overlooked."""
     with open_runs([run]) as connection:

@@ -33,7 +33,7 @@ class Rule:
         assert self.test
         try:
             verdict = self.test(argument)
-        except (TypeError, LookupError) as error:
+        except TypeError as error:
             raise InputError(f"Rule {self.name}: its criteria failed: {type(error).__name__}: {error}.") from None
         if not isinstance(verdict, bool):
             raise InputError(f"Rule {self.name}: its criteria must give true or false, not {verdict!r}.")

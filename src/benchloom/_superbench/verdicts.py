@@ -6,7 +6,7 @@ from typing import Any
 
 from benchloom._errors import InputError
 from benchloom._superbench.baseline import Baseline, expected
-from benchloom._superbench.results import Results, all_keys, has_failed, is_number
+from benchloom._superbench.results import Results, expected_keys, has_failed, is_number
 from benchloom._superbench.rules import Rule, selects
 
 _FAILED = "FailedTest"
@@ -26,14 +26,19 @@ class Verdict:
         self.details.add(detail)
 
 
+class _Stored(dict[str, Any]):
+    def __missing__(self, name: object) -> None:
+        raise InputError(f"A multi_rules rule asks for {name!r}, but no rule of that name above it has store: true.")
+
+
 def judge(results: Results, rules: Sequence[Rule], baseline: Baseline) -> list[Verdict]:
-    keys = all_keys(results)
+    keys = expected_keys(results)
     selections = [(rule, rule.selected(keys)) for rule in rules]
     idle = [(rule, each) for rule in rules for each in rule.patterns if not any(selects(each, key) for key in keys)]
     verdicts = []
     for node, values in results.items():
         verdicts.append(verdict := Verdict(node))
-        stored: dict[str, Any] = {}
+        stored = _Stored()
         for rule, selected in selections:
             found = (
                 _apply_to_stored(rule, stored, verdict)
@@ -86,7 +91,7 @@ def _apply_to_stored(rule: Rule, stored: dict[str, Any], verdict: Verdict) -> in
 def _is_violated(rule: Rule, argument: Any) -> bool:
     try:
         return rule.is_violated(argument)
-    except (ArithmeticError, ValueError) as error:
+    except (ArithmeticError, LookupError, ValueError) as error:
         if isinstance(error, InputError):
             raise
-        return True  # Such as dividing by a bandwidth of 0, or the least of no values.
+        return True  # Such as dividing by a bandwidth of 0, a key that the node lacks, or the least of no values.
