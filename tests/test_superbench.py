@@ -177,7 +177,7 @@ def test_stored_rules_condemn_only_through_another():
     [
         ({}, BIG, "has no results"),
         ({"a": {"b/m": 1}}, BIG | {"function": "variance"}, "needs a baseline for b/m"),
-        ({"a": {"b/m": 1}}, BIG | {"function": "valeu"}, "Did you mean 'value'"),
+        ({"a": {"b/m": 1}}, BIG | {"function": "values"}, "Did you mean 'value'"),
         ({"a": {"b/m": 1}}, BIG | {"metrics": "b/("}, "not a regular expression"),
         ({"a": {"b/m": 1}}, BIG | {"criteria": "lambda x: x"}, "must give true or false"),
         ({"a": {"b/m": 1}}, BIG | {"criteria": "lambda x: 'a' * 999999999999 == x"}, "arithmetic needs numbers"),

@@ -65,14 +65,14 @@ class _File:
             raise InputError(f"{self._path} is damaged or cannot be read: {error}") from None
 
     def _chunks(self, file: BinaryIO, raw: BinaryIO) -> Iterator[Chunk]:
-        name, size, magic = str(self._path), self._path.stat().st_size, file.read(4)
+        name, size, magic = str(self._path), self._path.stat().st_size, file.read(6)
         file.seek(0)
-        if magic in _OTHER_FORMATS:
-            raise InputError(f"{name} is {_OTHER_FORMATS[magic]}. Unpack it, or save it as CSV or JSONL.")
-        if magic == b"PAR1" or self._suffix == ".parquet":
+        if other := _OTHER_FORMATS.get(magic[:4]):
+            raise InputError(f"{name} is {other}. Unpack it, or save it as CSV or JSONL.")
+        if magic.startswith(b"PAR1") or self._suffix == ".parquet":
             return parquet_chunks(file, name)
-        if magic in (b"ARRO", b"\xff\xff\xff\xff") or self._suffix == ".arrow":
-            return ipc_chunks(pa.memory_map(name) if file is raw else file, name, is_stream=magic != b"ARRO")
+        if magic.startswith((b"ARROW1", b"\xff\xff\xff\xff")) or self._suffix == ".arrow":
+            return ipc_chunks(pa.memory_map(name) if file is raw else file, name, is_stream=magic != b"ARROW1")
         return chunked(self._text_rows(file, name), lambda: raw.tell() / (size or 1))
 
     def _text_rows(self, file: BinaryIO, name: str) -> Iterator[tuple[Row, int]]:
