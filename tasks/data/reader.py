@@ -100,11 +100,14 @@ class _Dataset:
 
 
 class _Docstrings:
+    def __init__(self) -> None:
+        self._pairs = list(docstrings())
+
     def digest(self) -> list[str]:
-        return [text for pair in docstrings() for text in pair]
+        return [text for pair in self._pairs for text in pair]
 
     def chunks(self) -> Iterator[Chunk]:
-        pairs = ({"prompt": f"Summarize: {body}", "completion": summary} for body, summary in docstrings())
+        pairs = ({"prompt": f"Summarize: {body}", "completion": summary} for body, summary in self._pairs)
         yield Chunk([Row(f"{DOCSTRINGS}:{number}", pair) for number, pair in enumerate(pairs, 1)], 1)
 
 
