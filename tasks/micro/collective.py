@@ -1,12 +1,11 @@
 """The `collective` kind, with the bandwidths that nccl-tests defines."""
 
 from collections.abc import Iterator
-from statistics import fmean
 from typing import Annotated, Literal, get_args
 
 from pydantic import Field
 
-from benchloom.tasks.rows import Iteration, Metric, Row
+from benchloom.tasks.rows import Metric, Row
 from benchloom.tasks.step import Count, TimedStep
 from benchloom.tasks.trial import Trial
 
@@ -34,9 +33,8 @@ def collective(trial: Trial, config: Collective) -> Iterator[Row]:
 def bandwidths(operation: str, size_bytes: int, seconds: float, ranks: int) -> tuple[float, float]:
     """Algorithm bandwidth, and bus bandwidth: what each link had to carry, which compares across numbers of ranks."""
     others = (ranks - 1) / ranks
-    return size_bytes / seconds, size_bytes / seconds * {"all-reduce": 2 * others, "broadcast": 1}.get(
-        operation, others
-    )
+    factor = {"all-reduce": 2 * others, "broadcast": 1}.get(operation, others)
+    return size_bytes / seconds, size_bytes / seconds * factor
 
 
 def _measure(trial: Trial, operation: str, count: int) -> Iterator[Row]:
@@ -45,14 +43,11 @@ def _measure(trial: Trial, operation: str, count: int) -> Iterator[Row]:
     from benchloom.tasks.micro.exchanges import exchange
     from benchloom.tasks.micro.timing import time_kernel
 
-    series, seconds = f"{operation}/{4 * count}", []
-    for row in time_kernel(trial, exchange(trial, operation, count).run, joint=True, series=series):
-        if isinstance(row, Iteration) and not row.warmup:
-            seconds.append(row.seconds)
-        yield row
+    series = f"{operation}/{4 * count}"
+    seconds = yield from time_kernel(trial, exchange(trial, operation, count).run, joint=True, series=series)
     run, result, expected = exchange(trial, operation, count)
     run()
     check(result, expected, "exact", f"{operation} of {4 * count} bytes")
-    figures = bandwidths(operation, 4 * count, fmean(seconds), trial.world_size)
+    figures = bandwidths(operation, 4 * count, seconds, trial.world_size)
     for name, value in zip(("algorithm", "bus"), figures, strict=True):
         yield Metric(f"{name}_bytes_per_second", value, unit="B/s", better="higher", series=series, reduce_op="min")

@@ -1,13 +1,12 @@
 """The `overlap` kind: computation beside communication."""
 
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
-from statistics import fmean
 from typing import Annotated
 
 from pydantic import Field
 
-from benchloom.tasks.rows import Iteration, Metric, Row
+from benchloom.tasks.rows import Metric, Row
 from benchloom.tasks.step import Count, TimedStep
 from benchloom.tasks.trial import Trial
 
@@ -25,6 +24,7 @@ def overlap(trial: Trial, config: Overlap) -> Iterator[Row]:
     import torch
 
     from benchloom.tasks.micro.exchanges import need_peers
+    from benchloom.tasks.micro.timing import time_kernel
 
     need_peers(trial)
     size = config.size or _SIZE[trial.device.type]
@@ -37,20 +37,9 @@ def overlap(trial: Trial, config: Overlap) -> Iterator[Row]:
         kernel()
         sending.wait()
 
-    sent = yield from _mean_seconds(trial, send, "all-reduce/alone")
+    sent = yield from time_kernel(trial, send, joint=True, series="all-reduce/alone")
     for name in ("mul", "matmul"):
         kernel = partial(getattr(torch, name), a, b, out=out)
-        computed = yield from _mean_seconds(trial, kernel, f"{name}/alone")
-        together = yield from _mean_seconds(trial, partial(beside, kernel), name)
+        computed = yield from time_kernel(trial, kernel, joint=True, series=f"{name}/alone")
+        together = yield from time_kernel(trial, partial(beside, kernel), joint=True, series=name)
         yield Metric("hidden_share", (sent + computed - together) / min(sent, computed), series=name, reduce_op="avg")
-
-
-def _mean_seconds(trial: Trial, kernel: Callable[[], object], series: str) -> Generator[Row, None, float]:
-    from benchloom.tasks.micro.timing import time_kernel
-
-    seconds = []
-    for row in time_kernel(trial, kernel, joint=True, series=series):
-        if isinstance(row, Iteration) and not row.warmup:
-            seconds.append(row.seconds)
-        yield row
-    return fmean(seconds)

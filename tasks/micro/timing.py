@@ -1,9 +1,10 @@
 """Times one kernel or collective. A row is one call: where calls are timed in a block, their mean."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import replace
 from functools import cache
+from statistics import fmean
 from typing import Any
 
 import torch
@@ -20,10 +21,10 @@ _BLOCK_SECONDS = 2e-3
 _TINY_ON_GPU_SECONDS = 50e-6  # CUDA events resolve about a microsecond.
 
 
-def time_kernel(trial: Trial, kernel: Kernel, *, joint: bool = False, **work: Any) -> Iterator[Row]:
-    """`joint` says that the ranks run it together, so that they must start each block at once."""
+def time_kernel(trial: Trial, kernel: Kernel, *, joint: bool = False, **work: Any) -> Generator[Row, None, float]:
+    """Returns the mean seconds past the warm-up. `joint` says that the ranks run it together, so must start at once."""
     calls = _calls_per_block(trial, kernel, joint)
-    template = Iteration(0, **work)
+    template, measured = Iteration(0, **work), []
     yield Details({f"calls/{template.series}": calls})
     if trial.world_size > 1:  # Work may be added up over ranks only if they do it at the same time.
         _align(trial.device)
@@ -32,7 +33,11 @@ def time_kernel(trial: Trial, kernel: Kernel, *, joint: bool = False, **work: An
             _align(trial.device)
         elif calls == 1 and trial.device.type == "cuda":
             _flush_buffer(trial.device).zero_()  # This also keeps the GPU busy while the kernel is launched.
-        yield replace(template, seconds=time_block(trial, kernel, calls) / calls, warmup=warmup)
+        seconds = time_block(trial, kernel, calls) / calls
+        if not warmup:
+            measured.append(seconds)
+        yield replace(template, seconds=seconds, warmup=warmup)
+    return fmean(measured)
 
 
 def time_block(trial: Trial, kernel: Kernel, calls: int) -> float:

@@ -9,9 +9,8 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from transformers import LogitsProcessor, LogitsProcessorList
 
+from benchloom.tasks.models.batch import IGNORE
 from benchloom.tasks.seq2seq.settings import Settings
-
-_IGNORED = -100
 
 
 @dataclass(frozen=True)
@@ -67,7 +66,7 @@ class Plain:
         before = padded([[start, *ids[:-1]] for ids in labels], start)
         logits = self._network(**self._inputs(batch), decoder_input_ids=before, use_cache=False).logits
         # Row by row: a whole batch's logits in float32 can be larger than the model.
-        rows = zip(logits, padded(labels, _IGNORED), strict=True)
+        rows = zip(logits, padded(labels, IGNORE), strict=True)
         return sum(torch.nn.functional.cross_entropy(row.float(), ids, reduction="sum").item() for row, ids in rows)
 
     def _inputs(self, batch: Batch) -> dict[str, Tensor]:

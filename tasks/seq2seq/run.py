@@ -7,9 +7,9 @@ from itertools import cycle, islice
 from typing import TypeVar
 
 import torch
-import torch.distributed as dist
 
 from benchloom._errors import InputError
+from benchloom.tasks.models.job import from_all_ranks
 from benchloom.tasks.rows import Details, Flag, Metric, Output, Row, Stage
 from benchloom.tasks.seq2seq.config import Seq2seq
 from benchloom.tasks.seq2seq.corpus import Corpus, read_corpus, split_name
@@ -39,7 +39,7 @@ def seq2seq(trial: Trial, config: Seq2seq) -> Iterator[Row]:
         loading = trial._clock.now() - start
         yield Details({**model.facts, "split": split_name(config.data), "columns": corpus.columns})
         yield from pipeline.run(list(islice(cycle(batches), config.warmup)), warmup=True)
-        _from_all_ranks(None)  # They start together.
+        from_all_ranks(None)  # They start together.
         totals = yield from pipeline.run(batches)
 
     yield Metric("loading_seconds", loading, unit="s", better="lower", reduce_op="max")
@@ -50,7 +50,7 @@ def seq2seq(trial: Trial, config: Seq2seq) -> Iterator[Row]:
     yield from _count("redone_batches", pool.redone)
     if config.loss:
         yield from _loss(model, corpus, batches)
-    shares = _from_all_ranks(totals)
+    shares = from_all_ranks(totals)
     if trial.rank == 0:
         yield from _speed(shares)
         yield from _texts(shares, corpus, config)
@@ -79,7 +79,7 @@ def _loss(model: Model, corpus: Corpus, batches: list[list[int]]) -> Iterator[Ro
         if not all(map(model.is_whole, labels)):
             yield Flag("truncated-references")
         yield Stage("loss", done, len(batches))
-    loss = sum(_from_all_ranks(nats)) / sum(_from_all_ranks(tokens))
+    loss = sum(from_all_ranks(nats)) / sum(from_all_ranks(tokens))
     yield Metric("loss", loss, better="lower")
     yield Metric("perplexity", torch.tensor(loss, dtype=torch.float64).exp().item(), better="lower")
 
@@ -115,10 +115,3 @@ def _caveats(corpus: Corpus, samples_per_round: int) -> Iterator[Row]:
 
 def _of(values: list[T], samples: list[int]) -> list[T]:
     return [values[sample] for sample in samples]
-
-
-def _from_all_ranks(value: T) -> list[T]:
-    values = [value] * (dist.get_world_size() if dist.is_initialized() else 1)
-    if len(values) > 1:
-        dist.all_gather_object(values, value)
-    return values
