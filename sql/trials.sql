@@ -18,4 +18,7 @@ select
     baseline_case_id,
     placed_node,
     placed_device,
+    inputs::json as inputs,
+    versions::json as versions,
+    log,
 from stored.trials
