@@ -24,6 +24,9 @@ Tags = Annotated[list[str] | None, typer.Option("--tag", metavar="KEY=VALUE", he
 Ray = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="A Ray cluster. Default: RAY_ADDRESS, or an embedded one.")
 ]
+CompareTo = Annotated[str | None, typer.Option(metavar="RUN", help="A baseline, such as CAMPAIGN@previous.")]
+
+_A_RUN = "A run's id or its start, latest, CAMPAIGN@latest or CAMPAIGN@previous."
 
 
 def _version(asked: bool) -> None:
@@ -166,16 +169,63 @@ def diagnose(
 
 
 @app.command()
+def compare(
+    first: Annotated[str, typer.Argument(metavar="RUN", help=f"The baseline. {_A_RUN}")],
+    second: Annotated[
+        str | None, typer.Argument(metavar="[RUN]", help="The run to judge. Without it, the first run's own cases.")
+    ] = None,
+    margin: Annotated[str, typer.Option(metavar="SHARE", help="A change that counts as none.")] = "2%",
+    results: Results = None,
+    format: RowFormat = Format.table,
+) -> None:
+    """Say what got faster or slower. Exits with 1 on a regression."""
+    from benchloom._cli.compare import compare_runs
+
+    raise typer.Exit(0 if compare_runs(first, second, margin, results, format) else 1)
+
+
+@app.command()
+def report(
+    run: Annotated[str, typer.Argument(help=_A_RUN)] = "latest",
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Default: report.html in the run's folder.")
+    ] = None,
+    compare_to: CompareTo = None,
+    results: Results = None,
+) -> None:
+    """Write a run's report, as one HTML file that opens offline."""
+    from benchloom._cli.report import report_run
+
+    report_run(run, output, compare_to, results)
+
+
+@app.command()
 def export(
-    to: Annotated[str, typer.Option(metavar="TOOL", help="Whose format to write: superbench.")],
+    to: Annotated[str, typer.Option(metavar="TOOL", help="superbench, torchbench, fastseq or duckdb.")],
     output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="A new or empty folder.")],
-    run: Annotated[str, typer.Argument(help="A run's id or its start, latest, or CAMPAIGN@latest.")] = "latest",
+    run: Annotated[str | None, typer.Argument(help=f"{_A_RUN} Default: latest, and for duckdb all.")] = None,
+    iter_metrics: Annotated[
+        bool, typer.Option("--output-iter-metrics", help="For torchbench, add each iteration's latency.")
+    ] = False,
     results: Results = None,
 ) -> None:
     """Write a run in another tool's format."""
     from benchloom._cli.export import export_run
 
-    export_run(run, to, output, results)
+    export_run(run, to, output, results, iter_metrics=iter_metrics)
+
+
+@app.command("import")
+def import_(
+    path: Annotated[Path, typer.Argument(help="A result file of SuperBench or TorchBench, or a folder of them.")],
+    tags: Tags = None,
+    results: Results = None,
+    format: RowFormat = Format.table,
+) -> None:
+    """Store another tool's results as runs."""
+    from benchloom._cli.import_ import import_path
+
+    import_path(path, tags or [], results, format)
 
 
 @app.command()
