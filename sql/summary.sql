@@ -24,17 +24,8 @@ with cases as (
     group by run_id, case_id, step, kind, params, node, device, series, metric
 ),
 
--- Student's t at 97.5%: a table up to 10 degrees of freedom, then its expansion in 1/df, good to six digits.
 margins as (
-    select
-        *,
-        nullif(repeats - 1, 0) as df,
-        deviation / sqrt(repeats) * coalesce(
-            [12.7062047, 4.3026527, 3.1824463, 2.7764451, 2.5705818,
-             2.4469119, 2.3646243, 2.3060041, 2.2621572, 2.2281389][df]::double,
-            1.959964 + 2.3722712 / df + 2.8224986 / df ^ 2 + 2.5558497 / df ^ 3 + 1.5895341 / df ^ 4 + 0.73 / df ^ 5
-        ) as margin,
-    from cases
+    select *, deviation / sqrt(repeats) * _student_t(nullif(repeats - 1, 0)) as margin from cases
 )
 
 select

@@ -35,9 +35,23 @@ def find_run(results: Path, name: str) -> Path:
     return found[0]
 
 
+def earlier_run(results: Path, name: str, *, but: Path | None = None) -> Path | None:
+    """What a run that is about to start, or the resumed run `but`, is compared with.
+
+    Both `latest` and `previous` mean the newest other run that came to its end, and None if there is none yet.
+    """
+    if not (match := re.fullmatch(r"(?:(.+)@)?(latest|previous)", name)):
+        if (found := find_run(results, name)).name == (but and but.name):
+            raise InputError(f"Run {found.name} cannot be compared with itself. Name another run.")
+        return found
+    rows = [_row(folder) for folder in run_folders(results) if folder.name != (but and but.name)]
+    ended = [row for row in rows if row["status"] in ("ok", "failed") and match[1] in (None, row["campaign"])]
+    return Path(max(ended, key=lambda row: row["started_at"])["folder"]) if ended else None
+
+
 def _row(folder: Path) -> dict[str, Any]:
     try:
-        [row] = pq.ParquetFile(folder / "runs" / "run.parquet").read(["campaign", "started_at"]).to_pylist()
+        [row] = pq.ParquetFile(folder / "runs" / "run.parquet").read(["campaign", "status", "started_at"]).to_pylist()
     except (OSError, pa.ArrowException) as error:
         raise InputError(f"The run in {folder} is damaged: {error}. Move it away.") from None
     return {**row, "folder": folder}

@@ -43,7 +43,8 @@ def open_runs(folders: Iterable[Path]) -> duckdb.DuckDBPyConnection:
     # Views are bound anew by each query. Made while the tables are blank, they do not each read every file's footer.
     definitions = _definitions()
     for name in _in_order(definitions):
-        connection.execute(f"create view {name} as {definitions[name]}")
+        is_macro = re.search(r"^create macro", definitions[name], re.MULTILINE)
+        connection.execute(definitions[name] if is_macro else f"create view {name} as {definitions[name]}")
     # Files are written rows first, then their trial, then the run's status. Listing them the other way round (as
     # SCHEMAS does) never shows a finished run or trial with some of its rows missing.
     for table in SCHEMAS:
@@ -67,9 +68,8 @@ def _definitions() -> dict[str, str]:
 
 
 def _in_order(definitions: dict[str, str]) -> Iterable[str]:
-    used = {
-        name: set(re.findall(r"(?:from|join) (\w+)", sql)) & definitions.keys() for name, sql in definitions.items()
-    }
+    uses = r"(?<=from )\w+|(?<=join )\w+|\w+(?=\()"
+    used = {name: set(re.findall(uses, sql)) & definitions.keys() - {name} for name, sql in definitions.items()}
     return TopologicalSorter(used).static_order()
 
 
