@@ -1,0 +1,104 @@
+-- One row per row of `summary`, with its run's commit and hardware. `stepped` marks the first run at a new level.
+with hardware as (
+    select
+        trials.run_id,
+        case_id,
+        placed_node as node,
+        placed_device as device,
+        string_agg(distinct device_name, ' and ' order by device_name) as hardware,
+    from ranks
+    join trials using (trial_id)
+    where status = 'ok'
+    group by trials.run_id, case_id, placed_node, placed_device
+),
+
+points as (
+    select
+        summary.*,
+        campaign,
+        started_at,
+        git_commit,
+        hardware,
+        dense_rank() over (order by campaign, summary.case_id, summary.node, summary.device, series, metric) as line,
+    from summary
+    join runs using (run_id)
+    left join hardware
+        on (hardware.run_id, hardware.case_id) = (summary.run_id, summary.case_id)
+        and hardware.node is not distinct from summary.node
+        and hardware.device is not distinct from summary.device
+),
+
+-- Noise grows with a figure, so it is steady on logs.
+scaled as (
+    select
+        *,
+        min(value) over (partition by line) > 0 as on_logs,
+        if(on_logs, ln(value), value) as level,
+        if(on_logs, standard_error / value, standard_error) as error,
+    from points
+),
+
+moves as (
+    select *, lag(level) over (partition by line order by started_at, run_id) as last_level from scaled
+),
+
+windows as (
+    select
+        *,
+        median(level) over earlier as before,
+        count(*) over earlier as runs_before,
+        median(level) over onward as after,
+        count(*) over onward as runs_after,
+        if(after > before, min(level) over onward - before, before - max(level) over onward) as least_shift,
+        -- Nights differ by more than their repeats show. The median move measures that, and ignores the few steps.
+        median(abs(level - last_level)) over nearby as median_move,
+        count(last_level) over nearby as moves_seen,
+        sqrt(avg(error ^ 2) over nearby) as mean_error,
+        sum(repeats - 1) over nearby as df,
+    from moves
+    window
+        earlier as (partition by line order by started_at, run_id rows between 5 preceding and 1 preceding),
+        onward as (partition by line order by started_at, run_id rows between current row and 2 following),
+        nearby as (partition by line order by started_at, run_id rows between 40 preceding and 40 following)
+),
+
+shifts as (
+    select
+        *,
+        after - before as shift,
+        -- Each estimate is widened for how little it rests on.
+        greatest(mean_error * (1 + 4 / df), if(moves_seen >= 5, 1.05 * median_move * (1 + 3 / moves_seen), null)) as noise,
+        coalesce(
+            abs(shift) > 4.5 * noise * sqrt(1 / runs_before + 1 / runs_after)
+            and abs(if(on_logs, exp(shift) - 1, shift)) > coalesce(getvariable('margin'), 0.02) * if(on_logs, 1, abs(before))
+            -- These runs are all nearer the new level, and the one before them is nearer the old.
+            and least_shift > abs(shift) / 2
+            and abs(last_level - before) < abs(last_level - after),
+            false
+        ) as stepped,
+    from windows
+)
+
+select
+    run_id,
+    campaign,
+    started_at,
+    git_commit,
+    hardware,
+    case_id,
+    step,
+    kind,
+    params,
+    node,
+    device,
+    series,
+    metric,
+    unit,
+    better,
+    value,
+    ci_low,
+    ci_high,
+    repeats,
+    stepped,
+    if(stepped and on_logs, exp(shift), null) as step_ratio,
+from shifts

@@ -1,0 +1,58 @@
+"""`benchloom compare`."""
+
+import os
+import sys
+from pathlib import Path
+
+from benchloom._cli.output import Format, say, show
+from benchloom._errors import InputError
+from benchloom._store.files import results_folder
+from benchloom._store.names import find_run
+from benchloom._tables import Table
+from benchloom._verdicts.compare import compare, within
+from benchloom._verdicts.comparison import Comparison, Row
+
+
+def compare_runs(first: str, second: str | None, margin: str, results: str | None, format: Format) -> bool:
+    """Whether there is no regression. With one run, its cases are compared with their baselines."""
+    share = _share(margin)
+    if second is None:
+        comparison = within(_run(first, results), share)
+    else:
+        comparison = compare(_run(first, results), _run(second, results), share)
+    if comparison.status == "running":
+        raise InputError(f"Run {comparison.run_id} is still running. Compare it once it has ended.")
+    if second is None and not comparison.rows and not comparison.lost:
+        raise InputError(f"No case of run {comparison.run_id} has a baseline with results. Name a second run.")
+    show_comparison(comparison, format)
+    return not comparison.regressed
+
+
+def show_comparison(comparison: Comparison, format: Format) -> None:
+    """Formats for programs get every row, unrounded, and the rest goes to standard error."""
+    if format == Format.markdown:
+        sys.stdout.write(comparison.markdown())
+        return
+    if format == Format.table:
+        for title, table in comparison.tables().items():
+            print(title)
+            show(table, format)
+    else:
+        show(Table(Row._fields, comparison.rows), format)
+        for each in comparison.lost:
+            say(f"Failed or missing: {' '.join(filter(None, [each.step, each.case]))}: {each.reason}")
+        for name, before, after in comparison.differences:
+            say(f"Differs: {name}: {before or 'none'} → {after or 'none'}")
+    say(comparison.headline)
+
+
+def _run(name: str, results: str | None) -> Path:
+    """A run's folder will do too, as CI keeps its baseline apart from the results."""
+    return Path(name) if os.path.isfile(f"{name}/runs/run.parquet") else find_run(results_folder(results), name)
+
+
+def _share(margin: str) -> float:
+    try:
+        return float(margin.removesuffix("%")) / (100 if margin.endswith("%") else 1)
+    except ValueError:
+        raise InputError(f"'{margin}' is not a margin. Write it like 2% or 0.02.") from None
