@@ -1,0 +1,97 @@
+"""Nodes against their peers: what `benchloom diagnose` finds, and a heat map."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from types import SimpleNamespace as Row
+from typing import Any
+
+from duckdb import DuckDBPyConnection
+
+from benchloom._diagnosis.of_run import run_findings
+from benchloom._diagnosis.outliers import Finding
+from benchloom._report.charts import Chart
+from benchloom._report.reading import grouped, pages, rows
+from benchloom._report.words import joined, metric_name, scale
+
+_MOST_PLACES, _PLACES_PER_VIEW, _MOST_CHECKS = 1000, 32, 48
+
+# Peers are those of `diagnose`: the same hardware, and for a link between two GPUs, the same two.
+_CELLS = f"""
+    with compared as (
+        select
+            *,
+            case when device != '' then 'GPUs' when node like '%+%' then 'Pairs of nodes' else 'Nodes' end as map,
+            (value / median(value) over peers - 1) * if(better = 'lower', -1, 1) as lead,
+        from (select * replace (coalesce(device, '') as device) from _readings)
+        window peers as (partition by model, case_id, series, metric, if(series like 'peer/%', device, ''))
+        qualify count(*) over peers > 1 and median(value) over peers > 0 and isfinite(lead)
+    ),
+    spots as (
+        select
+            map, node, device, count(*) over (partition by map) as places,
+            row_number() over (partition by map order by min(lead), numbered(node), numbered(device)) as y,
+        from compared group by map, node, device
+    ),
+    checks as (
+        select
+            map, case_id, series, metric, count(*) over (partition by map) as checks,
+            row_number() over (partition by map order by min(lead), case_id, series, metric) as worst,
+        from compared group by map, case_id, series, metric
+    )
+    select
+        map, step, params, series, metric, unit, places, checks,
+        list((y, node, device, value, round(100 * lead, 1)) order by y) as cells,
+    from compared
+    join spots using (map, node, device)
+    join checks using (map, case_id, series, metric)
+    join (select case_id, series, metric, min(unit) as unit from summary group by all) using (case_id, series, metric)
+    join steps using (step)
+    where y <= {_MOST_PLACES} and worst <= {_MOST_CHECKS}
+    group by map, place, step, params, series, metric, unit, places, checks
+    order by map, place, numbered(params), numbered(series), metric
+"""
+
+
+def heat_maps(connection: DuckDBPyConnection) -> list[Chart]:
+    return [_heat_map(checks) for checks in grouped(rows(connection, _CELLS), "map")]
+
+
+def findings(run: Path) -> list[Finding]:
+    """The defective first."""
+    return sorted(run_findings(run), key=lambda finding: finding.verdict)
+
+
+def _heat_map(checks: list[Row]) -> Chart:
+    first = checks[0]
+    names = {y: joined(node, device) for check in checks for y, node, device, *_ in check.cells}
+    notes = [
+        f"Shows the {len(names):,} furthest behind of {first.places:,}." * (len(names) < first.places),
+        f"Shows the {len(checks)} of {first.checks:,} metrics where one lags most." * (len(checks) < first.checks),
+    ]
+    columns = [_column(check) for check in checks]
+    views = [
+        {"name": page, "note": " ".join(filter(None, notes)), "rows": [names[y] for y in ys], **_grid(columns, ys)}
+        for page, ys in pages(sorted(names), _PLACES_PER_VIEW, "rows")
+    ]
+    return Chart("heat", first.map, views)
+
+
+def _column(check: Row) -> Row:
+    factor, unit = scale(max(abs(cell[3]) for cell in check.cells), check.unit, check.metric)
+    return Row(
+        heading={
+            "where": joined(check.step, check.case, check.series),
+            "metric": metric_name(check.metric),
+            "unit": unit,
+        },
+        values={y: float(f"{value / factor:.4g}") for y, _, _, value, _ in check.cells},
+        leads={y: lead for y, *_, lead in check.cells},
+    )
+
+
+def _grid(columns: list[Row], ys: Sequence[int]) -> dict[str, Any]:
+    return {
+        "columns": [column.heading for column in columns],
+        "values": [[column.values.get(y) for column in columns] for y in ys],
+        "leads": [[column.leads.get(y) for column in columns] for y in ys],
+    }

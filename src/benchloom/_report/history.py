@@ -1,0 +1,126 @@
+"""This run's figures beside those of its campaign's other runs."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import accumulate
+from pathlib import Path
+from types import SimpleNamespace as Row
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from benchloom._errors import InputError
+from benchloom._report.charts import COLOURS, Chart
+from benchloom._report.reading import NUMBERED, grouped, pages, rows
+from benchloom._report.words import BUILT_IN_KINDS, CHIEF_METRICS, interval, joined, metric_name, moment, quantity
+from benchloom._store.views import open_runs, run_folders
+
+_MOST_RUNS, _MOST_BYTES, _MOST_LINES, _MOST_STEPS = 50, 50_000_000, 300, 100
+
+_SET_UP = """
+    create temp table points as
+        select *, dense_rank() over (order by case_id, node, device, series, metric) as line from history
+        where list_contains($2, metric) or not list_contains($3, kind)
+        qualify bool_or(run_id = $1) over alike and count(*) over alike > 1
+        window alike as (partition by case_id, node, device, series, metric)
+"""
+# Lines that stepped come first. Then every metric gets one line, a second, and so on while there is room.
+_POINTS = f"""
+    with lines as (
+        select
+            line,
+            count(*) over () as total,
+            count(*) over (partition by step, series, metric) as alike,
+            row_number() over (
+                partition by step, series, metric
+                order by bool_or(stepped) desc, numbered(params), numbered(node), numbered(device)
+            ) as turn,
+        from points group by line, step, params, node, device, series, metric
+        order by bool_or(stepped) desc, turn, list_position($1, metric), line limit {_MOST_LINES}
+    )
+    from points join lines using (line)
+    order by step, list_position($1, metric), metric, numbered(series), turn, started_at, run_id
+"""
+_STEPS = f"""
+    select *, count(*) over () as total from points where stepped
+    order by started_at desc, step, list_position($1, metric), line limit {_MOST_STEPS}
+"""
+
+
+def history(run: Path, facts: Row) -> Row | None:
+    """None where no figure of this run is in another. A damaged neighbour costs only this section."""
+    others = _neighbours(run, facts)
+    if not (read := _affordable(others)):
+        return None
+    try:
+        with open_runs([run, *read]) as connection:
+            connection.execute(NUMBERED).execute(_SET_UP, [facts.run_id, list(CHIEF_METRICS), BUILT_IN_KINDS])
+            runs = rows(connection, "select run_id, started_at, git_commit from runs order by started_at, run_id")
+            points, steps = (rows(connection, query, list(CHIEF_METRICS)) for query in (_POINTS, _STEPS))
+    except (InputError, duckdb.Error) as error:
+        return Row(charts=[], problem=str(error).partition("\n")[0])
+    charts = [Chart("history", each[0].step, list(_views(each, runs, facts))) for each in grouped(points, "step")]
+    counts = {"runs": len(runs), "all_runs": len(others) + 1, "lines": len({point.line for point in points})}
+    return Row(charts=charts, problem=None, steps=steps, all_lines=points[0].total, **counts) if points else None
+
+
+def _neighbours(run: Path, facts: Row) -> list[Path]:
+    """The campaign's other runs, the nearest in time first."""
+    distances = {}
+    for folder in run_folders(run.parent.parent):
+        with suppress(OSError, pa.ArrowException):
+            [row] = (
+                pq.ParquetFile(folder / "runs" / "run.parquet").read(["run_id", "campaign", "started_at"]).to_pylist()
+            )
+            if row["campaign"] == facts.campaign and row["run_id"] != facts.run_id:
+                distances[folder] = abs(row["started_at"] - facts.started_at)
+    return sorted(distances, key=lambda folder: distances[folder])
+
+
+def _affordable(folders: list[Path]) -> list[Path]:
+    """Every run ends with a report, which must not get slower as the results folder grows."""
+    folders = folders[: _MOST_RUNS - 1]
+    sizes = (sum(file.stat().st_size for file in folder.glob("iterations/*.parquet")) for folder in folders)
+    return [
+        folder for folder, before in zip(folders, accumulate(sizes, initial=0), strict=False) if before < _MOST_BYTES
+    ]
+
+
+def _views(points: list[Row], runs: list[Row], facts: Row) -> Iterator[dict[str, Any]]:
+    places = {each.run_id: index for index, each in enumerate(runs)}
+    for group in grouped(points, "metric", "series"):
+        first, lines = group[0], grouped(group, "line")
+        for page, shown in pages(lines, COLOURS, "lines"):
+            yield {
+                "name": joined(metric_name(first.metric), first.series, page),
+                "note": f"Shows {len(lines)} of {first.alike:,} lines, those that stepped first."
+                * (len(lines) < first.alike),
+                "axis": metric_name(first.metric),
+                "unit": first.unit or "",
+                "runs": [moment(each.started_at) for each in runs],
+                "current": places[facts.run_id],
+                "lines": [_line(line, places) for line in shown],
+            }
+
+
+def _line(points: list[Row], places: dict[str, int]) -> dict[str, Any]:
+    return {
+        "name": joined(points[0].case, points[0].node, points[0].device),
+        "x": [places[point.run_id] for point in points],
+        "y": [point.value for point in points],
+        "low": [point.ci_low for point in points],
+        "high": [point.ci_high for point in points],
+        "stepped": [point.stepped for point in points],
+        "hover": [_hover(point) for point in points],
+    }
+
+
+def _hover(point: Row) -> list[str]:
+    ends = interval(point.value, point.ci_low, point.ci_high, point.unit, point.metric)
+    return [
+        joined(quantity(point.value, point.unit, point.metric), ends and f"95% interval: {ends}"),
+        f"run {point.run_id}",
+        joined(point.git_commit and f"commit {point.git_commit[:10]}", point.hardware),
+    ]

@@ -1,0 +1,80 @@
+"""The comparisons that a page leads with: against an earlier run, and against each step's baseline."""
+
+import math
+from collections import Counter
+from pathlib import Path
+from types import SimpleNamespace as Row
+
+from benchloom._campaign.cases import describe_params
+from benchloom._errors import InputError
+from benchloom._report.words import joined
+from benchloom._verdicts import comparison
+from benchloom._verdicts.compare import compare, within
+
+_MOST_ROWS = 300
+_TONES = {
+    "slower": "bad",
+    "worse": "bad",
+    "faster": "good",
+    "better": "good",
+    "changed": "warn",
+    "incomparable": "warn",
+}
+_ORDER = ("slower", "worse", "faster", "better", "changed", "inconclusive", "incomparable", "no verdict", "same")
+_REACHES = (1.05, 1.1, 1.25, 1.5, 2, 4, 10)
+
+
+def verdicts(run: Path, baseline: Path | None, has_baselines: bool) -> Row:
+    """`comparisons`, and `problem`: why the one that the run was made for is not among them."""
+    found, problem = [], None
+    if baseline:
+        found.append(compare(baseline, run))
+    elif (note := run / "summary" / "compared_to.txt").is_file():
+        name = note.read_text("utf-8", errors="replace").strip()
+        try:
+            found.append(compare(run.parent / Path(name).name, run))
+        except InputError:
+            problem = f"This run was compared with run {name}, which can no longer be read."
+    if has_baselines:
+        found.append(within(run))
+    return Row(comparisons=[_shown(each) for each in found if each.rows or each.baseline_run_id], problem=problem)
+
+
+def _shown(found: comparison.Comparison) -> Row:
+    figures = [row for row in found.rows if not row.by_product]
+    figures.sort(key=lambda row: (not row.regression, _ORDER.index(row.word)))
+    shown = figures[:_MOST_ROWS]
+    reach = _reach(shown)
+    return Row(
+        found=found,
+        tally=[(word, count, _TONES.get(word, "")) for word, count in Counter(row.word for row in figures).items()],
+        rows=[_line(row, reach) for row in shown],
+        total=len(figures),
+        reach=reach,
+        band=[_along(1 - found.margin, reach), _along(1 + found.margin, reach)],
+    )
+
+
+def _line(row: comparison.Row, reach: float) -> Row:
+    differing = {axis: value for axis, value in row.baseline_params.items() if row.params.get(axis) != value}
+    return Row(
+        **row._asdict(),
+        word=row.word,
+        note=row.note,
+        tone=_TONES.get(row.word, ""),
+        case=joined(describe_params(row.params), row.node, row.device),
+        against=describe_params(differing),
+        marks=[_along(each, reach) for each in (row.ratio, row.ci_low, row.ci_high) if each is not None],
+    )
+
+
+def _reach(rows: list[comparison.Row]) -> float:
+    """The ratio at the right end of the scale. A few wide intervals run off it, rather than squeeze the rest."""
+    decided = [end for row in rows if row.word in _TONES for end in (row.ci_low, row.ci_high)]
+    widest = max((max(end, 1 / end) for end in [*decided, *(row.ratio for row in rows)] if end), default=1)
+    return next((reach for reach in _REACHES if reach >= widest), _REACHES[-1])
+
+
+def _along(ratio: float, reach: float) -> float:
+    """In percent of a log scale with 1 in its middle."""
+    return round(50 + 50 * math.log(min(max(ratio, 1 / reach), reach), reach), 1)
