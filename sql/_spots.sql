@@ -1,4 +1,4 @@
--- One row per trial with an each-* placement. `model` names its hardware, which says who its peers are.
+-- One row per last attempt with an each-* placement. `model` names its hardware, which says who its peers are.
 with hardware as (
     select
         trial_id,
@@ -17,6 +17,6 @@ select
     placed_device as device,
     status,
     model,
-from trials
+from _last_trials
 left join hardware using (trial_id)
 where placed_node is not null

@@ -1,4 +1,4 @@
--- One row per trial: the parts of SuperBench's keys that it decides.
+-- One row per trial that counts: the parts of SuperBench's keys that it decides.
 with benchmarks as (
     select kind, arg_min(benchmark, (benchmark != 'mem-bw', benchmark)) as benchmark from _superbench_names group by kind
 ),
@@ -14,7 +14,8 @@ described as (
             if not ((axis = 'precision' and (has_model or kind = 'gemm')) or (axis = 'model' and has_model))
         ] as axes,
         step != kind and count(distinct step) over (partition by run_id, kind) > 1 as needs_step,
-    from trials
+    from _judged_trials
+    where kind != 'superbench'
 )
 
 select

@@ -81,6 +81,7 @@ sensors as (
         arg_max(ecc_uncorrected, time)::double as gpu_uncorrected_ecc,
     from telemetry
     join ranks using (trial_id, rank)
+    semi join _judged_trials using (trial_id)
     group by telemetry.run_id, node, gpu
 ),
 
@@ -88,8 +89,20 @@ monitor as (
     select run_id, node, 'monitor/' || sensor || ':' || gpu as key, value
     from sensors
     unpivot (value for sensor in (columns('^gpu_')))
+),
+
+imported as (
+    select run_id, node, key, try_cast(value as double) as value, unit
+    from _superbench_imported
+    where json_type(value) != 'VARCHAR' and isfinite(try_cast(value as double))
 )
 
 select run_id, node, key, value::double as value, unit
-from (from figures union all by name from return_codes union all by name from burns union all by name from monitor)
+from (
+    from figures
+    union all by name from return_codes
+    union all by name from burns
+    union all by name from monitor
+    union all by name from imported
+)
 where value is not null

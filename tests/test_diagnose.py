@@ -73,6 +73,23 @@ def test_what_failed_or_is_missing_is_no_pass(changed, device, detail):
     assert defects(*fleet(b1=changed)) == [("b", device, detail)]
 
 
+@pytest.mark.parametrize(
+    ("status", "error", "verdicts"),
+    [
+        ("cancelled", "The run was stopped.", []),
+        ("blocked", "It needs a, which did not pass.", []),
+        ("failed", "Node b has left the cluster.", ["warning"]),
+        ("failed", "Wrong result of a product on cuda:1", ["defective"]),
+    ],
+)
+def test_a_later_pass_clears_all_but_a_wrong_result(status, error, verdicts):
+    first = trial("b", 1, 9, attempt=0, status=status, error=error)
+    store(first, *fleet(b1=trial("b", 1, 1, attempt=1)))
+    code, rows = diagnosed("latest")
+    assert [(row["verdict"], row["node"], row["device"]) for row in rows] == [(v, "b", "cuda:1") for v in verdicts]
+    assert code == ("defective" in verdicts)
+
+
 def test_a_run_that_did_not_finish_is_no_pass():
     assert defects(*fleet(), status="cancelled") == [
         (None, None, "the run is cancelled, so some devices may not have been checked")

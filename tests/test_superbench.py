@@ -59,10 +59,10 @@ def test_names_and_units_are_superbenchs():
     resnet = {"kind": "train", "series": "", "work": {"samples": 32}, "params": {"precision": "float16"}}
     store(
         trial("a", 0, 0.5, series="bfloat16/8192", config={"precision": "all"}),
-        trial("a", 0, 0.5, series="int8/8192", config={"precision": "all"}),
+        trial("a", 0, 0.5, series="int8/8192", config={"precision": "all"}, case_id="int8"),
         trial("a", 0, 0.5, params={"a/b": "c:d"}),
         *(
-            trial("a", 0, 0.5, kind="memory-bandwidth", series=s, work=moved)
+            trial("a", 0, 0.5, kind="memory-bandwidth", series=s, work=moved, case_id=s)
             for s in ("host-to-device", "scale", "peer/3")
         ),
         trial("a", None, 0.5, kind="memory-bandwidth", series="triad", work=moved, step="host"),
@@ -95,6 +95,27 @@ def test_a_node_gets_the_median_of_its_pairs():
         for peer, s in zip("bcd", (1, 2, 9), strict=True)
     )
     assert keys(*pairs) == {"nccl-bw/allreduce_8_time": 2e6, "nccl-bw/return_code": 0}
+
+
+@pytest.mark.parametrize(
+    ("status", "error", "code"),
+    [
+        ("cancelled", "The run was stopped.", 0),
+        ("failed", "Node a has left the cluster.", 0),
+        ("failed", "Rank 0: Wrong result on cuda:0", 4),
+    ],
+)
+def test_a_later_pass_clears_all_but_a_wrong_result(status, error, code):
+    burn = {"kind": "burn", "series": ""}
+    first, second = trial("a", 0, 9, attempt=0, status=status, error=error, **burn), trial("a", 0, 1, attempt=1, **burn)
+    second["telemetry"] = [{"rank": 0, "temperature_celsius": 60}]
+    first["telemetry"] = [{"rank": 0, "temperature_celsius": 90}]
+    assert keys(first, second) == {
+        "gpu-burn/flops": 1000,
+        "gpu-burn/return_code": code,
+        "gpu-burn/gpu_0_pass": int(not code),
+        "monitor/gpu_temperature:0": 90 if code else 60,
+    }
 
 
 def rules(**entries):

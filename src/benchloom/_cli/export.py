@@ -1,29 +1,51 @@
 """`benchloom export`."""
 
+import os
 from pathlib import Path
 
 from benchloom._cli.output import say
 from benchloom._errors import InputError, suggestion
+from benchloom._exchange.to_duckdb import write_duckdb
+from benchloom._exchange.to_fastseq import write_fastseq
+from benchloom._exchange.to_torchbench import write_torchbench
 from benchloom._store.files import results_folder
 from benchloom._store.names import find_run
+from benchloom._store.views import open_runs, run_folders
 from benchloom._superbench.results import of_run, write_results
 
-
-def _to_superbench(run: Path, folder: Path) -> None:
-    write_results(of_run(run), folder)
-
-
-_WRITERS = {"superbench": _to_superbench}
+_TOOLS = ("superbench", "torchbench", "fastseq", "duckdb")
+_LOST = "select count(*) from _last_trials where status != 'ok' and kind != 'torchbench'"
 
 
-def export_run(name: str, tool: str, folder: Path, results: str | None) -> None:
-    if tool not in _WRITERS:
-        raise InputError(f"--to {tool}: there is no such format. {suggestion(tool, _WRITERS)}")
-    run = find_run(results_folder(results), name)
+def export_run(run: str | None, to: str, output: Path, results: str | None, *, iter_metrics: bool) -> None:
+    if to not in _TOOLS:
+        raise InputError(f"--to {to}: there is no such format. {suggestion(to, _TOOLS)}")
+    if iter_metrics and to != "torchbench":
+        raise InputError("--output-iter-metrics is for --to torchbench. Remove it.")
+    folder = results_folder(results)
+    runs = (run is None and to == "duckdb" and run_folders(folder)) or [find_run(folder, run or "latest")]
     try:
-        if folder.exists() and any(folder.iterdir()):
-            raise InputError(f"{folder} is not empty. Choose another --output.")
-        _WRITERS[tool](run, folder)
+        if os.path.lexists(output) and (not output.is_dir() or any(output.iterdir())):
+            raise InputError(f"{output} {'is not empty' if output.is_dir() else 'exists'}. Choose another --output.")
+        if to == "duckdb" and (output.is_dir() or output.suffix not in (".duckdb", ".db")):
+            output /= "results.duckdb"
+        _write(runs, to, output, iter_metrics)
     except OSError as error:
-        raise InputError(f"{folder} cannot be written to: {error.strerror}.") from None
-    say(f"Run {run.name} is in {folder}")
+        raise InputError(f"{output} cannot be written to: {error.strerror}.") from None
+    say(f"Run {runs[0].name} is in {output}" if len(runs) == 1 else f"{len(runs)} runs are in {output}")
+
+
+def _write(runs: list[Path], to: str, output: Path, iter_metrics: bool) -> None:
+    if to == "superbench":
+        write_results(of_run(runs[0]), output)
+        return
+    with open_runs(runs) as connection:
+        if to == "duckdb":
+            write_duckdb(connection, output)
+        elif to == "fastseq":
+            write_fastseq(connection, output)
+        else:
+            write_torchbench(connection, output, iter_metrics=iter_metrics)
+            [(lost,)] = connection.execute(_LOST).fetchall()
+            if lost:
+                say(f"{lost} trial(s) did not pass, and are in no file.")

@@ -5,13 +5,9 @@ import re
 from collections.abc import Callable, Iterator
 
 from benchloom._diagnosis.outliers import Finding, Reading, outliers
+from benchloom._superbench.keys import parse_key
 from benchloom._superbench.results import Results, expected_keys, has_failed, is_number, without_rank
 
-# The files do not say which way is better. The metric's name is asked first, then the benchmark's.
-_BETTER = {
-    "lower": r"time|overhead|latency|(?<![a-z])lat(?![a-z])",
-    "higher": r"bw|bandwidth|throughput|flops|iops",
-}
 _HEALTHY: dict[str, Callable[[float], bool]] = {r"_pass$": bool, r"(/abort|uncorrected_ecc)$": operator.not_}
 
 
@@ -31,7 +27,7 @@ def file_findings(results: Results) -> Iterator[Finding]:
                 yield Finding("defective", node, rank, check, f"failed with return code {values[key]}")
             elif node not in found and found:
                 yield Finding("defective", node, rank, check, f"missing, though {len(found)} other node(s) have it")
-        if better := _better(check):
+        if better := parse_key(key).better:
             family = check.rpartition("/")[0]
             readings += [
                 Reading(node, rank, "all nodes", family, check, better, value) for node, value in found.items()
@@ -44,12 +40,3 @@ def file_findings(results: Results) -> Iterator[Finding]:
             f"{len(unknown)} metric(s), such as {min(unknown)}, do not say which way is better. Judge them with --rules"
         )
         yield Finding("warning", None, None, None, detail)
-
-
-def _better(check: str) -> str | None:
-    parts = check.lower().split("/")
-    if parts[-1] == "return_code":
-        return None
-    return next(
-        (way for part in (parts[-1], parts[0]) for way, words in _BETTER.items() if re.search(words, part)), None
-    )

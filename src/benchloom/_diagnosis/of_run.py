@@ -9,9 +9,11 @@ from statistics import mode
 from duckdb import DuckDBPyConnection
 
 from benchloom._campaign.cases import describe_params
+from benchloom._diagnosis.of_file import file_findings
 from benchloom._diagnosis.outliers import Finding, Reading, outliers
 from benchloom._errors import InputError
 from benchloom._store.views import open_runs
+from benchloom._superbench.results import imported
 
 _FAR_BELOW_PEAK = 0.5
 _NVIDIA = "0x10de"
@@ -27,6 +29,7 @@ _TRIALS = """
     select
         coalesce(placed_node, (select string_agg(distinct node, '+' order by node) from ranks where trial_id = id)),
         placed_device, step, params, status, error, flags,
+        id in (select trial_id from _judged_trials),
     from (select *, trial_id as id from trials)
 """
 # A small product cannot reach the peak, so each device counts with its best size.
@@ -46,8 +49,14 @@ _PEAKS = r"""
 
 def run_findings(run: Path) -> Iterator[Finding]:
     with open_runs([run]) as connection:
+        if results := imported(connection):
+            yield from file_findings(results)
+            return
         readings = list(_readings(connection))
         troubles = list(_troubles(connection))
+        if connection.execute("from trials where kind = 'torchbench' limit 1").fetchone():
+            yield from [*troubles, Finding("warning", None, None, None, "it has one node, so only failures are found")]
+            return
         if not readings and not any(finding.verdict == "defective" for finding in troubles):
             raise InputError(
                 f"Run {run.name} has no figures by node to compare. Run node-check, or give steps an each-* placement."
@@ -93,11 +102,14 @@ def _outliers(readings: list[Reading], connection: DuckDBPyConnection) -> Iterat
 def _troubles(connection: DuckDBPyConnection) -> Iterator[Finding]:
     for (status,) in connection.execute("select status from runs where status not in ('ok', 'failed')").fetchall():
         yield Finding("defective", None, None, None, f"the run is {status}, so some devices may not have been checked")
-    for node, device, step, params, status, error, flags in connection.execute(_TRIALS).fetchall():
-        if status not in ("ok", "unsupported"):
-            yield Finding("defective", node, device, _check(step, params), f"{status}: {error}".partition("\n")[0])
-        for verdict, detail in (_FLAGS[flag] for flag in flags if flag in _FLAGS):
-            yield Finding(verdict, node, device, _check(step, params), detail)
+    for node, device, step, params, status, error, flags, counts in connection.execute(_TRIALS).fetchall():
+        where, outcome = (node, device, _check(step, params)), f"{status}: {error}".partition("\n")[0]
+        if counts:
+            if status not in ("ok", "unsupported"):
+                yield Finding("defective", *where, outcome)
+            yield from (Finding(verdict, *where, detail) for verdict, detail in filter(None, map(_FLAGS.get, flags)))
+        elif status in ("failed", "timeout"):
+            yield Finding("warning", *where, f"an earlier attempt ended as {outcome}")
 
 
 def _missing(readings: list[Reading], connection: DuckDBPyConnection) -> Iterator[Finding]:

@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any, TypeGuard
 from urllib.parse import quote
 
+from duckdb import DuckDBPyConnection
+
 from benchloom._errors import InputError
 from benchloom._store.files import write_text
 from benchloom._store.views import open_runs
@@ -45,16 +47,29 @@ def expected_keys(results: Results) -> list[str]:
 
 
 def of_run(run: Path) -> Results:
-    """A node that ran nothing is there too, so that it cannot be overlooked."""
     with open_runs([run]) as connection:
-        results: Results = {
-            node: {} for (node,) in connection.execute("select node from nodes order by node").fetchall()
-        }
+        if results := imported(connection):
+            return results
+        results = _blank(connection)
         for node, key, value in connection.execute("select node, key, value from node_summary order by key").fetchall():
             results.setdefault(node, {})[key] = int(value) if "/return_code" in key else value
     if not any(results.values()):
         raise InputError(f"Run {run.name} has no results on any node.")
     return results
+
+
+def imported(connection: DuckDBPyConnection) -> Results:
+    """What the file held, texts and NaN too, if the connection's run came from SuperBench. Otherwise nothing."""
+    entries = connection.execute("select node, key, value from _superbench_imported order by key").fetchall()
+    results = _blank(connection) if entries else {}
+    for node, key, value in entries:
+        results[node][key] = json.loads(value or "null")
+    return results
+
+
+def _blank(connection: DuckDBPyConnection) -> Results:
+    """A node that ran nothing is there too, so that it cannot be overlooked."""
+    return {node: {} for (node,) in connection.execute("select node from nodes order by node").fetchall()}
 
 
 def read_results(path: Path) -> Results:

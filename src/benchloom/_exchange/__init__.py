@@ -1,0 +1,1 @@
+"""Other tools' result files, read as runs and written from them."""
