@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test lint format constraints
+.PHONY: demo test lint format schema constraints
 
 demo: $(INSTALLED)
 	$(BIN)/benchloom run quickstart
@@ -19,6 +19,9 @@ lint: $(INSTALLED)
 format: $(INSTALLED)
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
+
+schema: $(INSTALLED)
+	$(BIN)/python -m benchloom._campaign.json_schema > docs/campaign.schema.json
 
 # Pins what .venv holds. The local part of a version (+cpu) goes, so that every build of torch fits.
 constraints: $(INSTALLED)
