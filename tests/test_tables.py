@@ -25,6 +25,20 @@ def test_csv_defuses_formulas_and_keeps_numbers_whole():
     assert rows == [["'=a", "b"], ["'=1+1", "-0.1234567890123"], ['x,"\ny', ""]]
 
 
+@pytest.mark.parametrize("text", ["+1", "-1+1", "@SUM(1)", " =1", "\n=1", "\x00=1", "\ufeff=1", "\uff1d1", "\t1"])
+def test_csv_defuses_a_formula_behind_anything_unseen(text):
+    assert list(csv.reader(io.StringIO(as_csv(Table([text], [[text]])), newline=""))) == [[f"'{text}"]] * 2
+
+
+def test_csv_quotes_what_a_spreadsheet_may_split_at():
+    assert as_csv(Table(["a;=1", "b"], [["c\t=1", ["d;=1"]]])) == '"a;=1",b\r\n"c\t=1","[""d;=1""]"\r\n'
+
+
+@given(st.lists(st.text('ab,;"\t\r\n ').filter(lambda text: text[:1] not in ("\t", "\r")), min_size=1))
+def test_csv_gives_other_text_back_as_it_was(texts):
+    assert list(csv.reader(io.StringIO(as_csv(Table(texts, [texts])), newline=""))) == [texts, texts]
+
+
 def test_json_is_valid_and_loses_no_column():
     text = as_json(Table(["a", "a", "b"], [[math.nan, -math.inf, {"c": [1]}]]))
     assert json.loads(text, parse_constant=pytest.fail) == [{"a": "NaN", "a_1": "-Infinity", "b": {"c": [1]}}]

@@ -1,7 +1,5 @@
 """Rows as text. In every format, what a user wrote stays text: no markup, formula or terminal code comes alive."""
 
-import csv
-import io
 import json
 import math
 import re
@@ -15,6 +13,8 @@ import rich.table
 from rich.text import Text
 
 _NUMBER = int | float | Decimal
+# Some spreadsheets skip what cannot be seen before a sign, and some read the full-width signs as signs.
+_FORMULA = re.compile(r"[\t\r]|[\s\x00-\x1f\u200b\ufeff]*[-=+@\uff0d\uff1d\uff0b\uff20]")
 
 
 @dataclass(frozen=True)
@@ -68,14 +68,8 @@ def markdown(table: Table) -> str:
 
 def as_csv(table: Table) -> str:
     """A text that a spreadsheet would run as a formula gets a leading apostrophe."""
-
-    def cell(value: Any) -> str:
-        text = _exact(value)
-        return f"'{text}" if isinstance(value, str) and re.match(r"[\t\r]|\s*[=+@-]", text) else text
-
-    text = io.StringIO()
-    csv.writer(text).writerows([map(cell, row) for row in (table.columns, *table.rows)])
-    return text.getvalue()
+    lines = (",".join(map(_csv_cell, row)) for row in (table.columns, *table.rows))
+    return "".join((line or '""') + "\r\n" for line in lines)  # Readers skip a blank line.
 
 
 def as_json(table: Table) -> str:
@@ -84,6 +78,14 @@ def as_json(table: Table) -> str:
 
 def as_jsonl(table: Table) -> str:
     return "".join(f"{row}\n" for row in _json_rows(table))
+
+
+def _csv_cell(value: Any) -> str:
+    text = _exact(value)
+    if isinstance(value, str) and _FORMULA.match(text):
+        text = f"'{text}"
+    # Spreadsheets also split at a bare semicolon or tab, and what follows would start a cell of its own.
+    return '"{}"'.format(text.replace('"', '""')) if re.search(r'[",;\t\r\n]', text) else text
 
 
 def _json_rows(table: Table) -> list[str]:

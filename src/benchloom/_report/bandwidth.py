@@ -10,13 +10,14 @@ from benchloom._report.charts import COLOURS, Chart
 from benchloom._report.reading import grouped, pages, rows
 from benchloom._report.words import interval, joined, metric_name, quantity
 
-# A collective has its size in its series, and a copy in its settings. Of several places the middle one is drawn.
+# A collective has its size in its series, a copy in its settings, and SuperBench's in the metric's name.
 _POINTS = r"""
     with sizes as (select case_id, min(config ->> 'size_bytes') as size from trials group by case_id),
     sized as (
         select
             step, json_merge_patch(params, '{"size_bytes": null, "sizes": null}') as params,
-            regexp_replace(series, '(^|/)\d+$', '') as operation, try_cast(regexp_extract(series, '\d+$') as bigint) as size,
+            regexp_replace(series, '(^|/)\d+$', '') as operation,
+            try_cast(regexp_extract(series, '\d+$') as bigint) as size,
             metric, value, ci_low, ci_high,
         from summary where metric = 'bus_bytes_per_second' and regexp_matches(series, '(^|/)\d+$')
         union all
@@ -24,6 +25,12 @@ _POINTS = r"""
             step, json_merge_patch(params, '{"size_bytes": null}'), series, try_cast(size as bigint),
             metric, value, ci_low, ci_high,
         from summary join sizes using (case_id) where metric = 'bytes_per_second' and kind = 'memory-bandwidth'
+        union all
+        select
+            step, params, regexp_replace(metric, '_\d+_busbw$', ''),
+            try_cast(regexp_extract(metric, '_(\d+)_busbw$', 1) as bigint),
+            'bus_bytes_per_second', 1e9 * value, 1e9 * ci_low, 1e9 * ci_high,
+        from summary where kind = 'superbench' and unit = 'GB/s' and metric like '%busbw'
     )
     select
         step, params, operation, size, metric,

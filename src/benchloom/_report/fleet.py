@@ -9,6 +9,7 @@ from duckdb import DuckDBPyConnection
 
 from benchloom._diagnosis.of_run import run_findings
 from benchloom._diagnosis.outliers import Finding
+from benchloom._errors import InputError
 from benchloom._report.charts import Chart
 from benchloom._report.reading import grouped, pages, rows
 from benchloom._report.words import joined, metric_name, scale
@@ -20,7 +21,7 @@ _CELLS = f"""
     with compared as (
         select
             *,
-            case when device != '' then 'GPUs' when node like '%+%' then 'Pairs of nodes' else 'Nodes' end as map,
+            case when device != '' then 'Devices' when node like '%+%' then 'Pairs of nodes' else 'Nodes' end as map,
             (value / median(value) over peers - 1) * if(better = 'lower', -1, 1) as lead,
         from (select * replace (coalesce(device, '') as device) from _readings)
         window peers as (partition by model, case_id, series, metric, if(series like 'peer/%', device, ''))
@@ -56,9 +57,16 @@ def heat_maps(connection: DuckDBPyConnection) -> list[Chart]:
     return [_heat_map(checks) for checks in grouped(rows(connection, _CELLS), "map")]
 
 
-def findings(run: Path) -> list[Finding]:
-    """The defective first."""
-    return sorted(run_findings(run), key=lambda finding: finding.verdict)
+def findings(connection: DuckDBPyConnection, run: Path) -> list[Finding]:
+    """The defective first. A step that ran on any one node says nothing about that node, and is left out."""
+    unplaced = {
+        row.step for row in rows(connection, "select step from trials group by step having count(placed_node) = 0")
+    }
+    try:
+        found = [each for each in run_findings(run) if (each.check or "").partition("[")[0] not in unplaced]
+    except InputError:  # There is nothing to compare.
+        return []
+    return sorted(dict.fromkeys(found), key=lambda finding: finding.verdict)
 
 
 def _heat_map(checks: list[Row]) -> Chart:

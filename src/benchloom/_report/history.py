@@ -23,8 +23,8 @@ _SET_UP = """
     create temp table points as
         select *, dense_rank() over (order by case_id, node, device, series, metric) as line from history
         where list_contains($2, metric) or not list_contains($3, kind)
-        qualify bool_or(run_id = $1) over alike and count(*) over alike > 1
         window alike as (partition by case_id, node, device, series, metric)
+        qualify bool_or(run_id = $1) over alike and count(*) over alike > 1
 """
 # Lines that stepped come first. Then every metric gets one line, a second, and so on while there is room.
 _POINTS = f"""
@@ -59,7 +59,7 @@ def history(run: Path, facts: Row) -> Row | None:
             connection.execute(NUMBERED).execute(_SET_UP, [facts.run_id, list(CHIEF_METRICS), BUILT_IN_KINDS])
             runs = rows(connection, "select run_id, started_at, git_commit from runs order by started_at, run_id")
             points, steps = (rows(connection, query, list(CHIEF_METRICS)) for query in (_POINTS, _STEPS))
-    except (InputError, duckdb.Error) as error:
+    except (InputError, duckdb.IOException, duckdb.InvalidInputException) as error:
         return Row(charts=[], problem=str(error).partition("\n")[0])
     charts = [Chart("history", each[0].step, list(_views(each, runs, facts))) for each in grouped(points, "step")]
     counts = {"runs": len(runs), "all_runs": len(others) + 1, "lines": len({point.line for point in points})}

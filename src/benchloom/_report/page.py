@@ -54,7 +54,7 @@ def _sections(run: Path, baseline: Path | None, page_folder: Path) -> dict[str, 
             "packing": packing(connection),
             "bandwidth": bandwidth(connection),
             "heat_maps": fleet.heat_maps(connection),
-            "findings": fleet.findings(run) if facts.is_fleet else [],
+            "findings": fleet.findings(connection, run) if facts.is_fleet else [],
             "environment": environment(connection),
             "history": history(run, facts),
             "verdicts": verdicts(run, baseline, facts.has_baselines),
@@ -78,8 +78,6 @@ def _templates() -> jinja2.Environment:
 
 
 def _shown(value: Any) -> Any:
-    if isinstance(value, Markup):
-        return value
-    if isinstance(value, str):  # JSON can hold half of a surrogate pair, which UTF-8 cannot.
-        return printable(value).encode(errors="backslashreplace").decode()
+    if isinstance(value, str) and not isinstance(value, Markup):
+        return printable(value)
     return "" if value is None else value

@@ -42,7 +42,8 @@ _FIGURES = f"""
 """
 _SETTINGS = """
     select step, key, min(config ->> key) as value
-    from trials, unnest(['model', 'tokenizer', 'function', 'precision', 'batch_size', 'nodes', 'gpus', 'ranks']) as _(key)
+    from trials,
+        unnest(['model', 'tokenizer', 'function', 'precision', 'batch_size', 'nodes', 'gpus', 'ranks']) as keys(key)
     group by step, key
     having count(config ->> key) = count(*) and min(config ->> key) = max(config ->> key)
         and not (key in ('nodes', 'ranks') and value = '1')

@@ -62,7 +62,9 @@ _NOT_FINITE = f"""
         )
         unpivot (value for metric in (seconds, loss, flops))
     )
-    select step, params, series, metric, count(*) as count, list(distinct value) as found, count(*) over () as total
+    select
+        step, params, series, metric,
+        count(*) as count, list_sort(list(distinct value)) as found, count(*) over () as total,
     from (select trial_id, series, metric, value from metrics union all by name from timed)
     join trials using (trial_id) join steps using (step)
     where not isfinite(value)

@@ -48,19 +48,19 @@ def _shown(found: comparison.Comparison) -> Row:
     return Row(
         found=found,
         tally=[(word, count, _TONES.get(word, "")) for word, count in Counter(row.word for row in figures).items()],
-        rows=[_line(row, reach) for row in shown],
+        rows=[_line(row, reach, found.baseline_run_id is None) for row in shown],
         total=len(figures),
         reach=reach,
         band=[_along(1 - found.margin, reach), _along(1 + found.margin, reach)],
     )
 
 
-def _line(row: comparison.Row, reach: float) -> Row:
+def _line(row: comparison.Row, reach: float, is_within: bool) -> Row:
     differing = {axis: value for axis, value in row.baseline_params.items() if row.params.get(axis) != value}
     return Row(
         **row._asdict(),
         word=row.word,
-        note=row.note,
+        note="" if is_within and row.regression else row.note,  # A matrix is expected to have slower cases.
         tone=_TONES.get(row.word, ""),
         case=joined(describe_params(row.params), row.node, row.device),
         against=describe_params(differing),

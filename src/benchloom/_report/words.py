@@ -80,13 +80,14 @@ def quantity(value: float | None, unit: str | None = None, metric: str = "") -> 
 
 
 def interval(value: float, low: float | None, high: float | None, unit: str | None = None, metric: str = "") -> str:
-    """Both ends in the unit in which `quantity` shows the value."""
+    """Both ends in the unit in which `quantity` shows the value, with the digits that tell them apart."""
     if low is None or high is None:
         return ""
     if low == high:
         return "all repeats equal"
     factor, suffix = scale(value, unit, metric)
-    return f"{quantity(low / factor)} to {quantity(high / factor)}{suffix}"
+    digits = next((each for each in range(4, 9) if number(low / factor, each) != number(high / factor, each)), 4)
+    return f"{number(low / factor, digits)} to {number(high / factor, digits)}{suffix}"
 
 
 def ratio(value: float | None) -> str:

@@ -97,7 +97,7 @@ function bandwidth(view) {
 function heat(view) {
   const [worse, same, better] = theme("heat").split(" ");
   const standing = (lead) => (lead ? `${Math.abs(lead)}% ${lead < 0 ? "worse" : "better"} than the median` : "at the median");
-  const names = (values, more) => ({ tickvals: values.map((_, index) => index), ticktext: values, showgrid: false, fixedrange: true, ...more });
+  const names = (values, more) => ({ tickvals: values.map((_, index) => index), ticktext: values, ticks: "", ticklabelstandoff: 6, showgrid: false, fixedrange: true, ...more });
   const cells = {
     type: "heatmap",
     z: view.leads,
