@@ -272,6 +272,14 @@ class TestSuperBench:
         assert query("results", "from summary where unit is null or better is null") == []
 
 
+def test_an_imported_run_gets_a_report():
+    latencies = {"m-eval_iter_latencies": [1, math.nan, 3], "n-eval_latency": "out of luck"}
+    fleet = {"a": {"b/x_bw:0": 1, "b/y": math.inf}, "c": {"b/x_bw:0": "out of luck"}}
+    for path in (torchbench(latencies), superbench(fleet)):
+        command("report", run_of(path), "-o", page := path.with_suffix(".html"))
+        assert "out of luck" in page.read_text()
+
+
 def test_importing_again_adds_nothing_however_the_file_is_saved():
     path = torchbench({"m-eval_latency": 1.5, "n-eval_latency": 2})
     run, before = run_of(path), {file: file.stat().st_mtime_ns for file in Path("results").rglob("*")}

@@ -82,7 +82,7 @@ def read_results(path: Path) -> Results:
             raise InputError(f"{row.place}: the node '{node}' stands twice. Keep one of its rows.")
         results[str(node)] = values
     if not any(is_number(value) for values in results.values() for value in values.values()):
-        raise InputError(f"{path} has no results, so no node can pass.")
+        raise InputError(f"{path} has no results: no key in it has a number.")
     return dict(sorted(results.items()))
 
 
