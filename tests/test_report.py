@@ -80,9 +80,9 @@ def test_the_page_leads_with_failures_and_verdicts(browser):
         assert page.locator("h2").all_inner_texts()[:3] == ["Failures", "Verdicts", "Results"]
         assert "10 of 11" in page.inner_text("header")
         faster, lone, same = cells(page, "#verdicts")
-        assert faster[:5:2] == ["faster", "Tokens per second higher is better", "10,000 tokens/s"]
-        assert (faster[1], faster[5]) == ("mine name=b against name=a", "2.000 1.995 to 2.005")
-        assert (lone[0], lone[5], same[0]) == ("no verdict one repeat", "0.500", "same")
+        assert faster[:3] == ["faster", "mine name=b against name=a", "Tokens per second higher is better"]
+        assert faster[3:5] == ["10,000 tokens/s against 5,000 tokens/s", "2.000 1.995 to 2.005"]
+        assert (lone[0], lone[4], same[0]) == ("no verdict one repeat", "0.500", "same")
         assert page.locator("#failures pre").text_content() == "Boom\nline two"
 
 
@@ -93,7 +93,7 @@ def test_a_run_is_compared_with_the_one_that_it_was_made_against(browser):
     with opened(browser, write_report(run.folder)) as page:
         assert before.id in page.inner_text("header .notice")
         lost, slower, *_ = cells(page, "#verdicts")
-        assert (lost[1], slower[0], slower[5][:5]) == ("gone name=a", "slower regression", "0.800")
+        assert (lost[1], slower[0], slower[4][:5]) == ("gone name=a", "slower regression", "0.800")
     shutil.rmtree(before.folder)
     assert f"run {before.id}, which can no longer be read" in write_report(run.folder).read_text()
 
@@ -148,10 +148,17 @@ def test_a_fleet_shows_its_worst_first_and_says_what_it_leaves_out(browser):
         assert heat["hovertext"][0][0].startswith("node17 · cuda:0<br>gemm · 8192<br>Arithmetic rate: 0.8 TFLOP/s")
         choose(page, "#fleet", "rows 33 to 43 of 43")
         assert traces(page, "#fleet")[0]["z"][-1] == [5.3]
-        assert [row[:2] for row in cells(page, "#findings")] == [["defective", "node17 · cuda:0"]]
+        assert [row[:2] for row in cells(page, "#findings")] == [["defective", "node17"]]
         assert [row[2:4] for row in cells(page, "#results")][2] == ["node30 · cuda:0 highest of 43", "1.053 TFLOP/s"]
         assert {1.25, 0.95} <= {line["y"][0] for line in traces(page, "#iterations")}
         assert "Shows 10 of 40 trials" in page.inner_text("#iterations")
+
+
+def test_a_step_that_fails_on_whichever_node_blames_none(browser):
+    fleet = [trial(f"n{index}", 0, 1) for index in range(3)]
+    run = store(*fleet, trial("n3", 0, 1, status="failed", error="Wrong"), timed(status="failed", error="A typo"))
+    with opened(browser, write_report(run.folder)) as page:
+        assert [row[1] for row in cells(page, "#findings") if row[0] == "defective"] == ["n3"]
 
 
 def test_a_longer_time_is_worse_in_the_heat_map(browser):
@@ -195,6 +202,19 @@ def test_history_follows_the_campaign_and_marks_where_it_stepped(browser):
         assert line["y"] == pytest.approx([10_000] * 6 + [5000] * 3, rel=1e-5)
         assert line["marker"]["symbol"] == ["circle"] * 6 + ["diamond"] + ["circle"] * 2
         assert [(row[0], row[-1]) for row in cells(page, "#history")] == [(runs[6].id, "0.500"), (runs[6].id, "2.000")]
+
+
+def test_a_long_history_is_cut_to_the_nearest_runs_and_says_so(browser):
+    runs = [store(timed(1 + index)) for index in range(53)]
+    with opened(browser, write_report(runs[-1].folder)) as page:
+        assert traces(page, "#history")[0]["y"] == pytest.approx([100 / seconds for seconds in range(4, 54)])
+        assert "the 50 nearest in time of 53 runs" in page.inner_text("#history")
+
+
+def test_a_large_matrix_says_how_many_rows_it_leaves_out():
+    metrics = figures(**{f"score{index}": 1.0 for index in range(100)})
+    text = write_report(store(*(timed(name=str(index), metrics=metrics) for index in range(51))).folder).read_text()
+    assert ("Shows the first 5,000 of 5,100 rows" in text, text.count("<td>name=")) == (True, 5000)
 
 
 def test_a_damaged_neighbour_costs_only_the_history():
@@ -265,6 +285,7 @@ def test_a_run_that_did_not_end_well_says_so(browser, status, trials, said):
     [
         ("torchbench/metrics-20250326163144.json", "#results", "19.28 ms"),
         ("superbench/test_results.jsonl", "#bandwidth", "Bus bandwidth"),
+        ("superbench/test_results.jsonl", "#fleet", "sb-validation-01"),
     ],
 )
 def test_an_imported_run_has_a_report(browser, real_data, file, section, text):

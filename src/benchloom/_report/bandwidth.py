@@ -15,8 +15,7 @@ _POINTS = r"""
     with sizes as (select case_id, min(config ->> 'size_bytes') as size from trials group by case_id),
     sized as (
         select
-            step, json_merge_patch(params, '{"size_bytes": null, "sizes": null}') as params,
-            regexp_replace(series, '(^|/)\d+$', '') as operation,
+            step, params, regexp_replace(series, '(^|/)\d+$', '') as operation,
             try_cast(regexp_extract(series, '\d+$') as bigint) as size,
             metric, value, ci_low, ci_high,
         from summary where metric = 'bus_bytes_per_second' and regexp_matches(series, '(^|/)\d+$')
@@ -39,7 +38,7 @@ _POINTS = r"""
         if(places > 1, min(value), min(ci_low)) as low,
         if(places > 1, max(value), max(ci_high)) as high,
     from sized join steps using (step)
-    where size > 0
+    where size > 0 and isfinite(value)
     group by place, step, params, operation, size, metric
     qualify min(size) over (partition by step) < max(size) over (partition by step)
     order by place, numbered(params), numbered(operation), size
@@ -55,7 +54,7 @@ def _views(points: list[Row]) -> Iterator[dict[str, Any]]:
     if any(point.places > 1 for point in points):
         note = "A point is the median over the nodes, GPUs or pairs, and its whisker reaches the slowest and fastest."
     else:
-        note = "A whisker is the 95% interval over repeats." * any(point.low is not None for point in points)
+        note = "A whisker is the 95% interval over repeats. One repeat gives none."
     for page, lines in pages(grouped(points, "params", "operation"), COLOURS, "lines"):
         yield {"name": page, "note": note, "axis": metric_name(points[0].metric), "lines": list(map(_line, lines))}
 

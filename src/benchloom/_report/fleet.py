@@ -8,22 +8,30 @@ from typing import Any
 from duckdb import DuckDBPyConnection
 
 from benchloom._diagnosis.of_run import run_findings
-from benchloom._diagnosis.outliers import Finding
 from benchloom._errors import InputError
 from benchloom._report.charts import Chart
 from benchloom._report.reading import grouped, pages, rows
 from benchloom._report.words import joined, metric_name, scale
 
-_MOST_PLACES, _PLACES_PER_VIEW, _MOST_CHECKS = 1000, 32, 48
+_MOST_PLACES, _PLACES_PER_VIEW, _MOST_CHECKS = 1000, 32, 36
 
 # Peers are those of `diagnose`: the same hardware, and for a link between two GPUs, the same two.
+# SuperBench's ranks can differ by design, so there a rank's peers are the same rank on other nodes.
 _CELLS = f"""
-    with compared as (
+    with readings as (
+        select case_id, step, params, node, coalesce(device, '') as device, model, series, metric, better, value
+        from (
+            from _readings
+            union all by name
+            select *, device as model from summary where kind = 'superbench' and better is not null
+        )
+    ),
+    compared as (
         select
             *,
             case when device != '' then 'Devices' when node like '%+%' then 'Pairs of nodes' else 'Nodes' end as map,
             (value / median(value) over peers - 1) * if(better = 'lower', -1, 1) as lead,
-        from (select * replace (coalesce(device, '') as device) from _readings)
+        from readings
         window peers as (partition by model, case_id, series, metric, if(series like 'peer/%', device, ''))
         qualify count(*) over peers > 1 and median(value) over peers > 0 and isfinite(lead)
     ),
@@ -49,7 +57,7 @@ _CELLS = f"""
     join steps using (step)
     where y <= {_MOST_PLACES} and worst <= {_MOST_CHECKS}
     group by map, place, step, params, series, metric, unit, places, checks
-    order by map, place, numbered(params), numbered(series), metric
+    order by map, place, numbered(params), numbered(series), numbered(metric)
 """
 
 
@@ -57,8 +65,8 @@ def heat_maps(connection: DuckDBPyConnection) -> list[Chart]:
     return [_heat_map(checks) for checks in grouped(rows(connection, _CELLS), "map")]
 
 
-def findings(connection: DuckDBPyConnection, run: Path) -> list[Finding]:
-    """The defective first. A step that ran on any one node says nothing about that node, and is left out."""
+def findings(connection: DuckDBPyConnection, run: Path) -> list[list[Row]]:
+    """By node, the defective first. A step that ran on any one node says nothing about that node, and is left out."""
     unplaced = {
         row.step for row in rows(connection, "select step from trials group by step having count(placed_node) = 0")
     }
@@ -66,19 +74,21 @@ def findings(connection: DuckDBPyConnection, run: Path) -> list[Finding]:
         found = [each for each in run_findings(run) if (each.check or "").partition("[")[0] not in unplaced]
     except InputError:  # There is nothing to compare.
         return []
-    return sorted(dict.fromkeys(found), key=lambda finding: finding.verdict)
+    distinct = (Row(**each._asdict()) for each in dict.fromkeys(found))
+    return grouped(sorted(distinct, key=lambda finding: finding.verdict), "verdict", "node")
 
 
 def _heat_map(checks: list[Row]) -> Chart:
     first = checks[0]
     names = {y: joined(node, device) for check in checks for y, node, device, *_ in check.cells}
-    notes = [
-        f"Shows the {len(names):,} furthest behind of {first.places:,}." * (len(names) < first.places),
-        f"Shows the {len(checks)} of {first.checks:,} metrics where one lags most." * (len(checks) < first.checks),
-    ]
+    notes = []
+    if len(names) < first.places:
+        notes.append(f"Shows the {len(names):,} furthest behind of {first.places:,}.")
+    if len(checks) < first.checks:
+        notes.append(f"Shows the {len(checks)} of {first.checks:,} metrics where one lags most.")
     columns = [_column(check) for check in checks]
     views = [
-        {"name": page, "note": " ".join(filter(None, notes)), "rows": [names[y] for y in ys], **_grid(columns, ys)}
+        {"name": page, "note": " ".join(notes), "rows": [names[y] for y in ys], **_grid(columns, ys)}
         for page, ys in pages(sorted(names), _PLACES_PER_VIEW, "rows")
     ]
     return Chart("heat", first.map, views)

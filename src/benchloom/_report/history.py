@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import accumulate
 from pathlib import Path
 from types import SimpleNamespace as Row
 from typing import Any
@@ -17,7 +16,8 @@ from benchloom._report.reading import NUMBERED, grouped, pages, rows
 from benchloom._report.words import BUILT_IN_KINDS, CHIEF_METRICS, interval, joined, metric_name, moment, quantity
 from benchloom._store.views import open_runs, run_folders
 
-_MOST_RUNS, _MOST_BYTES, _MOST_LINES, _MOST_STEPS = 50, 50_000_000, 300, 100
+_MOST_RUNS, _MOST_LINES, _MOST_STEPS = 50, 300, 100
+_MOST_BYTES, _BYTES_PER_OPENING = 50_000_000, 20_000  # Opening a file takes about as long as reading so much.
 
 _SET_UP = """
     create temp table points as
@@ -57,7 +57,7 @@ def history(run: Path, facts: Row) -> Row | None:
     try:
         with open_runs([run, *read]) as connection:
             connection.execute(NUMBERED).execute(_SET_UP, [facts.run_id, list(CHIEF_METRICS), BUILT_IN_KINDS])
-            runs = rows(connection, "select run_id, started_at, git_commit from runs order by started_at, run_id")
+            runs = rows(connection, "select run_id, started_at from runs order by started_at, run_id")
             points, steps = (rows(connection, query, list(CHIEF_METRICS)) for query in (_POINTS, _STEPS))
     except (InputError, duckdb.IOException, duckdb.InvalidInputException) as error:
         return Row(charts=[], problem=str(error).partition("\n")[0])
@@ -71,9 +71,7 @@ def _neighbours(run: Path, facts: Row) -> list[Path]:
     distances = {}
     for folder in run_folders(run.parent.parent):
         with suppress(OSError, pa.ArrowException):
-            [row] = (
-                pq.ParquetFile(folder / "runs" / "run.parquet").read(["run_id", "campaign", "started_at"]).to_pylist()
-            )
+            [row] = pq.ParquetFile(folder / "runs" / "run.parquet").read().to_pylist()
             if row["campaign"] == facts.campaign and row["run_id"] != facts.run_id:
                 distances[folder] = abs(row["started_at"] - facts.started_at)
     return sorted(distances, key=lambda folder: distances[folder])
@@ -81,22 +79,23 @@ def _neighbours(run: Path, facts: Row) -> list[Path]:
 
 def _affordable(folders: list[Path]) -> list[Path]:
     """Every run ends with a report, which must not get slower as the results folder grows."""
-    folders = folders[: _MOST_RUNS - 1]
-    sizes = (sum(file.stat().st_size for file in folder.glob("iterations/*.parquet")) for folder in folders)
-    return [
-        folder for folder, before in zip(folders, accumulate(sizes, initial=0), strict=False) if before < _MOST_BYTES
-    ]
+    spent = 0
+    for count, folder in enumerate(folders):
+        if count + 1 == _MOST_RUNS or spent > _MOST_BYTES:
+            return folders[:count]
+        spent += sum(_BYTES_PER_OPENING + file.stat().st_size for file in folder.glob("iterations/*.parquet"))
+    return folders
 
 
 def _views(points: list[Row], runs: list[Row], facts: Row) -> Iterator[dict[str, Any]]:
     places = {each.run_id: index for index, each in enumerate(runs)}
     for group in grouped(points, "metric", "series"):
         first, lines = group[0], grouped(group, "line")
+        note = f"Shows {len(lines)} of {first.alike:,} lines, those that stepped first."
         for page, shown in pages(lines, COLOURS, "lines"):
             yield {
                 "name": joined(metric_name(first.metric), first.series, page),
-                "note": f"Shows {len(lines)} of {first.alike:,} lines, those that stepped first."
-                * (len(lines) < first.alike),
+                "note": note if len(lines) < first.alike else "",
                 "axis": metric_name(first.metric),
                 "unit": first.unit or "",
                 "runs": [moment(each.started_at) for each in runs],

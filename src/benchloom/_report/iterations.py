@@ -32,7 +32,7 @@ _LINES = f"""
         from candidates where turn <= {COLOURS}
         order by turn, place, numbered(series), numbered(params) limit {_MOST_LINES};
 """
-# A stretch of iterations keeps its lowest and its highest, so no spike is lost, and each point is a real one.
+# A stretch of iterations keeps its lowest and its highest, so a spike still shows, and each point is a real one.
 _POINTS = """
     with readings as (
         select *, if(length > $1, iteration * ($1 // 2) // length, iteration) as stretch
@@ -73,12 +73,12 @@ def iterations(connection: DuckDBPyConnection) -> Row:
 
 
 def _views(lines: list[Row], most: int) -> Iterator[dict[str, Any]]:
-    has_loss = any(line.metric == "loss" for line in lines)
+    names = {"seconds": "Time", "loss": "Loss"} if any(line.metric == "loss" for line in lines) else {}
     for group in grouped(lines, "metric", "series"):
         is_loss = group[0].metric == "loss"
         for page, cases in pages(grouped(group, "params"), COLOURS, "cases"):
             yield {
-                "name": joined(("Loss" if is_loss else "Time") * has_loss, group[0].series, page),
+                "name": joined(names.get(group[0].metric), group[0].series, page),
                 "note": " ".join(_omissions(list(cases), most)),
                 "axis": "Loss" if is_loss else "Time per iteration",
                 "unit": "" if is_loss else "s",
@@ -101,9 +101,9 @@ def _line(line: Row, alone: bool) -> dict[str, Any]:
 def _omissions(cases: list[list[Row]], most: int) -> Iterator[str]:
     shown, trials = sum(map(len, cases)), sum(case[0].trials for case in cases)
     if shown < trials:
-        yield f"Shows {shown:,} of {counted(trials, 'trial')}: each case's slowest first, then its fastest, in turn."
+        yield f"Shows {shown:,} of {counted(trials, 'trial')}: each case's slowest, and its fastest if there is room."
     if (longest := max(line.length for case in cases for line in case)) > most:
         yield (
             f"Thinned from up to {longest:,} iterations a line: each of {most // 2} stretches "
-            "keeps its lowest and highest point, so every spike is there and typical points are not."
+            "keeps its lowest and highest point, so a line shows the range and not the typical value."
         )

@@ -15,6 +15,7 @@ _RUN = """
             count(*) as trials,
             count(*) filter (status = 'ok') as passed,
             count(*) filter (status not in ('ok', 'unsupported')) as failed,
+            count(*) filter (status = 'unsupported') as unsupported,
             count(*) filter (len(flags) > 0) as flagged,
             (select count(*) from trials) - count(*) as retried,
             (select count(distinct trial_id) from ranks anti join trials using (trial_id)) as unfinished,

@@ -59,8 +59,9 @@ def results(connection: DuckDBPyConnection) -> list[Row]:
 
 
 def _step(figures: list[Row], settings: list[Row]) -> Row:
+    # Bars compare a step's cases, or else its series.
     has_cases = len({(row.case, row.node, row.device) for row in figures}) > 1
-    for group in grouped(figures, "metric", "unit", *["series"] * has_cases):
+    for group in grouped(figures, "metric", "series") if has_cases else grouped(figures, "metric", "unit"):
         _draw_bars(group)
     chief, others = [row for row in figures if row.chief], [row for row in figures if not row.chief]
     return Row(

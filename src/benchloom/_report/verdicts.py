@@ -25,7 +25,7 @@ _REACHES = (1.05, 1.1, 1.25, 1.5, 2, 4, 10)
 
 
 def verdicts(run: Path, baseline: Path | None, has_baselines: bool) -> Row:
-    """`comparisons`, and `problem`: why the one that the run was made for is not among them."""
+    """Has the `comparisons`, and a `problem` if the run that this one was compared to is gone."""
     found, problem = [], None
     if baseline:
         found.append(compare(baseline, run))
