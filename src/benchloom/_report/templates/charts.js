@@ -26,8 +26,11 @@ function valueAxis(title, unit, values) {
     const ticks = scales ? { tickformat: "~s", ticksuffix: unit } : { exponentformat: "SI" };
     if (unit && !scales) title = `${title} (${unit})`;
     if (least > 0 && most > 8 * least) {
-        const dtick = most > 1000 * least ? 1 : "D2";
-        return axis(`${title} (log scale)`, { type: "log", dtick, minorloglabels: "complete", ...ticks });
+        // plotly.js would drop the unit from ticks between the powers of ten, and 500m reads as minutes.
+        const decades = [0, 1, 2, 3, 4].map((up) => 10 ** (Math.floor(Math.log10(least)) + up));
+        const tickvals = decades.flatMap((decade) => [decade, 2 * decade, 5 * decade]);
+        const spacing = most > 1000 * least ? { dtick: 1 } : { tickvals };
+        return axis(`${title} (log scale)`, { type: "log", ...spacing, ...ticks });
     }
     return axis(title, { type: "linear", rangemode: "tozero", ...ticks });
 }
