@@ -1,4 +1,6 @@
 -- One row per pair, series and metric: the difference of the means, on logs unless a value is zero or negative.
+with evidence as (from _evidence)
+
 select
     own.run_id,
     own.case_id,
@@ -25,12 +27,13 @@ select
     if(on_logs, own.log_variance, own.variance) as variance,
     if(on_logs, base.log_variance, base.variance) as baseline_variance,
 from _pairs as pairs
-join _evidence as own
+join evidence as own
     on (own.run_id, own.case_id) = (pairs.run_id, pairs.case_id)
     and own.node is not distinct from pairs.node
     and own.device is not distinct from pairs.device
-join _evidence as base
-    on (base.run_id, base.case_id, base.series, base.metric) = (baseline_run_id, baseline_case_id, own.series, own.metric)
+join evidence as base
+    on (base.run_id, base.case_id) = (baseline_run_id, baseline_case_id)
+    and (base.series, base.metric) = (own.series, own.metric)
     and base.node is not distinct from baseline_node
     and base.device is not distinct from pairs.device
 window one_series as (partition by own.run_id, own.case_id, own.node, own.device, own.series)

@@ -31,6 +31,7 @@ select
     -- Tails, shares and the like explain a figure or restate it. What a user's own benchmark reports is never such.
     case
         when kind = 'python' then metric = 'padding_share'
+        when kind = 'pack' and series = 'cache' then true
         when kind = 'seq2seq' and metric = 'tokens_per_second' then true  -- The tokens are its answer, not its task.
         when kind in ('pack', 'train', 'infer', 'seq2seq', 'overlap') and min(better) is null then true
         else regexp_full_match(metric, '(p90|p99|max|rank_lag|loading|waiting|runtime)_seconds|(data|padding)_share'
@@ -40,7 +41,7 @@ select
     list_position(
         ['bus_bytes_per_second', 'tokens_per_second', 'samples_per_second', 'flops_per_second', 'bytes_per_second',
          'median_seconds'],
-        if(is_detail, null, metric)
+        if(is_detail or min(better) is null, null, metric)
     ) as speed_rank,
 from finite
 join trials using (trial_id)

@@ -26,6 +26,7 @@ points as (
         on (hardware.run_id, hardware.case_id) = (summary.run_id, summary.case_id)
         and hardware.node is not distinct from summary.node
         and hardware.device is not distinct from summary.device
+    where abs(value) < 1e150  -- Squaring more would overflow.
 ),
 
 -- Noise grows with a figure, so it is steady on logs.
@@ -70,7 +71,7 @@ shifts as (
         greatest(mean_error * (1 + 4 / df), if(moves_seen >= 5, 1.05 * median_move * (1 + 3 / moves_seen), null)) as noise,
         coalesce(
             abs(shift) > 4.5 * noise * sqrt(1 / runs_before + 1 / runs_after)
-            and abs(if(on_logs, exp(shift) - 1, shift)) > coalesce(getvariable('margin'), 0.02) * if(on_logs, 1, abs(before))
+            and if(on_logs, abs(exp(shift) - 1), abs(shift / before)) > coalesce(getvariable('margin'), 0.02)
             -- These runs are all nearer the new level, and the one before them is nearer the old.
             and least_shift > abs(shift) / 2
             and abs(last_level - before) < abs(last_level - after),

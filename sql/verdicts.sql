@@ -26,8 +26,10 @@ judged as (
         not by_product and better is not null and verdict is not null and changes is null as is_judged,
         -- A figure that never varies raises no false alarm, so it does not count against the others.
         is_judged and error > 0 as is_tested,
-        -- How far the interval must shrink: clear of no change, or into the margin.
+        -- The interval must shrink until it is clear of no change, or inside the margin. With 2.8 standard errors of
+        -- room it is, four times in five.
         if(is_beyond, abs(difference), greatest(least(highest - difference, difference - lowest), highest / 2)) as room,
+        ceil((variance + baseline_variance) * (2.8 / room) ^ 2) as enough,
     from bounds
 ),
 
@@ -66,7 +68,10 @@ select
     baseline_params,
     baseline_value,
     value,
-    case when value = baseline_value then 1 when value >= 0 and baseline_value > 0 then value / baseline_value end as ratio,
+    case
+        when value = baseline_value then 1
+        when value >= 0 and baseline_value > 0 then value / baseline_value
+    end as ratio,
     if(on_logs or half_width = 0, ratio * exp(-half_width), null) as ci_low,
     if(on_logs or half_width = 0, ratio * exp(half_width), null) as ci_high,
     verdict,
@@ -76,11 +81,7 @@ select
     corrected_p_value,
     baseline_repeats,
     repeats,
-    -- 2.8 standard errors of room give a verdict four times in five.
-    if(
-        verdict = 'inconclusive' and room > 0,
-        greatest(try_cast(ceil((variance + baseline_variance) * (2.8 / room) ^ 2) + 1 as bigint), least(repeats, baseline_repeats) + 1),
-        null
-    ) as repeats_needed,
+    if(verdict = 'inconclusive', try_cast(greatest(enough, least(repeats, baseline_repeats)) + 1 as bigint), null)
+        as repeats_needed,
     changes,
 from corrected

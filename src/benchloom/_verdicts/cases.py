@@ -23,6 +23,7 @@ _CASES = """
     group by case_id, placed_node, placed_device
     order by min(step), min(params), placed_node, placed_device
 """
+CUT_SHORT = ("crashed", "cancelled")
 
 
 class Key(NamedTuple):
@@ -72,7 +73,12 @@ def read_run(connection: DuckDBPyConnection, run_id: str) -> StoredRun:
     ).fetchall()
     nodes = connection.execute("select node, info from nodes where run_id = ? order by node", [run_id]).fetchall()
     cases = [_case(*row) for row in connection.execute(_CASES, [run_id]).fetchall()]
-    facts = {"campaign": campaign, "commit": commit, "benchloom": version}
+    facts = {
+        "campaign": campaign,
+        "cut short": status if status in CUT_SHORT else None,
+        "commit": commit,
+        "benchloom": version,
+    }
     return StoredRun(run_id, status, facts, {n: parsed(info) for n, info in nodes}, {case.key: case for case in cases})
 
 
@@ -82,5 +88,5 @@ def parsed(text: str | None) -> dict[str, Any]:
 
 def _case(case_id: str, node: str | None, device: str | None, *row: Any) -> Case:
     baseline, step, kind, params, stored, *outcome = row
-    objects = {name: parsed(text) for name, text in stored.items()}
+    objects: dict[str, Any] = {name: parsed(text) for name, text in stored.items()}
     return Case(Key(case_id, node, device), baseline, step, kind, parsed(params), *outcome, **objects)

@@ -11,7 +11,7 @@ from benchloom._errors import InputError
 from benchloom._store.views import open_runs
 from benchloom._verdicts.cases import Case, Key, StoredRun, parsed, read_run
 from benchloom._verdicts.comparison import Comparison, Lost, Row
-from benchloom._verdicts.environment import differences
+from benchloom._verdicts.environment import between_cases, between_runs
 from benchloom._verdicts.settings import changed_settings
 
 _ROWS = f"""
@@ -23,9 +23,11 @@ _VANISHED = """
     from _pairs as pairs
     join _evidence as base on (base.run_id, base.case_id, base.node, base.device)
         is not distinct from (baseline_run_id, baseline_case_id, baseline_node, pairs.device)
-    anti join _evidence as own on (own.run_id, own.case_id, own.node, own.device, own.series, own.metric)
-        is not distinct from (pairs.run_id, pairs.case_id, pairs.node, pairs.device, base.series, base.metric)
+    anti join _evidence as own on (own.run_id, own.case_id, own.node, own.device, own.series)
+        is not distinct from (pairs.run_id, pairs.case_id, pairs.node, pairs.device, base.series)
+        and (own.metric = base.metric or (own.speed_rank is not null and base.speed_rank is not null))
     where changes is null and better is not null and not is_detail
+        and (kind, series) != ('pack', 'tokenize')  -- The cache may have had the tokens.
     order by series, metric
 """
 
@@ -41,22 +43,22 @@ def compare(baseline: Path, run: Path, margin: float = 0.02) -> Comparison:
         _replace_pairs(connection, old, new, pairs)
         lost = [_lost(after or before, why) for before, after in partners if (why := _trouble(before, after))]
         lost += _vanished(connection, new)
-        return Comparison(new.id, old.id, margin, _rows(connection), lost, differences(old, new, pairs), new.status)
+        return Comparison(new.id, old.id, margin, _rows(connection), lost, between_runs(old, new, pairs), new.status)
 
 
 def within(run: Path, margin: float = 0.02) -> Comparison:
     """Each case against its step's baseline. There are no rows if no case has one."""
     with _open([run], margin) as connection:
         stored = read_run(connection, _run_id(run))
-        lost = [
-            _lost(case, why)
-            for case in stored.cases.values()
-            if (base := stored.cases.get(case.key._replace(case_id=case.baseline_case_id or "")))
+        pairs = [
+            (base, case)
+            for key, case in stored.cases.items()
+            if (base := stored.cases.get(key._replace(case_id=case.baseline_case_id or "")))
             and base.passed
             and set(case.failures) != {"unsupported"}
-            and (why := _trouble(base, case))
         ]
-        return Comparison(stored.id, None, margin, _rows(connection), lost, [], stored.status)
+        lost = [_lost(case, why) for base, case in pairs if (why := _trouble(base, case))]
+        return Comparison(stored.id, None, margin, _rows(connection), lost, between_cases(pairs), stored.status)
 
 
 def _open(folders: list[Path], margin: float) -> DuckDBPyConnection:
@@ -104,8 +106,10 @@ def _replace_pairs(
 
 
 def _rows(connection: DuckDBPyConnection) -> list[Row]:
-    rows = [dict(zip(Row._fields, row, strict=True)) for row in connection.execute(_ROWS).fetchall()]
-    return [Row(**row | {name: parsed(row[name]) for name in ("params", "baseline_params")}) for row in rows]
+    return [
+        Row(step, parsed(params), *others)._replace(baseline_params=parsed(others[-1]))
+        for step, params, *others in connection.execute(_ROWS).fetchall()
+    ]
 
 
 def _trouble(before: Case, after: Case | None) -> str | None:

@@ -2,10 +2,12 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from benchloom._campaign.cases import describe_params
 from benchloom._tables import Table, markdown, number
+from benchloom._verdicts.cases import CUT_SHORT
 from benchloom._verdicts.environment import Difference
 
 # A pull request's comment holds 65,536 characters, so each table is cut to its share.
@@ -52,8 +54,8 @@ class Row(NamedTuple):
 
     @property
     def note(self) -> str:
-        if self.regression:
-            return "regression"
+        if self.regression:  # Within a run, a matrix is expected to have slower cases.
+            return "regression" if self.case_id == self.baseline_case_id else ""
         if self.verdict == "slower":
             return "" if self.by_product else "could be chance, among so many figures"
         if self.repeats_needed:
@@ -96,13 +98,13 @@ class Comparison:
         words = Counter(row.word for row in self._figures())
         tally = ", ".join(f"{words[word]} {word.replace('no ', 'with no ')}" for word in _ORDER if words[word])
         if faults := self._faults():
-            lead = f"Not a pass: {'; '.join(faults)}."
+            lead = f"{'Not a pass' if self.baseline_run_id else 'Against the baselines'}: {'; '.join(faults)}."
         elif not self.rows:
             lead = "No case has a baseline to be compared with."
         elif words.keys() <= {"no verdict", "incomparable"}:
             lead = "No verdict: that takes two repeats or more."
         else:
-            lead = "No regression was found."
+            lead = "No regression was found." if self.baseline_run_id else "No case is surely behind its baseline."
         return f"{lead} Figures: {tally}." if tally else lead
 
     def tables(self) -> dict[str, Table]:
@@ -110,8 +112,8 @@ class Comparison:
         figures = sorted(self._figures(), key=lambda row: (not row.regression, _ORDER.index(row.word)))
         tables = {
             "Failed or missing": Table(["step", "case", "reason"], [(e.step, e.case, e.reason) for e in self.lost]),
-            "Verdicts": self._table([row for row in figures if row.verdict != "same"]),
-            f"The same within {100 * self.margin:g}%": self._table([row for row in figures if row.verdict == "same"]),
+            "Verdicts": _table([row for row in figures if row.verdict != "same"]),
+            f"The same within {100 * self.margin:g}%": _table([row for row in figures if row.verdict == "same"]),
             "What differs between the environments": Table(["what", "baseline", "run"], self.differences),
         }
         return {title: table for title, table in tables.items() if table.rows}
@@ -134,9 +136,9 @@ class Comparison:
         regressions = sum(row.regression for row in self.rows)
         lost = len({(each.case_id, each.node, each.device) for each in self.lost})
         faults = {
-            f"{regressions} regression(s)": regressions,
+            f"{regressions} {'regression(s)' if self.baseline_run_id else 'figure(s) surely behind'}": regressions,
             f"{lost} case(s) failed or missing": lost,
-            f"the run ended as {self.status}": self.status in ("crashed", "cancelled") and self._expects_rows(),
+            f"the run ended as {self.status}": self.status in CUT_SHORT and self._expects_rows(),
             "nothing could be compared": self._expects_rows() and all(row.changes for row in self.rows),
         }
         return [fault for fault, found in faults.items() if found]
@@ -144,18 +146,31 @@ class Comparison:
     def _expects_rows(self) -> bool:
         return bool(self.baseline_run_id or self.rows)
 
-    def _table(self, rows: list[Row]) -> Table:
-        columns = ["step", "case", "metric", "baseline", "value", "ratio", "95% interval", "verdict", "note"]
-        return Table(columns, [_cells(row) for row in rows], right=(3, 4, 5, 6))
+
+def _table(rows: list[Row]) -> Table:
+    cells = [_cells(row) for row in rows]
+    for each, (above, row) in zip(cells[1:], pairwise(rows), strict=True):
+        if row.changes and row.changes == above.changes:
+            each["note"] = "as above"
+    columns = [name for name in (cells[0] if cells else ()) if any(each[name] for each in cells)]
+    right = [index for index, name in enumerate(columns) if name in ("baseline", "value", "ratio", "95% interval")]
+    return Table(columns, [[each[name] for name in columns] for each in cells], right)
 
 
-def _cells(row: Row) -> list[str]:
-    name = f"{row.series}: {row.metric}" if row.series else row.metric
-    ratio = "" if row.ratio is None else _ratio(row.ratio)
-    interval = "" if row.ci_low is None or row.ci_high is None else f"{_ratio(row.ci_low)} to {_ratio(row.ci_high)}"
+def _cells(row: Row) -> dict[str, str]:
+    bounds = [_ratio(bound) for bound in (row.ci_low, row.ci_high) if bound is not None]
     differing = {axis: value for axis, value in row.baseline_params.items() if row.params.get(axis) != value}
-    case = f"{_case(row)} vs {describe_params(differing)}" if differing else _case(row)
-    return [row.step, case, name, number(row.baseline_value), number(row.value), ratio, interval, row.word, row.note]
+    return {
+        "step": row.step,
+        "case": f"{_case(row)} vs {describe_params(differing)}" if differing else _case(row),
+        "metric": f"{row.series}: {row.metric}" if row.series else row.metric,
+        "baseline": number(row.baseline_value),
+        "value": number(row.value),
+        "ratio": "" if row.ratio is None else _ratio(row.ratio),
+        "95% interval": " to ".join(bounds),
+        "verdict": row.word,
+        "note": row.note,
+    }
 
 
 def _ratio(value: float) -> str:
@@ -171,4 +186,5 @@ def _cut(table: Table) -> str:
     if len(text) <= _TABLE_CHARACTERS:
         return text
     kept = text[: text.rindex("\n", 0, _TABLE_CHARACTERS) + 1]
-    return f"{kept}\nAnd {text.count(chr(10)) - kept.count(chr(10))} more, which `--format csv` lists.\n"
+    more = text.count("\n", len(kept))
+    return f"{kept}\nAnd {more} more, which `benchloom compare` prints in its other formats.\n"

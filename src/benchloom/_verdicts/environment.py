@@ -1,7 +1,7 @@
 """Lists what differs around two runs' cases: code, software and hardware."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from benchloom._verdicts.cases import Case, StoredRun
@@ -12,6 +12,7 @@ _NOT_OF_NOTE = ("host", "git_commit", "storage", "network.interfaces", "pcie", "
 _OF_A_GPU = ("name", "vbios", "power_limit_watts", "max_sm_clock_hz", "ecc", "pcie_width")
 
 Facts = Iterable[tuple[str, Any]]
+Pairs = Sequence[tuple[Case, Case]]
 
 
 class Difference(NamedTuple):
@@ -20,19 +21,26 @@ class Difference(NamedTuple):
     run: str
 
 
-def differences(baseline: StoredRun, run: StoredRun, pairs: Sequence[tuple[Case, Case]]) -> list[Difference]:
-    found = list(_differing(_of_run(baseline), _of_run(run)))
+def between_runs(baseline: StoredRun, run: StoredRun, pairs: Pairs) -> list[Difference]:
+    return list(dict.fromkeys([*_differing(_of_run(baseline), _of_run(run)), *_by_step(pairs, _of_case)]))
+
+
+def between_cases(pairs: Pairs) -> list[Difference]:
+    """Within a run, only what its matrix may not show: a case that ran on other hardware or software."""
+    return _by_step([(base, case) for base, case in pairs if case.passed and case is not base], _of_process)
+
+
+def _by_step(pairs: Pairs, facts: Callable[[Case, Case], Facts]) -> list[Difference]:
+    """A difference names its steps, unless it holds for all."""
     steps: dict[Difference, set[str]] = defaultdict(set)
     for before, after in pairs:
-        for each in _differing(_of_case(before, after), _of_case(after, before)):
+        for each in _differing(facts(before, after), facts(after, before)):
             steps[each].add(after.step)
     everywhere = {after.step for _, after in pairs}
-    for each, where in steps.items():
-        if each not in found:
-            found.append(
-                each if where == everywhere else each._replace(name=f"{each.name} ({', '.join(sorted(where))})")
-            )
-    return found
+    return [
+        each if where == everywhere else each._replace(name=f"{each.name} ({', '.join(sorted(where))})")
+        for each, where in steps.items()
+    ]
 
 
 def _differing(before: Facts, after: Facts) -> Iterator[Difference]:
@@ -63,12 +71,16 @@ def _of_run(run: StoredRun) -> Facts:
                 yield name.removeprefix("packages.").removeprefix("libraries."), value
 
 
-def _of_case(case: Case, other: Case) -> Facts:
-    """Versions and digests count only where both runs recorded them."""
+def _of_process(case: Case, other: Case) -> Facts:
+    """Versions, like digests, count only where both sides recorded them."""
     yield from (("device", name) for name in case.devices)
-    yield from leaves({key: case.config.get(key) for key in (*ENVIRONMENT, *FROM_HARDWARE)}).items()
     if other.versions:
         yield from leaves(case.versions).items()
+
+
+def _of_case(case: Case, other: Case) -> Facts:
+    yield from _of_process(case, other)
+    yield from leaves({key: case.config.get(key) for key in (*ENVIRONMENT, *FROM_HARDWARE)}).items()
     if "function" in other.inputs:
         yield "function's code", _short(case.inputs.get("function"))
     if "outputs_sha256" in other.details:
