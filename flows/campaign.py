@@ -15,14 +15,13 @@ from prefect.runtime import flow_run
 from prefect.states import Failed
 from prefect.utilities.annotations import quote
 
-from benchloom._campaign.placement import plan_turns
-from benchloom._campaign.plan import Plan, PlannedStep, load_plan, trial_table
-from benchloom._campaign.spots import spread
+from benchloom._campaign.plan import Plan, PlannedStep, trial_table
 from benchloom._errors import InputError, TrialsFailedError
-from benchloom._progress import handled_by
+from benchloom._progress import handled_by, log
+from benchloom._request import Request, checked_request
 from benchloom._services.embedded import embedded, existing_ray
 from benchloom._store.files import results_folder
-from benchloom._store.run import Run, check_writable, recording
+from benchloom._store.run import Run, check_writable
 from benchloom._tables import markdown
 
 if TYPE_CHECKING:
@@ -30,17 +29,20 @@ if TYPE_CHECKING:
 
 
 def _run_name() -> str:
-    return Path(str(flow_run.parameters["config"])).stem
+    given = flow_run.parameters
+    return Path(str(given["config"])).stem if given.get("config") else f"resume {given.get('resume')}"
 
 
 @flow(name="campaign", flow_run_name=_run_name, persist_result=False)
 def campaign(
-    config: str,
+    config: str | None = None,
     set: list[str] | str | None = None,
     tag: list[str] | str | None = None,
     ray: str | None = None,
     results: str | None = None,
     dry_run: bool = False,
+    resume: str | None = None,
+    compare_to: str | None = None,
 ) -> Any:
     """Run a benchmark campaign, and return the run's id.
 
@@ -51,13 +53,17 @@ def campaign(
         ray: The address of a Ray cluster. The default is RAY_ADDRESS, or else an embedded one.
         results: The results folder. The default is BENCHLOOM_RESULTS, or else ./results.
         dry_run: List the trials, and run none.
+        resume: A run to go on with. Its own campaign is the default for config.
+        compare_to: A run to compare with at the end, such as nightly@previous. A regression fails this one.
     """
     with handled_by(_PrefectHandler(logging.INFO)):
         try:
-            plan = load_plan(config, _listed(set), _listed(tag))
+            request = checked_request(config, _listed(set), _listed(tag), results_folder(results), resume, compare_to)
             if dry_run:
-                return get_run_logger().info("The trials, in order:\n%s", markdown(trial_table(plan)))
-            run = _run(plan, existing_ray(ray), results_folder(results))
+                return get_run_logger().info("The trials, in order:\n%s", markdown(trial_table(request.to_run())))
+            if compare_to and not request.baseline:
+                log.warning("There is no run %s yet, so this one is compared with nothing.", compare_to)
+            run = _run(request, existing_ray(ray))
         except InputError as error:
             return Failed(message=str(error), data=error)
     summary = (run.folder / "summary" / "summary.md").read_text("utf-8")
@@ -68,22 +74,13 @@ def campaign(
     return run.id
 
 
-def _run(plan: Plan, address: str | None, results: Path) -> Run:
-    check_writable(results)
+def _run(request: Request, address: str | None) -> Run:
+    check_writable(request.results)
     with embedded(ray=address is None, prefect=False):
-        # Ray reads its settings when it is imported.
-        from benchloom.flows.cluster import joined
-        from benchloom.flows.schedule import Schedule
+        from benchloom.flows.opening import scheduled  # Ray reads its settings when it is imported.
 
-        with joined(address or os.environ["RAY_ADDRESS"], plan.campaign.name) as cluster:
-            plan = spread(plan, cluster.nodes)
-            turns = plan_turns(plan, cluster.nodes)
-            with recording(results, plan, cluster.nodes) as run:
-                schedule = Schedule(run, turns, cluster)
-                try:
-                    _run_steps(plan, schedule)
-                finally:
-                    schedule.stop()
+        with scheduled(request, address or os.environ["RAY_ADDRESS"]) as (run, schedule):
+            _run_steps(request.plan, schedule)
     return run
 
 

@@ -1,114 +1,146 @@
-"""The flow's connection to Ray: the nodes, their agents, and holding nodes for a turn."""
+"""The nodes of a run: their names, their agents, and waiting on them without waiting for ever."""
 
-import logging
-import signal
+import secrets
 import threading
+import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from typing import Any
+from contextvars import copy_context
+from dataclasses import replace
+from importlib import metadata
+from itertools import count
+from typing import Any, TypeVar
 
 import ray
-from ray.exceptions import AuthenticationError, RayError
-from ray.job_config import JobConfig
-from ray.util.placement_group import PlacementGroup, placement_group, remove_placement_group
+from ray.exceptions import RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from benchloom._campaign.placement import Node
 from benchloom._errors import InputError
-from benchloom._progress import log
-from benchloom._services.reach import check_ray
 from benchloom.tasks.remote import NodeAgent
 
-# Holding a node's CPUs keeps out all that asks for one. This share of its own resource also keeps out other campaigns.
-_NODE_SHARE = 0.95
+POLL_SECONDS = 0.5
+_ANSWER_SECONDS = 120
+_GRACE_SECONDS = 5
+_AT_ONCE = 64
+_T = TypeVar("_T")
 
 
-@dataclass(frozen=True)
+class NodeError(RuntimeError):
+    """A node has left, or did not do what it was asked."""
+
+
+class StoppedError(RuntimeError):
+    """The run was stopped during a long wait."""
+
+
 class Cluster:
-    nodes: list[Node]
-    agents: dict[str, Any]  # By node id.
+    def __init__(self, nodes: list[Node], agents: dict[str, Any]) -> None:
+        self.nodes, self.stop = nodes, threading.Event()
+        self._agents = agents
+        self._alive, self._asked_at = set(agents), time.monotonic()
 
+    def lost(self, nodes: Sequence[Node]) -> list[str]:
+        """The names of those that have left. Ray would wait on them for ever."""
+        if time.monotonic() - self._asked_at > POLL_SECONDS:  # One question serves all trials in flight.
+            self._asked_at = time.monotonic()
+            self._alive = {node["NodeID"] for node in ray.nodes() if node["Alive"]}
+        return [node.name for node in nodes if node.id not in self._alive]
 
-@contextmanager
-def joined(address: str, name: str) -> Iterator[Cluster]:
-    """Connect to a running cluster, unless this process is connected already, and put an agent on each node."""
-    with _connection(address, name):
-        records = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU", 0) >= 1]
-        records.sort(key=lambda node: (node["NodeManagerHostname"], node["NodeID"]))
-        agents = {node["NodeID"]: _agent(node["NodeID"]) for node in records}
+    def check(self, nodes: Sequence[Node]) -> None:
+        if gone := self.lost(nodes):
+            raise NodeError(f"Node {', '.join(gone)} has left the cluster.")
+
+    def tell(self, node: Node, method: str, *arguments: Any) -> Any:
+        return getattr(self._agents[node.id], method).remote(*arguments)
+
+    def ask(self, node: Node, method: str, *arguments: Any, slow: bool = False) -> Any:
+        """A `slow` call, as on a large file, may take any time, but gives way to a stop."""
+        return (self.wait if slow else self.answer)(node, self.tell(node, method, *arguments))
+
+    def answer(self, node: Node, result: Any) -> Any:
+        """To a quick call. A run that stops still waits a little for it, to end its ranks and get their last rows."""
+        return self.wait(node, result, _ANSWER_SECONDS, grace=_GRACE_SECONDS)
+
+    def wait(self, node: Node, result: Any, seconds: float | None = None, *, grace: float = 0) -> Any:
+        start = time.monotonic()
+        while not ray.wait([result], timeout=POLL_SECONDS)[0]:
+            self.check([node])
+            if self.stop.is_set() and time.monotonic() - start > grace:
+                raise StoppedError
+            if seconds and time.monotonic() - start > seconds:
+                raise NodeError(f"{node.name} did not answer within {seconds:g} s.")
         try:
-            yield Cluster(_nodes(records, agents), agents)
-        finally:
-            with suppress(RayError):
-                ray.get([agent.close.remote() for agent in agents.values()], timeout=10)
-            for agent in agents.values():
-                ray.kill(agent)
+            return ray.get(result)
+        except RayError as error:
+            cause = error.cause if isinstance(error, RayTaskError) else None
+            plain = isinstance(cause, InputError | OSError)
+            raise NodeError(f"{node.name}: {cause if plain else error}") from error
+
+    def on_each(self, nodes: Sequence[Node], function: Callable[[Node], _T]) -> list[_T]:
+        """Call it for all nodes at once."""
+        if len(nodes) <= 1:
+            return list(map(function, nodes))
+        with ThreadPoolExecutor(min(len(nodes), _AT_ONCE)) as pool:
+            futures = [pool.submit(copy_context().run, function, node) for node in nodes]
+            try:
+                return [future.result() for future in futures]
+            except BaseException as error:
+                if not isinstance(error, Exception):  # Ctrl-C, or a signal to stop.
+                    self.stop.set()
+                pool.shutdown(cancel_futures=True)
+                raise
 
 
 @contextmanager
-def holding(nodes: Sequence[Node], stop: threading.Event) -> Iterator[PlacementGroup]:
-    """Reserve whole nodes, all together or not at all, with one bundle each. If `stop` is set, give up waiting."""
-    group = placement_group(
-        [{"CPU": node.cpus, "GPU": node.gpus, f"node:{node.address}": _NODE_SHARE} for node in nodes],
-        bundle_label_selector=[{"ray.io/node-id": node.id} for node in nodes],
-    )
-    try:
-        waited = 0
-        while not stop.is_set() and not lost(nodes) and not group.wait(timeout_seconds=1):
-            if (waited := waited + 1) % 300 == 5:
-                log.warning("Waiting for other work to leave %s", ", ".join(node.name for node in nodes))
-        yield group
-    finally:
-        remove_placement_group(group)
-
-
-def lost(nodes: Sequence[Node]) -> list[str]:
-    """The names of those that have left the cluster. Ray would wait on them for ever."""
-    alive = {node["NodeID"] for node in ray.nodes() if node["Alive"]}
-    return [node.name for node in nodes if node.id not in alive]
-
-
-@contextmanager
-def _connection(address: str, name: str) -> Iterator[None]:
-    if ray.is_initialized():
-        yield
-        return
-    check_ray(address)
-    handler = signal.getsignal(signal.SIGTERM)
-    try:
-        job = JobConfig(metadata={"job_name": name})
-        ray.init(address, job_config=job, log_to_driver=False, logging_level=logging.ERROR)
-    except (OSError, ValueError, AuthenticationError) as error:
-        raise InputError(f"Cannot join the Ray cluster at {address}: {error} Check --ray and RAY_ADDRESS.") from None
-    if threading.current_thread() is threading.main_thread():
-        signal.signal(signal.SIGTERM, handler)  # Ray has replaced the one through which Prefect cancels a run.
-    try:
-        yield
-    finally:
-        ray.shutdown()
-
-
-def _agent(node_id: str) -> Any:
+def joined(env: dict[str, str], former: Sequence[Node] = ()) -> Iterator[Cluster]:
+    """Put an agent on each node. One that was among the `former` keeps its name."""
+    nodes = living_nodes(former)
     actor: Any = ray.remote(NodeAgent)
-    there = NodeAffinitySchedulingStrategy(node_id, soft=False)
     # Its many small calls would bury the trials in the dashboard's list of tasks.
-    return actor.options(num_cpus=0, scheduling_strategy=there, enable_task_events=False).remote()
-
-
-def _nodes(records: list[dict[str, Any]], agents: dict[str, Any]) -> list[Node]:
+    options = {"num_cpus": 0, "max_restarts": -1, "max_task_retries": -1, "enable_task_events": False}
+    agents = {
+        node.id: actor.options(scheduling_strategy=on(node), **options).remote(secrets.token_hex(8), env)
+        for node in nodes
+    }
     try:
-        infos = ray.get([agents[record["NodeID"]].info.remote() for record in records])
-    except RayError as error:
-        raise InputError(f"A node cannot run Benchloom. Install the same version on every node.\n{error}") from None
-    hosts = Counter(record["NodeManagerHostname"] for record in records)
-    seen: Counter[str] = Counter()
+        cluster = Cluster(nodes, agents)
+        cluster.nodes = cluster.on_each(nodes, lambda node: _described(node, cluster))
+        yield cluster
+    finally:
+        with suppress(RayError):
+            closing = [agent.close.remote() for agent in agents.values()]
+            ray.wait(closing, num_returns=len(closing), timeout=3)
+        for agent in agents.values():
+            ray.kill(agent)
+
+
+def living_nodes(former: Sequence[Node] = ()) -> list[Node]:
+    """Those that have CPUs, as yet with no `info`. Where Ray nodes share a host, their names get a number."""
+    records = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU", 0) >= 1]
+    records.sort(key=lambda node: (node["NodeManagerHostname"], node["NodeID"]))
+    hosts, ids = Counter(record["NodeManagerHostname"] for record in records), {each["NodeID"] for each in records}
+    names = {node.id: node.name for node in former if node.id in ids}
     nodes = []
-    for record, info in zip(records, infos, strict=True):
-        host, resources = record["NodeManagerHostname"], record["Resources"]
-        seen[host] += 1
-        name = host if hosts[host] == 1 else f"{host}-{seen[host]}"
+    for record in records:
+        host, resources, node_id = record["NodeManagerHostname"], record["Resources"], record["NodeID"]
+        choices = iter([host]) if hosts[host] == 1 else (f"{host}-{number}" for number in count(1))
+        name = names[node_id] = names.get(node_id) or next(each for each in choices if each not in names.values())
         cpus, gpus = int(resources["CPU"]), int(resources.get("GPU", 0))
-        nodes.append(Node(name, cpus, gpus, info, record["NodeID"], record["NodeManagerAddress"]))
+        nodes.append(Node(name, cpus, gpus, {}, node_id, record["NodeManagerAddress"], record["Labels"]))
     return nodes
+
+
+def on(node: Node) -> NodeAffinitySchedulingStrategy:
+    return NodeAffinitySchedulingStrategy(node.id, soft=False)
+
+
+def _described(node: Node, cluster: Cluster) -> Node:
+    try:
+        info = cluster.wait(node, cluster.tell(node, "info"), 600)
+    except NodeError as error:
+        raise InputError(f"{node.name} cannot run Benchloom. Install its dependencies there.\n{error}") from None
+    info["packages"]["benchloom"] = metadata.version("benchloom")  # The shipped one, whatever is installed there.
+    return replace(node, info=info)

@@ -1,6 +1,7 @@
 """Takes one trial through Ray: starts its ranks, stores their rows as they come, and leaves no process."""
 
-import threading
+import os
+import shutil
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -9,16 +10,20 @@ from pathlib import Path
 from typing import Any
 
 import ray
-from ray.exceptions import RayError
+from ray.exceptions import RayError, RuntimeEnvSetupError
 from ray.util.placement_group import PlacementGroup
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from benchloom import _progress
 from benchloom._campaign.placement import Node
 from benchloom._campaign.plan import PlannedTrial
+from benchloom._errors import InputError, StorageError
 from benchloom._store.files import in_place_of
-from benchloom._store.trial import TrialWriter
-from benchloom.flows.cluster import Cluster, lost
+from benchloom._store.run import Run, storing
+from benchloom._store.trial import TrialWriter, files_folder, output_folder
+from benchloom.flows.cluster import POLL_SECONDS, Cluster, NodeError, StoppedError
+from benchloom.flows.connection import runtime_env
+from benchloom.flows.staging import Staging
 from benchloom.tasks.gate import Gate
 from benchloom.tasks.rank import Rank
 from benchloom.tasks.records import Outcome
@@ -27,20 +32,18 @@ from benchloom.tasks.rows import Stage
 from benchloom.tasks.spool import parse_spool
 from benchloom.tasks.step import Step
 
-_POLL_SECONDS = 0.5
-_AGENT_SECONDS = 60
-# The turn holds all of the node's GPUs. Ranks pick theirs by index and see the others, which NCCL's fast paths need.
-_RAY_SETTINGS = {"RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1"}
+_STOPPED = Outcome("cancelled", "The run was stopped.")
 
 
 @dataclass
 class _Process:
     order: Rank
     node: Node
-    agent: Any
+    strategy: PlacementGroupSchedulingStrategy
     task: Any = None
-    offset: int = 0
+    offsets: list[int] = field(default_factory=lambda: [0, 0, 0])  # In its spool, and in its two logs.
     pid: int | None = None
+    started: bool = False
     end: dict[str, Any] = field(default_factory=dict)
 
     @property
@@ -50,102 +53,124 @@ class _Process:
 
 class Launch:
     def __init__(
-        self, trial: PlannedTrial, config: Step, writer: TrialWriter, group: PlacementGroup, gate: Gate | None
+        self, run: Run, trial: PlannedTrial, config: Step, writer: TrialWriter, cluster: Cluster, nodes: Sequence[Node]
     ) -> None:
-        self._trial, self._config, self._writer, self._group, self._gate = trial, config, writer, group, gate
+        self._run, self._trial, self._config, self._writer = run, trial, config, writer
+        self._cluster, self._nodes = cluster, nodes
         self._processes: list[_Process] = []
+        self._originals: dict[str, str] = {}
         self._deadline: float | None = None
         self._halted = False
 
-    def run(self, cluster: Cluster, nodes: Sequence[Node], stop: threading.Event, output: Path | None) -> Outcome:
-        """`nodes` are those of the group's first bundles. The trial's files, if `output` is given, are put there."""
+    def run(self, staging: Staging, group: PlacementGroup, gate: Gate | None) -> Outcome:
+        """The nodes must be those of the group's first bundles."""
         try:
-            if outcome := _node_loss(nodes):
-                return outcome
-            self._prepare(cluster, nodes)
+            self._prepare(staging, group, gate)
             try:
-                outcome = self._watch(nodes, stop)
+                outcome = self._watch()
             finally:
                 self._halt()
-            if output and outcome.status == "ok":
+            if outcome.status == "ok" and (output := files_folder(self._run, self._trial)):
                 self._fetch(output)
             return outcome
-        except RayError as error:
-            return Outcome("failed", f"Lost touch with {', '.join(node.name for node in nodes)}: {error}")
+        except StoppedError:
+            return _STOPPED
+        except StorageError:
+            raise
+        except (NodeError, InputError) as error:
+            return Outcome("failed", str(error))
         finally:
-            for process in self._processes[:: self._config.ranks]:
-                process.agent.close_trial.remote(process.order.scratch)
+            for node in self._nodes:
+                self._cluster.tell(node, "close_trial", self._writer.id)
 
-    def _prepare(self, cluster: Cluster, nodes: Sequence[Node]) -> None:
-        for node in nodes:
-            agent = cluster.agents[node.id]
-            scratch = _ask(agent.open_trial)
-            for _ in range(self._config.ranks or 1):
-                rank = len(self._processes)
-                order = Rank(self._trial.case.kind, self._config, self._trial.repeat, scratch, rank, node.address)
-                if self._trial.spot:
-                    order = replace(order, gpu=self._trial.spot.gpu or 0, gate=self._gate)
-                self._processes.append(_Process(order, node, agent))
+    def _prepare(self, staging: Staging, group: PlacementGroup, gate: Gate | None) -> None:
+        """Every node has its files before any rank starts."""
+        trial, trial_id = self._trial, self._writer.id
+        outputs = {step: output_folder(self._run.folder, step, case) for step, case in trial.case.inputs.items()}
+        staged = self._cluster.on_each(self._nodes, lambda node: staging.stage(self._config, outputs, node, trial_id))
+        self._writer.inputs = staging.digests(self._config)
+        for bundle, (node, (config, originals)) in enumerate(zip(self._nodes, staged, strict=True)):
+            self._originals |= originals
+            scratch = self._cluster.ask(node, "open_trial", trial_id)
+            for _ in range(config.ranks or 1):
+                order = Rank(trial.case.kind, config, trial.repeat, scratch, len(self._processes), node.address)
+                if trial.spot:
+                    order = replace(order, gpu=trial.spot.gpu or 0, gate=gate)
+                self._processes.append(_Process(order, node, PlacementGroupSchedulingStrategy(group, bundle)))
 
-    def _watch(self, nodes: Sequence[Node], stop: threading.Event) -> Outcome:
+    def _watch(self) -> Outcome:
         # On several nodes, the other ranks start when rank 0 has said where to meet.
-        for process in self._processes if len(nodes) == 1 else self._processes[:1]:
+        for process in self._processes if len(self._nodes) == 1 else self._processes[:1]:
             self._submit(process)
         while True:
             self._poll()
             if any(process.failed for process in self._processes):
                 self._poll()  # A rank's death fails those that wait on it, and may be known a moment later.
-                first = min((p for p in self._processes if p.failed), key=lambda p: p.end["time"])
-                who = f"Rank {first.order.rank}: " if len(self._processes) > 1 else ""
-                return Outcome(first.end["status"], who + first.end["error"])
+                return self._failure(min((p for p in self._processes if p.failed), key=lambda p: p.end["time"]))
             if all(process.end for process in self._processes):
                 return Outcome("ok")
-            if stop.is_set():
-                return Outcome("cancelled", "The run was stopped.")
+            if self._cluster.stop.is_set():
+                return _STOPPED
             if self._deadline and time.monotonic() > self._deadline:
                 return Outcome("timeout", f"The trial passed its timeout of {self._config.timeout:g} s.")
-            if outcome := _node_loss(nodes):
-                return outcome
+            self._cluster.check(self._nodes)
+
+    def _failure(self, first: _Process) -> Outcome:
+        error = (f"Rank {first.order.rank}: " if len(self._processes) > 1 else "") + first.end["error"]
+        for copy, original in self._originals.items():
+            error = error.replace(copy, original)
+        return Outcome(first.end["status"], error)
 
     def _poll(self) -> None:
         running = [process for process in self._processes if process.task and not process.end]
-        done = ray.wait([process.task for process in running], timeout=_POLL_SECONDS)[0] if running else []
-        for process in running:
-            self._read(process, to_end=process.task in done)
-            if process.task in done and not process.end:
-                process.end = {"status": "failed", "error": _death(process), "time": 0}
+        done = ray.wait([process.task for process in running], timeout=POLL_SECONDS)[0] if running else []
+        for process, data in zip(running, self._read(running), strict=True):
+            self._store(process, data)
+            if process.task in done:
+                self._read_to_end(process)
+                process.end = process.end or {"status": "failed", "error": _death(process), "time": 0}
 
     def _submit(self, process: _Process) -> None:
         order = process.order
         name = self._trial.label + (f" rank {order.rank}" if order.world_size > 1 else "")
         process.task = rank_task.options(
             name=name,
-            num_cpus=0 if self._gate else self._config.threads or 1,  # A node may have fewer CPUs than GPUs.
-            runtime_env={"env_vars": _RAY_SETTINGS | order.environment()},
-            scheduling_strategy=PlacementGroupSchedulingStrategy(self._group, order.rank // (order.config.ranks or 1)),
+            num_cpus=0 if order.gate else self._config.threads or 1,  # A node may have fewer CPUs than GPUs.
+            runtime_env=runtime_env(order.config, order.environment()),
+            scheduling_strategy=process.strategy,
         ).remote(order, name)
 
-    def _read(self, process: _Process, *, to_end: bool) -> None:
-        """Chasing a rank that is still writing could go on for ever, past its timeout."""
-        while True:
-            data = _ask(process.agent.read_spool, process.order, process.offset)
-            process.offset += len(data)
-            for topic, values in parse_spool(data):
-                self._handle(process, topic, values)
-            self._writer.flush_if_due()
-            if not (data and to_end):
+    def _read(self, processes: list[_Process]) -> list[list[bytes]]:
+        asked = [self._cluster.tell(p.node, "read_rank", p.order.scratch, p.order.rank, p.offsets) for p in processes]
+        return [self._cluster.answer(process.node, each) for process, each in zip(processes, asked, strict=True)]
+
+    def _read_to_end(self, process: _Process) -> None:
+        """Only for a rank that has ended. Chasing one that still writes could go on for ever, past its timeout."""
+        while any(data := self._read([process])[0]):
+            self._store(process, data)
+            if sum(map(len, data)) < 2**20:  # A child that it left may be printing.
                 return
+
+    def _store(self, process: _Process, data: list[bytes]) -> None:
+        process.offsets = [offset + len(each) for offset, each in zip(process.offsets, data, strict=True)]
+        for topic, values in parse_spool(data[0]):
+            self._handle(process, topic, values)
+        for stream, printed in enumerate(data[1:]):
+            self._writer.log.add(process.order.rank if len(self._processes) > 1 else None, stream, printed)
+        self._writer.flush_if_due()
 
     def _handle(self, process: _Process, topic: str, values: dict[str, Any]) -> None:
         self._writer.add(topic, values, process.order.rank, process.node.name)
         match topic:
+            case "process":
+                process.pid = values["pid"]
             case "rendezvous" if not self._halted:
                 for other in self._processes[1:]:
                     other.order = replace(other.order, rendezvous=values["address"])
                     self._submit(other)
             case "started":
-                process.pid = values["pid"]
-                if self._config.timeout and all(other.pid for other in self._processes):
+                process.started = True
+                if self._config.timeout and all(other.started for other in self._processes):
                     self._deadline = time.monotonic() + self._config.timeout
             case "progress" if process.order.rank == 0:
                 _progress.active(self._trial, ("rank 0: " if len(self._processes) > 1 else "") + values["line"])
@@ -163,27 +188,35 @@ class Launch:
         for process in started:
             if not process.end:
                 ray.cancel(process.task, force=True)
-        for process in started:
-            with suppress(RayError):  # A lost node has neither process nor rows.
-                if process.pid:
-                    _ask(process.agent.end_rank, process.pid, bool(process.end))
-                self._read(process, to_end=True)
-                ray.get(process.task, timeout=_POLL_SECONDS)  # Ray prints the error of a task that nobody asked about.
+        ending = [self._cluster.tell(p.node, "end_rank", p.pid, bool(p.end)) if p.pid else None for p in started]
+        for process, ended in zip(started, ending, strict=True):
+            with suppress(NodeError, StoppedError):  # A lost node has neither process nor rows.
+                self._cluster.check([process.node])
+                if ended:
+                    self._cluster.answer(process.node, ended)
+                self._read_to_end(process)
+                if not ended and process.pid:
+                    self._cluster.ask(process.node, "end_rank", process.pid, False)
+            with suppress(RayError):
+                ray.get(process.task, timeout=POLL_SECONDS)  # Ray prints the error of a task that nobody asked about.
+        self._writer.log.flush()
 
     def _fetch(self, output: Path) -> None:
-        first = self._processes[0]
-        with in_place_of(output) as draft:
-            for name in _ask(first.agent.list_output, first.order):
+        node, source = self._nodes[0], str(self._processes[0].order.output)
+        with storing(self._run.folder), in_place_of(output) as draft:
+            for leftover in (draft, output):  # Of an attempt that was cut short.
+                shutil.rmtree(leftover, ignore_errors=True)
+            draft.mkdir()
+            for name in self._cluster.ask(node, "list_output", source):
                 (draft / name).parent.mkdir(parents=True, exist_ok=True)
                 with (draft / name).open("wb") as file:
-                    while chunk := _ask(first.agent.read_output, first.order, name, file.tell()):
+                    while chunk := self._cluster.ask(node, "read_output", source, name, file.tell()):
+                        if self._cluster.stop.is_set():
+                            raise StoppedError
                         file.write(chunk)
+                    file.flush()
+                    os.fsync(file.fileno())
         self._writer.keep_output(output)
-
-
-def _node_loss(nodes: Sequence[Node]) -> Outcome | None:
-    gone = lost(nodes)
-    return Outcome("failed", f"Node {', '.join(gone)} has left the cluster.") if gone else None
 
 
 def _death(process: _Process) -> str:
@@ -192,10 +225,8 @@ def _death(process: _Process) -> str:
         headline += f" Its batch_size is {batch_size}."
     try:
         ray.get(process.task)
+    except RuntimeEnvSetupError as error:
+        return f"Ray could not set up the runtime_env on {process.node.name}.\n\n{error}"
     except RayError as error:
         return f"{headline}\n\n{error}"
     return headline
-
-
-def _ask(method: Any, *arguments: Any) -> Any:
-    return ray.get(method.remote(*arguments), timeout=_AGENT_SECONDS)

@@ -1,109 +1,165 @@
-"""Runs a step's trials when their turns come, or records why they could not run."""
+"""Runs a step's trials when their turns come, tries them again, or records why they could not run."""
 
 import secrets
 import threading
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections import Counter
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
-from itertools import groupby
+from itertools import takewhile
 
 from ray.util.placement_group import PlacementGroup
 
 from benchloom import _progress
-from benchloom._campaign.placement import Node, Turn, decided
-from benchloom._campaign.plan import PlannedStep, PlannedTrial
+from benchloom._campaign.placement import Node, Turn, decided, turns_of
+from benchloom._campaign.plan import Plan, PlannedStep, PlannedTrial, TrialKey
 from benchloom._store.run import Run
-from benchloom._store.trial import TrialWriter, files_folder, output_folder
-from benchloom.flows.cluster import Cluster, holding
+from benchloom._store.trial import TrialWriter
+from benchloom.flows.cluster import Cluster, NodeError, StoppedError
+from benchloom.flows.holding import holding
 from benchloom.flows.launch import Launch
+from benchloom.flows.staging import Staging
 from benchloom.flows.turnstile import Turnstile
 from benchloom.tasks.gate import Gate
-from benchloom.tasks.records import Outcome
-from benchloom.tasks.references import with_outputs
+from benchloom.tasks.records import WRONG_RESULT, Outcome
 
 
 class Schedule:
-    def __init__(self, run: Run, turns: list[Turn], cluster: Cluster) -> None:
-        self._run, self._turns, self._cluster = run, turns, cluster
-        self._stop = threading.Event()
-        self._turnstile = Turnstile(turns)
-        self._pools: list[ThreadPoolExecutor] = []
+    def __init__(self, run: Run, plan: Plan, turns: list[Turn], cluster: Cluster, staging: Staging) -> None:
+        self._run, self._cluster, self._staging = run, cluster, staging
+        self._turnstile = Turnstile(plan.steps, turns, len(cluster.nodes))
+        self._pool = ThreadPoolExecutor(len(cluster.nodes) + 1)  # One for turns that only record why they cannot run.
+        self._retried: Counter[TrialKey] = Counter()
+        self._fault: BaseException | None = None
+        self._closing = threading.Lock()
 
     def run_step(self, step: PlannedStep) -> list[PlannedTrial]:
         """Return the trials that did not pass. On several nodes, repeats run side by side."""
-        pool = ThreadPoolExecutor(len(self._cluster.nodes))
-        self._pools.append(pool)
-        turns = [turn for turn in self._turns if turn.step is step]
-        try:
-            for future in [pool.submit(copy_context().run, self._take, turn) for turn in turns]:
-                future.result()
-        finally:
-            pool.shutdown(wait=False)
+        for turn, nodes in self._turnstile.admitted(step.name):
+            with self._closing:
+                if not self._cluster.stop.is_set():
+                    self._pool.submit(copy_context().run, self._take, turn, nodes).add_done_callback(self._ended)
+        if self._fault:
+            raise self._fault
         return [trial for trial in self._run.failed if trial.case.step == step.name]
 
     def stop(self) -> None:
         """Cancel the trials in flight, start no more, and return when their rows are stored."""
-        self._stop.set()
+        with self._closing:
+            self._cluster.stop.set()
         self._turnstile.close()
-        for pool in self._pools:
-            pool.shutdown()
+        self._pool.shutdown()
 
-    def _take(self, turn: Turn) -> None:
-        with self._turnstile.admitted(turn) as nodes:
-            if not nodes:
-                return
-            runnable = [trial for trial in turn.trials if not (self._blocked(trial, turn.step) or self._misfit(trial))]
-            if not runnable:
-                return
-            with holding(nodes, self._stop) as group:
-                for trials in _simultaneous(runnable):
-                    if self._stop.is_set():
-                        break
-                    if len(trials) > 1:
-                        self._launch_together(trials, nodes[0], group)
-                    else:
-                        self._launch(trials[0], nodes[: trials[0].case.config.nodes], group)
+    def _ended(self, turn: Future[None]) -> None:
+        """A fault of the run itself, such as a full disk, ends all of it."""
+        if error := turn.exception():
+            self._fault = self._fault or error
+            self._cluster.stop.set()
+            self._turnstile.close()
 
-    def _blocked(self, trial: PlannedTrial, step: PlannedStep) -> bool:
-        """Record the trial as blocked if a step in `needs`, or the case whose output it uses, did not pass."""
+    def _take(self, turn: Turn, nodes: list[Node]) -> None:
+        left = [trial for trial in turn.trials if not self._excused(trial, turn.step)]
+        if left and not nodes:
+            self._turnstile.leave(turn, nodes, again=self._apart(turn, left))
+            return
+        while left and not (self._cluster.stop.is_set() or self._cluster.lost(nodes)):
+            nodes, left = self._hold_and_launch(turn, nodes, left)
+        again = [Turn(turn.step, left, turn.eligible, turn.count)] if left else []
+        self._turnstile.leave(turn, nodes, self._cluster.lost(self._cluster.nodes), again)
+
+    def _hold_and_launch(
+        self, turn: Turn, nodes: list[Node], left: list[PlannedTrial]
+    ) -> tuple[list[Node], list[PlannedTrial]]:
+        """Return the nodes that the turn now has, and the trials that it has yet to run."""
+        others: list[Node] = []
+
+        def is_over() -> bool:
+            return self._cluster.stop.is_set() or bool(self._cluster.lost(nodes))
+
+        def give_up(waited: int) -> bool:
+            if waited % 2 == 0 and len(turn.eligible) > turn.count and not is_over():
+                others.extend(self._swapped(turn, nodes))
+            return bool(others) or is_over()
+
+        with holding(nodes, give_up) as group:
+            while group and left and not is_over():
+                together = _simultaneous(left)
+                left = self._launch_together(together, nodes, group) + left[len(together) :]
+        return others or nodes, left
+
+    def _swapped(self, turn: Turn, nodes: list[Node]) -> list[Node]:
+        """Another campaign has some of these nodes, so look for idle ones."""
+        try:
+            return self._turnstile.swap(turn, nodes, self._cluster.ask(nodes[0], "busy_nodes"))
+        except (NodeError, StoppedError):
+            return []
+
+    def _apart(self, turn: Turn, trials: list[PlannedTrial]) -> list[Turn]:
+        """Too few nodes are left for these together. Some may still find theirs alone."""
+        if len(trials) > 1:
+            return [each for trial in trials for each in turns_of(turn.step, [trial], self._cluster.nodes)]
+        gone = self._cluster.lost(turn.eligible) or (trials[0].spot.nodes if trials[0].spot else ())
+        self._record(trials[0], Outcome("failed", f"It needs a node that has left the cluster: {', '.join(gone)}."))
+        return []
+
+    def _excused(self, trial: PlannedTrial, step: PlannedStep) -> bool:
+        """Record it if its node cannot run it, or a step in `needs` or the case whose output it uses did not pass."""
         inputs = trial.case.inputs.values()
-        cause = next((f for f in self._run.failed if f.case.step in step.needs or f.case.id in inputs), None)
-        if cause:
-            writer = TrialWriter(self._run, trial, trial.case.config)
-            writer.finish(Outcome("blocked", f"It needs {cause.case.label}, which did not pass."))
-        return cause is not None
+        failed = self._run.failed if step.after else []
+        if cause := next((f for f in failed if f.case.step in step.needs or f.case.id in inputs), None):
+            self._record(trial, Outcome("blocked", f"It needs {cause.case.label}, which did not pass."))
+        elif trial.spot and trial.spot.problem:
+            self._record(trial, Outcome("unsupported", trial.spot.problem))
+        else:
+            return False
+        return True
 
-    def _misfit(self, trial: PlannedTrial) -> bool:
-        if problem := trial.spot and trial.spot.problem:
-            TrialWriter(self._run, trial, trial.case.config).finish(Outcome("unsupported", problem))
-        return bool(problem)
+    def _record(self, trial: PlannedTrial, outcome: Outcome) -> None:
+        _progress.finished(trial, TrialWriter(self._run, trial, trial.case.config).finish(outcome))
 
-    def _launch_together(self, trials: list[PlannedTrial], node: Node, group: PlacementGroup) -> None:
-        """A trial for each of the node's GPUs, in their order."""
-        agent = self._cluster.agents[node.id]
+    def _launch_together(
+        self, trials: list[PlannedTrial], nodes: list[Node], group: PlacementGroup
+    ) -> list[PlannedTrial]:
+        """One trial, or one for each of a node's GPUs. Return those to try again."""
+        if len(trials) == 1:
+            return trials if self._launch(trials[0], nodes[: trials[0].case.config.nodes], group) else []
         gate = Gate(secrets.token_hex(8), len(trials))
 
-        def launch(gpu: int) -> None:
+        def launch(trial: PlannedTrial) -> bool:
             try:
-                self._launch(trials[gpu], [node], group, gate)
+                return self._launch(trial, nodes, group, gate)
             finally:
-                agent.stand_in.remote(gate, gpu)
+                self._cluster.tell(nodes[0], "stand_in", gate, trial.spot and trial.spot.gpu)
 
         with ThreadPoolExecutor(len(trials)) as pool:
-            for future in [pool.submit(copy_context().run, launch, gpu) for gpu in range(len(trials))]:
-                future.result()
+            futures = [pool.submit(copy_context().run, launch, trial) for trial in trials]
+            return [trial for trial, future in zip(trials, futures, strict=True) if future.result()]
 
-    def _launch(self, trial: PlannedTrial, nodes: list[Node], group: PlacementGroup, gate: Gate | None = None) -> None:
-        case = trial.case
-        config = decided(case.config, nodes, self._cluster.nodes)
-        writer = TrialWriter(self._run, trial, config)
-        folders = {step: str(output_folder(self._run, step, case_id)) for step, case_id in case.inputs.items()}
-        _progress.active(trial, "starting" if trial.spot else f"starting on {', '.join(node.name for node in nodes)}")
-        launch = Launch(trial, with_outputs(config, folders), writer, group, gate)
-        writer.finish(launch.run(self._cluster, nodes, self._stop, files_folder(self._run, trial)))
+    def _launch(self, trial: PlannedTrial, nodes: list[Node], group: PlacementGroup, gate: Gate | None = None) -> bool:
+        """Return whether to try it again. A device that computed a wrong result gets no second chance."""
+        config = decided(trial.case.config, nodes, self._cluster.nodes)
+        writer, names = TrialWriter(self._run, trial, config), ", ".join(node.name for node in nodes)
+        if (
+            trial.spot
+            and trial.spot.gpu is not None
+            and config.parallel
+            and (gate.trials if gate else 1) < nodes[0].gpus
+        ):
+            writer.flags.add("started-apart")  # A retry or a resume, without the load of the node's other GPUs.
+        _progress.active(trial, "starting" if trial.spot else f"starting on {names}")
+        writer.begin(names)
+        outcome = writer.finish(
+            Launch(self._run, trial, config, writer, self._cluster, nodes).run(self._staging, group, gate)
+        )
+        if outcome.status in ("failed", "timeout") and WRONG_RESULT not in writer.flags:
+            self._retried[trial.key] += 1
+            if self._retried[trial.key] <= config.retries:
+                _progress.retried(trial, outcome)
+                return True
+        _progress.finished(trial, outcome)
+        return False
 
 
-def _simultaneous(trials: list[PlannedTrial]) -> Iterator[list[PlannedTrial]]:
-    """Only a case that is on every GPU of a node has several trials in one turn."""
-    for _, (first, *others) in groupby(trials, lambda trial: trial.case.id):
-        yield from [[first, *others]] if first.case.config.parallel else ([trial] for trial in (first, *others))
+def _simultaneous(trials: list[PlannedTrial]) -> list[PlannedTrial]:
+    """The next to start. Only a case that is on every GPU of a node has several trials in one turn."""
+    case = trials[0].case
+    return list(takewhile(lambda trial: trial.case.id == case.id, trials)) if case.config.parallel else trials[:1]

@@ -26,6 +26,7 @@ from benchloom.tasks.trial import Trial
 class Kind:
     config: type[Step]
     function: str
+    packages: tuple[str, ...] = ()  # What a node needs for it, beside torch.
 
     def load(self) -> Callable[[Trial, Step], Iterable[Row]]:
         return resolve_name(f"benchloom.tasks.{self.function}")  # type: ignore[no-any-return]
@@ -36,13 +37,13 @@ KINDS = {
     "burn": Kind(Burn, "micro.burn:burn"),
     "collective": Kind(Collective, "micro.collective:collective"),
     "gemm": Kind(Gemm, "micro.gemm:gemm"),
-    "infer": Kind(Infer, "infer.run:infer"),
+    "infer": Kind(Infer, "infer.run:infer", ("transformers",)),
     "kernel-launch": Kind(KernelLaunch, "micro.kernel_launch:kernel_launch"),
     "memory-bandwidth": Kind(MemoryBandwidth, "micro.memory_bandwidth:memory_bandwidth"),
     "overlap": Kind(Overlap, "micro.overlap:overlap"),
-    "pack": Kind(Pack, "pack.run:pack"),
+    "pack": Kind(Pack, "pack.run:pack", ("transformers", "pyarrow")),
     "python": Kind(Python, "python:python"),
-    "seq2seq": Kind(Seq2seq, "seq2seq.run:seq2seq"),
+    "seq2seq": Kind(Seq2seq, "seq2seq.run:seq2seq", ("transformers", "pyarrow", "sacrebleu", "rouge-score")),
     "sharding-matmul": Kind(ShardingMatmul, "micro.sharding_matmul:sharding_matmul"),
-    "train": Kind(Train, "train.run:train"),
+    "train": Kind(Train, "train.run:train", ("transformers", "pyarrow")),
 }

@@ -1,6 +1,7 @@
 """The `python` kind: a user's own function."""
 
 import importlib.util
+import os
 import symtable
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -10,8 +11,11 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, Field, JsonValue, ValidationInfo
 
 from benchloom._errors import suggestion
+from benchloom.tasks.data.source import expand
+from benchloom.tasks.files.bundle import listing
+from benchloom.tasks.paths import paths
 from benchloom.tasks.rows import Iteration, Metric, Row
-from benchloom.tasks.step import TimedStep, paths
+from benchloom.tasks.step import TimedStep
 from benchloom.tasks.trial import Trial
 
 
@@ -32,9 +36,17 @@ def _function(value: str, info: ValidationInfo) -> str:
     return f"{path}:{name}"
 
 
+def _files(names: list[str], info: ValidationInfo) -> list[str]:
+    found: list[str] = []
+    for path in (Path(os.path.normpath(each)) for name in names for each in expand(name, paths(info))):
+        found += [str(path / name) for name in listing(path, "tree")] if path.is_dir() else [str(path)]
+    return found
+
+
 class Python(TimedStep):
     function: Annotated[str, AfterValidator(_function)]
     args: dict[str, JsonValue] = Field(default_factory=dict)
+    files: Annotated[list[str], AfterValidator(_files)] = Field(default_factory=list)
 
 
 def python(trial: Trial, config: Python) -> Iterator[Row]:

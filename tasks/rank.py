@@ -15,8 +15,10 @@ from benchloom._errors import InputError, UnsupportedError, WrongResultError
 from benchloom.tasks.gate import Gate
 from benchloom.tasks.kinds import KINDS
 from benchloom.tasks.machine.telemetry import watched
-from benchloom.tasks.records import Outcome, Report, report_rows
+from benchloom.tasks.machine.versions import versions
+from benchloom.tasks.records import WRONG_RESULT, Outcome, Report, report_rows
 from benchloom.tasks.rows import Row
+from benchloom.tasks.runtime_env import is_local
 from benchloom.tasks.step import Step
 from benchloom.tasks.trial import Trial
 
@@ -63,7 +65,8 @@ class Rank:
                 "WORLD_SIZE": str(self.world_size),
                 "LOCAL_WORLD_SIZE": str(self.config.ranks),
             }
-        return variables | self.config.env
+        own = self.config.runtime_env.get("env_vars")
+        return {k: v for k, v in variables.items() if not (isinstance(own, dict) and k in own)} | self.config.env
 
 
 def run_rank(order: Rank, report: Report) -> Outcome:
@@ -76,6 +79,8 @@ def run_rank(order: Rank, report: Report) -> Outcome:
             outcome, bad_input = Outcome("ok"), False
         except (Exception, SystemExit) as error:
             outcome, bad_input = _failure(error), isinstance(error, InputError)
+            if isinstance(error, WrongResultError):
+                report("flag", {"name": WRONG_RESULT})
         report("end", {**outcome._asdict(), "time": time.time(), "bad_input": bad_input})
     return outcome
 
@@ -86,6 +91,10 @@ def _start(order: Rank, report: Report, stack: ExitStack) -> Generator[Row, None
     if order.config.nodes > 1 and order.rank == 0:  # Said before the slow imports, so that all ranks do them at once.
         listener = socket.create_server((order.address, 0))
         report("rendezvous", {"address": f"{order.address}:{listener.getsockname()[1]}"})
+    if isinstance(folder := order.config.runtime_env.get("working_dir"), str) and is_local(folder):
+        os.chdir(folder)
+    if order.rank == 0:
+        report("versions", versions(every=bool(order.config.runtime_env)))
     import numpy as np
     import torch
 
@@ -95,7 +104,7 @@ def _start(order: Rank, report: Report, stack: ExitStack) -> Generator[Row, None
 
     benchmark = KINDS[order.kind].load()
     # The timeout runs from here: past the imports, but before a GPU or a peer can hang.
-    report("started", {"pid": os.getpid()})
+    report("started", {})
     device = select_device(order.gpu + order.local_rank if order.config.gpus else None)
     report("ranks", {"pid": os.getpid(), **(names := describe(device))})
     torch.set_num_threads(order.config.threads or 1)

@@ -1,7 +1,8 @@
 """Turns a benchmark's rows into records: a topic and plain values, which can cross to another process.
 
-The topics `ranks`, `iterations`, `metrics`, `outputs` and `telemetry` are tables of the store. `flag` and `details` go
-into the trial's row. `rendezvous`, `started`, `progress`, `note`, `stage` and `end` are for whoever watches the trial.
+The topics `ranks`, `iterations`, `metrics`, `outputs` and `telemetry` are tables of the store. `flag`, `details` and
+`versions` go into the trial's row. `process`, `rendezvous`, `started`, `progress`, `note`, `stage` and `end` are for
+whoever watches the trial.
 """
 
 import math
@@ -11,6 +12,8 @@ from typing import Any, NamedTuple
 
 from benchloom.tasks.rows import Details, Flag, Iteration, Metric, Note, Output, Row, Stage
 from benchloom.tasks.throughput import Throughput
+
+WRONG_RESULT = "wrong-result"
 
 Record = tuple[str, dict[str, Any]]
 Report = Callable[[str, dict[str, Any]], None]

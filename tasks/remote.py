@@ -1,33 +1,27 @@
-"""What Ray runs: a task for each rank, and on each node an agent that hands the ranks' rows and files to the flow."""
+"""What Ray runs: a task for each rank, tasks that prepare a node, and on each node an agent."""
 
 import os
-import shutil
-import signal
 import sys
-import tempfile
-from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
-import psutil
 import ray
 
-from benchloom.tasks.gate import Gate
-from benchloom.tasks.machine.info import system_info
+from benchloom.tasks.agent import Agent
+from benchloom.tasks.data.source import Hub
+from benchloom.tasks.files.hub import HubModel, fetch
+from benchloom.tasks.machine.versions import versions
+from benchloom.tasks.process import keep_output, lead_group
 from benchloom.tasks.rank import Rank, run_rank
-from benchloom.tasks.spool import read_spool, spool_path, spool_writer
+from benchloom.tasks.spool import spool_path, spool_writer
 from benchloom.tasks.user_home import restore_home
-
-_CHUNK_BYTES = 8 * 2**20
-_EXIT_SECONDS = 10
 
 
 # One call per worker makes each rank a fresh process. Ray's silent retry would mix two attempts' rows.
 @ray.remote(max_calls=1, max_retries=0)
 def rank_task(order: Rank, name: str) -> None:
     restore_home()
-    if os.getpgrp() != os.getpid():  # A group of its own, so that whatever it starts can be ended with it.
-        os.setpgid(0, 0)
+    lead_group()
+    keep_output(order.scratch, order.rank)
     with spool_writer(spool_path(order.scratch, order.rank)) as append:
 
         def report(topic: str, values: dict[str, Any]) -> None:
@@ -35,58 +29,41 @@ def rank_task(order: Rank, name: str) -> None:
             if topic in ("progress", "note"):  # The dashboard opens a task's log on its standard error.
                 print(f"{name}: {values['line']}", file=sys.stderr, flush=True)
 
+        report("process", {"pid": os.getpid()})
         status, error = run_rank(order, report)
     if status == "failed":  # The flow knows from the spool. This is for the dashboard.
         raise RuntimeError(error)
 
 
-class NodeAgent:
-    """Lives as long as the run, and holds no resources."""
+@ray.remote(max_calls=1, num_cpus=0)
+def probe_task(wants_gpus: bool) -> tuple[dict[str, str], int]:
+    """The versions and the number of GPUs that a rank would see."""
+    restore_home()
+    if not wants_gpus or "torch" not in versions():
+        return versions(), 0
+    import torch
 
-    def __init__(self) -> None:
-        # The embedded Ray's folder is removed even if the run is killed.
-        self._folder = tempfile.mkdtemp(prefix="benchloom-", dir=os.environ.get("RAY_TMPDIR"))
-
-    def info(self) -> dict[str, Any]:
-        return system_info()
-
-    def open_trial(self) -> str:
-        """Make a trial's scratch folder."""
-        return tempfile.mkdtemp(dir=self._folder)
-
-    def read_spool(self, order: Rank, offset: int) -> bytes:
-        return read_spool(spool_path(order.scratch, order.rank), offset, _CHUNK_BYTES)
-
-    def list_output(self, order: Rank) -> list[str]:
-        return [str(path.relative_to(order.output)) for path in order.output.rglob("*") if path.is_file()]
-
-    def read_output(self, order: Rank, name: str, offset: int) -> bytes:
-        with (order.output / name).open("rb") as file:
-            file.seek(offset)
-            return file.read(_CHUNK_BYTES)
-
-    def end_rank(self, pid: int, leaving: bool) -> None:
-        """Return once a rank and its children are gone, so that they hold no core or GPU memory in the next trial.
-
-        A rank that is `leaving` by itself gets time to. Ray's own cancelling misses one that keeps the GIL.
-        """
-        if leaving:
-            _await_exit(pid)
-        with suppress(ProcessLookupError):
-            os.killpg(pid, signal.SIGKILL)
-        _await_exit(pid)
-
-    def stand_in(self, gate: Gate, gpu: int) -> None:
-        """For a trial that has ended, which the others must not wait for."""
-        gate.arrive(Path(self._folder), gpu)
-
-    def close_trial(self, scratch: str) -> None:
-        shutil.rmtree(scratch, ignore_errors=True)
-
-    def close(self) -> None:
-        shutil.rmtree(self._folder, ignore_errors=True)
+    return versions(), torch.cuda.device_count()
 
 
-def _await_exit(pid: int) -> None:
-    with suppress(psutil.NoSuchProcess, psutil.TimeoutExpired):
-        psutil.Process(pid).wait(_EXIT_SECONDS)
+@ray.remote(max_calls=1, num_cpus=0)
+def fetch_task(wanted: list[HubModel | Hub]) -> list[tuple[str | None, str | None]]:
+    """For each, its version or else what went wrong."""
+    restore_home()
+    fetched: list[tuple[str | None, str | None]] = []
+    for each in wanted:
+        try:
+            fetched.append((fetch(each), None))
+        except Exception as error:  # Each of the hub's many layers has errors of its own.
+            fetched.append((None, f"{type(error).__name__}: {error}".partition("\n")[0]))
+    return fetched
+
+
+class NodeAgent(Agent):
+    def busy_nodes(self) -> set[str]:
+        """The ids of those on which some work holds a CPU. A flow that is connected by ray:// could not ask this."""
+        from ray._private.state import available_resources_per_node
+
+        free = available_resources_per_node()
+        totals = {node["NodeID"]: node["Resources"].get("CPU", 0) for node in ray.nodes()}
+        return {node for node, cpus in totals.items() if free.get(node, {}).get("CPU", 0) < cpus}

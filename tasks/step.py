@@ -3,8 +3,6 @@
 import os
 import re
 from collections.abc import Collection
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
@@ -21,44 +19,12 @@ from pydantic import (
 )
 
 from benchloom._errors import suggestion
-from benchloom.tasks.docstrings import DOCSTRINGS
+from benchloom.tasks.labels import Labels
+from benchloom.tasks.paths import paths, user_path  # noqa: F401
+from benchloom.tasks.runtime_env import RuntimeEnv
 
 PRESET = "preset:"
 _SECONDS_PER = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
-
-
-@dataclass(frozen=True)
-class Paths:
-    """Where relative paths start: at the campaign file, or first where the user stands if they came from `--set`."""
-
-    folder: Path
-    typed: frozenset[str] = frozenset()
-
-    def candidates(self, value: str, name: str | None = None) -> list[Path]:
-        """Where to look for the file that `value` names. `name` is the file's part of `value`, if that holds more."""
-        folders = [Path.cwd(), self.folder] if value in self.typed else [self.folder]
-        return list(dict.fromkeys(folder / user_path(name or value) for folder in folders))
-
-    def file(self, value: str, name: str | None = None) -> Path:
-        candidates = self.candidates(value, name)
-        for path in candidates:
-            if os.path.isfile(path):
-                return path
-        looked_for = " or ".join(map(str, candidates))
-        raise ValueError(f"there is no file {looked_for}. Give a path that is absolute, or relative to {self.folder}")
-
-
-def user_path(text: str | os.PathLike[str]) -> Path:
-    """With `~` expanded. Like `os.path.isfile`, and unlike pathlib, this raises for no name however odd."""
-    return Path(os.path.expanduser(text))
-
-
-def paths(info: ValidationInfo) -> Paths:
-    return info.context or Paths(Path.cwd())
-
-
-def _data_file(value: str, info: ValidationInfo) -> str:
-    return value if value == DOCSTRINGS else str(paths(info).file(value))
 
 
 def _hub_name_or_folder(value: str, info: ValidationInfo) -> str:
@@ -107,10 +73,10 @@ def _environment(variables: dict[str, str]) -> dict[str, str]:
 
 Count = Annotated[int, Field(ge=1)]
 Natural = Annotated[int, Field(ge=0)]
+Retries = Annotated[int, Field(ge=0, le=100)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Seconds = Annotated[float, BeforeValidator(_seconds), Field(gt=0)]
 Environment = Annotated[dict[str, str], AfterValidator(_environment)]
-DataFile = Annotated[str, AfterValidator(_data_file)]
 Pretrained = Annotated[str, AfterValidator(_hub_name_or_folder)]
 
 
@@ -135,6 +101,9 @@ class Step(Strict):
     timeout: Seconds | None = None
     placement: Literal["any", "each-node", "each-gpu", "each-pair"] = "any"
     parallel: bool = True
+    labels: Labels = Field(default_factory=dict)
+    runtime_env: RuntimeEnv = Field(default_factory=dict)
+    retries: Retries = 0
 
     @model_validator(mode="after")
     def _check_ranks(self) -> Self:

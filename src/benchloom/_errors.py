@@ -8,12 +8,16 @@ class InputError(ValueError):
     """Something that the user can mend. The message names the cause and the remedy."""
 
 
+class StorageError(InputError):
+    """The results cannot be written, so the run must stop."""
+
+
 class ServiceError(RuntimeError):
     """An embedded service did not start."""
 
 
 class TrialsFailedError(RuntimeError):
-    """A run has ended, and not all of its trials passed."""
+    """A run has ended, and not all of its trials passed, or it is worse than its baseline."""
 
     def __init__(self, message: str, run_id: str = "") -> None:
         super().__init__(message)

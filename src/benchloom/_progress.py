@@ -56,6 +56,10 @@ def advanced(trial: PlannedTrial, stage: Stage) -> None:
     log.debug("%s: %s", trial.label, stage, extra={"progress": Progress(trial.case.step, stage=stage)})
 
 
+def retried(trial: PlannedTrial, outcome: Outcome) -> None:
+    log.warning("%s: %s: %s\nTrying it again.", trial.label, *outcome)
+
+
 def finished(trial: PlannedTrial, outcome: Outcome) -> None:
     level = logging.INFO if outcome.status == "ok" else logging.WARNING
     text = ": ".join(filter(None, outcome))

@@ -8,7 +8,8 @@ from pydantic import AfterValidator, ValidationInfo
 
 from benchloom._errors import suggestion
 from benchloom.tasks.docstrings import DOCSTRINGS
-from benchloom.tasks.step import Paths, Strict, paths
+from benchloom.tasks.paths import Paths, paths
+from benchloom.tasks.step import Strict
 
 _FORMS = "Give a file, a folder, a glob, a list of them, or {hub: NAME, config: CONFIG, split: SPLIT}"
 
@@ -31,7 +32,7 @@ def _data(value: Any, info: ValidationInfo) -> Any:
     names = value if isinstance(value, list) else [value]
     if not names or not all(name and isinstance(name, str) for name in names):
         raise ValueError(f"{value!r} names no data. {_FORMS}")
-    found = [path for name in names for path in _expand(name, paths(info))]
+    found = [path for name in names for path in expand(name, paths(info))]
     return found[0] if len(found) == 1 else found
 
 
@@ -44,7 +45,8 @@ def _hub(keys: dict[str, Any]) -> Hub:
     return Hub(**keys)
 
 
-def _expand(name: str, start: Paths) -> list[str]:
+def expand(name: str, start: Paths) -> list[str]:
+    """A file or folder, or a glob's files."""
     candidates = start.candidates(name)
     for path in candidates:
         if os.path.isfile(path) or os.path.isdir(path):

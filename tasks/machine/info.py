@@ -13,6 +13,7 @@ from typing import Any
 import psutil
 
 from benchloom.tasks.machine.nvml import accelerators, answers
+from benchloom.tasks.machine.versions import version
 
 _PACKAGES = ("benchloom", "torch", "transformers", "tokenizers", "datasets", "ray", "sacrebleu", "rouge-score")
 _LIBRARIES = re.compile(r"(nvidia[-_].*|triton|flash.attn.*|ctranslate2|numpy|pyarrow)-(\d[^-]*)\.dist-info")
@@ -30,7 +31,7 @@ def system_info() -> dict[str, Any]:
         "memory_bytes": psutil.virtual_memory().total,
         **answers(sections),
         "accelerators": accelerators() | answers({"topology": lambda: _output("nvidia-smi", "topo", "-m")}),
-        "packages": {name: _version(name) for name in _PACKAGES},
+        "packages": {name: version(name) for name in _PACKAGES},
         **answers({"libraries": _libraries}),
     }
 
@@ -125,10 +126,3 @@ def _output(*command: str) -> str:
     environment = os.environ | {"LC_ALL": "C"}
     text = subprocess.run(command, env=environment, capture_output=True, text=True, check=True, timeout=20).stdout
     return re.sub(r"\x1b\[[\d;]*m", "", text).rstrip()
-
-
-def _version(package: str) -> str | None:
-    try:
-        return metadata.version(package)
-    except metadata.PackageNotFoundError:
-        return None

@@ -9,9 +9,8 @@ from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 
-from benchloom._errors import InputError
+from benchloom.tasks.files.settings import cache_limit_bytes, cache_root
 from benchloom.tasks.pack.store import Store
-from benchloom.tasks.step import user_path
 
 _PREFIX = "benchloom-tokens-"  # The folder may be one that the user keeps other things in.
 DRAFT_PREFIX = f"{_PREFIX}draft-"
@@ -19,8 +18,7 @@ _ABANDONED_SECONDS = 24 * 3600
 
 
 def cache_folder() -> Path:
-    usual = user_path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "benchloom"
-    return user_path(os.environ.get("BENCHLOOM_CACHE") or usual) / "tokens"
+    return cache_root() / "tokens"
 
 
 def entry_for(inputs: list[object]) -> Path:
@@ -49,7 +47,7 @@ def keep(draft: Path, entry: Path) -> None:
     """Then the least recently used entries go, until the rest fit. An open store outlives its files."""
     with suppress(OSError):  # Another pack was quicker, with the same tokens.
         draft.rename(entry)
-    room = _limit_bytes()
+    room = cache_limit_bytes()
     ours = (folder for folder in entry.parent.iterdir() if folder.name.startswith(_PREFIX))
     for used, size, folder in sorted(map(_use_and_size, ours), reverse=True):
         room -= size
@@ -64,11 +62,3 @@ def _use_and_size(folder: Path) -> tuple[float, int, Path]:
     except OSError:
         stats = []
     return max((stat.st_mtime for stat in stats), default=0), sum(stat.st_size for stat in stats), folder
-
-
-def _limit_bytes() -> float:
-    text = os.environ.get("BENCHLOOM_CACHE_GB") or "50"
-    try:
-        return float(text) * 1e9
-    except ValueError:
-        raise InputError(f"BENCHLOOM_CACHE_GB must be a number, not {text!r}.") from None

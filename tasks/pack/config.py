@@ -5,7 +5,8 @@ from pydantic import AfterValidator, Field, ValidationInfo
 
 from benchloom._errors import suggestion
 from benchloom.tasks.data.source import Data
-from benchloom.tasks.step import Count, Natural, Pretrained, Step, paths
+from benchloom.tasks.paths import paths
+from benchloom.tasks.step import Count, Natural, Pretrained, Step
 
 Strategy = Literal["optimal", "greedy", "best-fit"]
 PLAIN = "plain"

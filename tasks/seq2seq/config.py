@@ -14,8 +14,9 @@ from pydantic import (
 
 from benchloom._errors import suggestion
 from benchloom.tasks.data.source import Data
+from benchloom.tasks.paths import paths
 from benchloom.tasks.seq2seq.presets import PRESETS, Preset
-from benchloom.tasks.step import PRESET, Count, Natural, Step, paths, pretrained_or_preset
+from benchloom.tasks.step import PRESET, Count, Natural, Step, pretrained_or_preset
 
 _REFUSED_OPTIONS = {
     "num_beams": "num_beams is a key of the step itself. Move it there",

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Any
 
-from benchloom._campaign.overrides import assign
+from benchloom._campaign.overrides import assign, key_parts
 from benchloom._campaign.schema import Campaign, StepEntry, validated
 from benchloom._campaign.source import Key, Source
 from benchloom._errors import InputError, suggestion
@@ -81,17 +81,19 @@ def _crossed(case: Case, cases: Mapping[str, list[Case]]) -> Iterator[Case]:
 
 def _config(step: str, params: dict[str, Any], instead: dict[str, Any], campaign: Campaign, source: Source) -> Step:
     entry = campaign.steps[step]
-    settings = copy.deepcopy({"seed": campaign.seed, **(entry.model_extra or {}), **instead})
+    settings = copy.deepcopy(
+        {"seed": campaign.seed, "retries": campaign.retries, **(entry.model_extra or {}), **instead}
+    )
     for axis in sorted(params, key=len):  # `args` before `args.length`, which it would overwrite.
         try:
-            assign(settings, axis.split("."), copy.deepcopy(params[axis]))
+            assign(settings, key_parts(axis), copy.deepcopy(params[axis]))
         except InputError as error:
             raise source.error(("steps", step, "matrix", axis), str(error)) from None
     if isinstance(env := settings.get("env", {}), dict):
         settings["env"] = campaign.env | env
 
     def locate(key: Key) -> Key:
-        axes = (axis for axis in params if key and all(a == b for a, b in zip(axis.split("."), key, strict=False)))
+        axes = (axis for axis in params if key and all(a == b for a, b in zip(key_parts(axis), key, strict=False)))
         if axis := next(axes, None):
             return "steps", step, "matrix", axis
         return "steps", step, *(["without_gpus"] if instead else []), *key

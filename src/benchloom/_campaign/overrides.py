@@ -16,9 +16,16 @@ def pairs(option: str, texts: Iterable[str]) -> Iterator[tuple[str, str]]:
         yield key, value
 
 
+def key_parts(dotted: str) -> tuple[str, ...]:
+    """A label's name keeps its dots, as in labels.ray.io/accelerator-type."""
+    parts = dotted.split(".")
+    name = 3 if parts[0] == "steps" else 1
+    return (*parts[:name], ".".join(parts[name:])) if parts[name - 1 : -1][:1] == ["labels"] else tuple(parts)
+
+
 def override(source: Source, dotted: str, text: str) -> None:
     """Set a key to a YAML value. `null` removes the key, so that its default holds."""
-    key = tuple(dotted.split("."))
+    key = key_parts(dotted)
     try:
         value = _value(key, text)
         if key[0] == "steps" and len(key) > 2 and isinstance(steps := source.data.get("steps"), dict):
@@ -32,7 +39,7 @@ def override(source: Source, dotted: str, text: str) -> None:
 
 
 def _value(key: tuple[str, ...], text: str) -> Any:
-    one_text = holds_text(key) and key[-1] not in ("env", "tags") and "matrix" not in key
+    one_text = holds_text(key) and key[-1] not in ("env", "tags", "labels", "env_vars") and "matrix" not in key
     return text if not text or (one_text and text != "null") else parse_yaml(text, key)
 
 

@@ -2,12 +2,15 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-from benchloom._campaign.cases import Case
+from benchloom._campaign.cases import Case, describe_params
 from benchloom._campaign.plan import Plan, PlannedStep, PlannedTrial
+from benchloom.tasks.labels import selects
 from benchloom.tasks.step import Step
+
+_OR_WAIT = ", or set wait_for_nodes to wait for an autoscaler"
 
 
 @dataclass(frozen=True)
@@ -18,6 +21,7 @@ class Node:
     info: dict[str, Any]
     id: str = ""
     address: str = "127.0.0.1"
+    labels: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,10 +38,17 @@ def plan_turns(plan: Plan, cluster: Sequence[Node]) -> list[Turn]:
     """Raise if no node can run some case."""
     for step in plan.steps:
         for case in step.cases:
+            if not (nodes := selected(case.config, cluster)):
+                _check_labels(case, plan, cluster)
             # Where a case goes to each node, those that cannot run it get a row that says so.
-            if case.config.placement == "any" or (case.config.gpus and not any(node.gpus for node in cluster)):
-                _check(case, plan, cluster)
-    return [turn for step in plan.steps for trials in step.rounds for turn in _turns_by_spot(step, trials, cluster)]
+            if case.config.placement == "any" or not nodes or (case.config.gpus and not any(n.gpus for n in nodes)):
+                _check(case, plan, nodes)
+    return [turn for step in plan.steps for trials in step.rounds for turn in turns_of(step, trials, cluster)]
+
+
+def selected(config: Step, cluster: Sequence[Node]) -> Sequence[Node]:
+    """To a step, the cluster is the nodes that its `labels` select."""
+    return [node for node in cluster if selects(config.labels, node.labels)] if config.labels else cluster
 
 
 def decided(config: Step, nodes: Sequence[Node], cluster: Sequence[Node]) -> Step:
@@ -48,20 +59,20 @@ def decided(config: Step, nodes: Sequence[Node], cluster: Sequence[Node]) -> Ste
     return config.model_copy(update={"gpus": gpus, "ranks": ranks, "threads": config.threads or max(1, cores // ranks)})
 
 
-def _turns_by_spot(step: PlannedStep, trials: list[PlannedTrial], cluster: Sequence[Node]) -> Iterator[Turn]:
+def turns_of(step: PlannedStep, trials: list[PlannedTrial], cluster: Sequence[Node]) -> Iterator[Turn]:
+    """For trials of one repeat. Those of a resumed run may be placed on nodes that are gone."""
     named, by_nodes = {node.name: node for node in cluster}, defaultdict(list)
     for trial in trials:
         by_nodes[trial.spot.nodes if trial.spot else ()].append(trial)
     for names, there in by_nodes.items():
-        yield from (
-            [Turn(step, there, [named[name] for name in names], len(names))] if names else _turns(step, there, cluster)
-        )
+        present = [named[name] for name in names if name in named]
+        yield from [Turn(step, there, present, len(names))] if names else _turns(step, there, cluster)
 
 
 def _turns(step: PlannedStep, trials: list[PlannedTrial], cluster: Sequence[Node]) -> Iterator[Turn]:
     """A repeat's cases share their nodes, so that they compare. Where no node suits them all, each goes alone."""
     eligible = [node for node in cluster if all(fits(trial.case.config, node, cluster) for trial in trials)]
-    if len(eligible) >= (count := max(trial.case.config.nodes for trial in trials)):
+    if len(eligible) >= (count := max(trial.case.config.nodes for trial in trials)) or len(trials) == 1:
         yield Turn(step, trials, eligible, count)
     else:
         for trial in trials:
@@ -72,15 +83,23 @@ def shape(config: Step, cluster: Sequence[Node]) -> tuple[int, int]:
     """GPUs and ranks per node."""
     gpus = config.gpus
     if gpus == "all":
-        gpus = max([1, *(node.gpus for node in cluster)])
+        gpus = max([1, *(node.gpus for node in selected(config, cluster))])
     elif gpus is None:
-        gpus = (config.ranks or 1) if any(node.gpus for node in cluster) else 0
+        gpus = (config.ranks or 1) if any(node.gpus for node in selected(config, cluster)) else 0
     return gpus, config.ranks or gpus or 1
 
 
 def fits(config: Step, node: Node, cluster: Sequence[Node]) -> bool:
     gpus, ranks = shape(config, cluster)
-    return gpus <= node.gpus and ranks * (config.threads or 1) <= node.cpus
+    return gpus <= node.gpus and ranks * (config.threads or 1) <= node.cpus and selects(config.labels, node.labels)
+
+
+def _check_labels(case: Case, plan: Plan, cluster: Sequence[Node]) -> None:
+    if labels := case.config.labels:
+        values = {name: sorted({node.labels[name] for node in cluster if name in node.labels}) for name in labels}
+        have = "; ".join(f"{name} is {', '.join(found) or 'not set'}" for name, found in values.items())
+        message = f"no node has the labels {describe_params(labels)}. On this cluster, {have}. Change labels{_OR_WAIT}."
+        raise plan.source.error(("steps", case.step, "labels"), message)
 
 
 def _check(case: Case, plan: Plan, cluster: Sequence[Node]) -> None:
@@ -98,6 +117,7 @@ def _check(case: Case, plan: Plan, cluster: Sequence[Node]) -> None:
     raise plan.source.error(
         ("steps", case.step, *(["matrix"] if key in case.params else []), key),
         f"{case.label} asks for {config.nodes} node(s) with {ranks * (config.threads or 1)} CPU(s) and {gpus} GPU(s), "
-        f"but there are {'; '.join(f'{count} with {size}' for size, count in shapes.items()) or 'none'}. "
-        f"Lower {key}, or give --ray a cluster that has them.",
+        f"but there are {'; '.join(f'{count} with {size}' for size, count in shapes.items()) or 'none'}"
+        f"{' with its labels' if config.labels else ''}. "
+        f"Lower {key}, give --ray a cluster that has them{_OR_WAIT}.",
     )

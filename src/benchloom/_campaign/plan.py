@@ -1,5 +1,6 @@
 """The plan: every trial of a campaign, in order. The same file and options always give the same plan."""
 
+import math
 import random
 import re
 from collections.abc import Iterable, Mapping
@@ -7,6 +8,7 @@ from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
+from benchloom._campaign import limits
 from benchloom._campaign.cases import Case, own_cases, with_inputs
 from benchloom._campaign.overrides import override, pairs
 from benchloom._campaign.schema import Campaign, validated
@@ -15,6 +17,9 @@ from benchloom._errors import suggestion
 from benchloom._tables import Table
 from benchloom.tasks.kinds import KINDS
 from benchloom.tasks.references import references
+
+# What all attempts of a trial share: its case's id, its repeat, and its placement's node and device.
+TrialKey = tuple[str, int, str | None, str | None]
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,10 @@ class PlannedTrial:
     case: Case
     repeat: int
     spot: Spot | None = None  # Known once the plan has met a cluster.
+
+    @property
+    def key(self) -> TrialKey:
+        return self.case.id, self.repeat, *((self.spot.node, self.spot.device) if self.spot else (None, None))
 
     @property
     def label(self) -> str:
@@ -83,17 +92,32 @@ def make_plan(source: Source, tags: Iterable[str] = ()) -> Plan:
     for name in campaign.steps:
         if not re.fullmatch(r"\w[\w-]{0,63}", name):
             raise source.error(("steps", name), "a step's name has up to 64 letters, digits, - and _. Rename it.")
+    counts = {name: math.prod(map(len, entry.matrix.values())) for name, entry in campaign.steps.items()}
+    _check_size(counts, campaign, source)
     cases = {name: own_cases(name, campaign, source) for name in campaign.steps}
     after = {name: _dependencies(name, cases[name], campaign, source) for name in campaign.steps}
     steps = []
     for name in _ordered(after, source):
         entry = campaign.steps[name]
+        counts[name] = sum(math.prod(len(cases[used]) for used in references(case.config)) for case in cases[name])
+        _check_size(counts, campaign, source)
         cases[name] = with_inputs(name, entry, cases, source)
-        # Making the same output again measures little, so that takes the step's own word.
-        repeats = entry.repeats or (1 if KINDS[entry.kind].config.has_output else campaign.repeats)
-        rounds = [_round(cases[name], repeat, campaign.seed) for repeat in range(repeats)]
+        rounds = [_round(cases[name], repeat, campaign.seed) for repeat in range(_repeats(name, campaign))]
         steps.append(PlannedStep(name, entry.needs, after[name], cases[name], rounds))
     return Plan(source, campaign, steps)
+
+
+def _repeats(step: str, campaign: Campaign) -> int:
+    """Making the same output again measures little, so that takes the step's own word."""
+    entry = campaign.steps[step]
+    return entry.repeats or (1 if entry.kind in KINDS and KINDS[entry.kind].config.has_output else campaign.repeats)
+
+
+def _check_size(cases: Mapping[str, int], campaign: Campaign, source: Source) -> None:
+    trials = {step: count * _repeats(step, campaign) for step, count in cases.items()}
+    if sum(trials.values()) > limits.TRIALS:
+        message = f"the campaign would have over {limits.TRIALS:,} trials, before exclusions. Shrink it, or split it."
+        raise source.error(("steps", max(trials, key=trials.__getitem__)), message)
 
 
 def _round(cases: list[Case], repeat: int, seed: int) -> list[PlannedTrial]:

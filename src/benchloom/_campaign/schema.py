@@ -9,7 +9,8 @@ from pydantic_core import ErrorDetails
 from benchloom._campaign.overrides import strings
 from benchloom._campaign.source import Key, Source
 from benchloom._errors import InputError, suggestion
-from benchloom.tasks.step import Count, Environment, Paths, Seed, Strict
+from benchloom.tasks.paths import Paths
+from benchloom.tasks.step import Count, Environment, Retries, Seconds, Seed, Strict
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -36,6 +37,8 @@ class Campaign(Strict):
     name: Annotated[str, Field(min_length=1)]
     repeats: Count = 1
     seed: Seed = 0
+    retries: Retries = 0
+    wait_for_nodes: Seconds | None = None
     env: Environment = Field(default_factory=dict)
     tags: dict[str, str] = Field(default_factory=dict)
     steps: Annotated[dict[str, StepEntry], Field(min_length=1)]

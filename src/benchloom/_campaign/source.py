@@ -9,9 +9,10 @@ from typing import Any
 
 from ruamel.yaml.nodes import MappingNode, Node
 
+from benchloom._campaign import limits
 from benchloom._campaign.parsing import compose, parse_yaml
 from benchloom._errors import InputError
-from benchloom.tasks.step import user_path
+from benchloom.tasks.paths import user_path
 
 Key = Sequence[str | int]
 
@@ -51,6 +52,8 @@ def read_source(campaign: str) -> Source:
     """Read a file, or the shipped campaign of this name."""
     path = _find(campaign)
     try:
+        if path.stat().st_size > limits.FILE_BYTES:
+            raise InputError(f"a campaign may have up to {limits.FILE_BYTES // 2**20} MiB. Is this a data file?")
         content = path.read_bytes()
         data, tree = parse_yaml(content), compose(content)
     except OSError as error:

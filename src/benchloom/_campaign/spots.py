@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from benchloom._campaign.cases import Case
-from benchloom._campaign.placement import Node, decided, fits, shape
+from benchloom._campaign.placement import Node, decided, fits, selected, shape
 from benchloom._campaign.plan import Plan, PlannedStep, PlannedTrial, Spot
 from benchloom.tasks.step import Step
 
@@ -34,7 +34,7 @@ def _spread_step(step: PlannedStep, cluster: Sequence[Node]) -> PlannedStep:
             PlannedTrial(replace(case, config=config), trial.repeat, spot)
             for trial in trials
             for case in [cases[trial.case.id]]
-            for spot, config in _spots(case.config, cluster)
+            for spot, config in _spots(case.config, selected(case.config, cluster))
         ]
         for trials in step.rounds
     ]
@@ -42,7 +42,9 @@ def _spread_step(step: PlannedStep, cluster: Sequence[Node]) -> PlannedStep:
 
 
 def _for_cluster(case: Case, cluster: Sequence[Node]) -> Case:
-    return replace(case, config=case.without_gpus) if case.without_gpus and not any(n.gpus for n in cluster) else case
+    if case.without_gpus and not any(node.gpus for node in selected(case.config, cluster)):
+        return replace(case, config=case.without_gpus)
+    return case
 
 
 def _spots(config: Step, cluster: Sequence[Node]) -> Iterator[tuple[Spot | None, Step]]:

@@ -44,10 +44,16 @@ def benchloom(
 
 @app.command()
 def run(
-    campaign: Annotated[str, typer.Argument(help="A campaign file, or a shipped campaign such as quickstart.")],
+    campaign: Annotated[
+        str | None, typer.Argument(help="A campaign file, or a shipped campaign such as quickstart.")
+    ] = None,
     settings: Settings = None,
     tags: Tags = None,
     ray: Ray = None,
+    resume: Annotated[
+        str | None, typer.Option(metavar="RUN", help="Run what is missing or failed in it. Needs no campaign.")
+    ] = None,
+    compare_to: CompareTo = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="List the trials in order, and run none.")] = False,
     results: Results = None,
     format: RowFormat = Format.table,
@@ -55,7 +61,7 @@ def run(
     """Run a campaign, and print its summary."""
     from benchloom._cli.run import run_campaign
 
-    run_campaign(campaign, settings or [], tags or [], ray, results, format, dry_run=dry_run)
+    run_campaign(campaign, settings or [], tags or [], ray, results, format, resume, compare_to, dry_run=dry_run)
 
 
 @app.command()

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchloom import _progress
+from benchloom._campaign.inputs import Inputs
 from benchloom._campaign.placement import Node, decided, plan_turns
 from benchloom._campaign.plan import Plan
 from benchloom._campaign.spots import spread
@@ -53,6 +54,8 @@ def _record(run: Run, plan: Plan, node: Node, destination: Destination | None) -
     [trial] = plan.trials
     case, config = trial.case, decided(trial.case.config, [node], [node])
     writer = TrialWriter(run, trial, config)
+    if not destination:  # `pack` makes data, which nobody compares, and would read it all once more for this.
+        writer.inputs = Inputs().digests(config)
     outcome = Outcome("cancelled", "The run was stopped.")
     end: dict[str, Any] = {}
 
@@ -80,5 +83,5 @@ def _record(run: Run, plan: Plan, node: Node, destination: Destination | None) -
                     shutil.move(order.output, draft)
                 writer.keep_output(output)
         finally:
-            writer.finish(outcome)
+            _progress.finished(trial, writer.finish(outcome))
     return bool(end["bad_input"])

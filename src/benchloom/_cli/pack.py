@@ -17,7 +17,7 @@ from benchloom._errors import InputError, TrialsFailedError
 from benchloom._store.views import open_runs
 from benchloom._tables import Table, number
 from benchloom.tasks.pack.config import COLUMNS
-from benchloom.tasks.step import user_path
+from benchloom.tasks.paths import user_path
 
 _PERCENTAGES = ("fill", "above_bound", "saving_over_greedy", "saving_over_unpacked")
 

@@ -4,11 +4,12 @@ import logging
 import os
 from typing import Any
 
-from benchloom._campaign.plan import load_plan, trial_table
+from benchloom._campaign.plan import trial_table
 from benchloom._cli.output import Format, show
 from benchloom._cli.progress import showing_progress, stray_output_logged
 from benchloom._cli.summary import show_summary
 from benchloom._errors import TrialsFailedError
+from benchloom._request import checked_request
 from benchloom._services.embedded import embedded, existing_ray
 from benchloom._services.reach import check_prefect, check_ray
 from benchloom._store.files import results_folder
@@ -16,25 +17,30 @@ from benchloom._store.run import check_writable
 
 
 def run_campaign(
-    campaign: str,
+    campaign: str | None,
     settings: list[str],
     tags: list[str],
     ray: str | None,
     results: str | None,
     format: Format,
+    resume: str | None,
+    compare_to: str | None,
     *,
     dry_run: bool,
 ) -> None:
-    plan = load_plan(campaign, settings, tags)  # The flow does this too, but only after the services have started.
+    folder = results_folder(results)
+    # The flow checks this too, but only after the services have started.
+    request = checked_request(campaign, settings, tags, folder, resume, compare_to)
     if dry_run:
-        show(trial_table(plan), format)
+        show(trial_table(request.to_run()), format)
         return
-    check_writable(folder := results_folder(results))
+    check_writable(folder)
     if ray := existing_ray(ray):
         check_ray(ray)
     try:
         with showing_progress(), embedded(ray=ray is None, prefect=not os.environ.get("PREFECT_API_URL")):
-            run_id = _flow(config=campaign, set=settings, tag=tags, ray=ray, results=str(folder))
+            runs = {"resume": request.resumed and request.resumed.folder.name, "compare_to": compare_to}
+            run_id = _flow(config=campaign, set=settings, tag=tags, ray=ray, results=str(folder), **runs)
     except TrialsFailedError as error:
         show_summary(folder / "runs" / error.run_id, format)
         raise

@@ -31,6 +31,7 @@ def _plan(kind: str, settings: list[str], tags: list[str]) -> Plan:
         override(source, f"steps.{kind}.{key}", value)
     step = source.data["steps"][kind]
     allowed: dict[str, list[Any]] = {"kind": [kind], "matrix": [None], "repeats": [None, 1], "gpus": [None, 0, 1]}
+    allowed |= {"labels": [None], "runtime_env": [None], "retries": [None, 0]}
     for key, choices in (allowed | {key: [only] for key, only in limits.items()}).items():
         if step.get(key) not in choices:
             raise InputError(f"--set {key}: a trial in one process cannot do this. Put it in a campaign, and run that.")

@@ -5,7 +5,7 @@ import json
 import secrets
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
@@ -16,22 +16,28 @@ from ruamel.yaml import YAML
 
 from benchloom import _progress
 from benchloom._campaign.placement import Node
-from benchloom._campaign.plan import Plan, PlannedTrial
-from benchloom._errors import InputError
+from benchloom._campaign.plan import Plan, PlannedTrial, TrialKey
+from benchloom._errors import InputError, StorageError
+from benchloom._store.attempts import PASSING, close_unfinished, last_attempts, stored_rows
 from benchloom._store.files import write_parquet, write_text
+from benchloom._store.lock import writing
+from benchloom._store.origin import Origin
 from benchloom._store.schema import FORMAT_VERSION, SCHEMAS
 from benchloom._store.summary import write_summaries
 from benchloom.tasks.machine.info import git_commit
 
 
 class Run:
-    def __init__(self, results: Path, plan: Plan) -> None:
+    """A new run, or else the one in `resumed`, whose writer this process must be."""
+
+    def __init__(self, results: Path, plan: Plan, resumed: Path | None = None) -> None:
         started_at = datetime.now(UTC)
-        self.id = f"{started_at:%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
+        self.id = resumed.name if resumed else f"{started_at:%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
         self.folder = results / "runs" / self.id
         self.planned = len(plan.trials)
         self.git_commit = git_commit(plan.source.folder)
-        self.failed: list[PlannedTrial] = []
+        self._attempts = {key: last.number + 1 for key, last in last_attempts(self.folder).items()}
+        self._failed: dict[TrialKey, PlannedTrial] = {}
         self._row = {
             "campaign": plan.campaign.name,
             "tags": to_json(plan.campaign.tags),
@@ -40,10 +46,29 @@ class Run:
             "benchloom_version": metadata.version("benchloom"),
             "format_version": FORMAT_VERSION,
         }
+        for row in stored_rows(self.folder, "runs"):
+            self._row = row | {"tags": to_json(json.loads(row["tags"]) | plan.campaign.tags)}
 
-    def write(self, table: str, name: str, rows: Iterable[Mapping[str, Any]]) -> None:
+    @property
+    def failed(self) -> list[PlannedTrial]:
+        """The trials whose last attempt did not pass."""
+        return list(self._failed.values())
+
+    def next_attempt(self, trial: PlannedTrial) -> int:
+        return self._attempts.get(trial.key, 0)
+
+    def count(self, trial: PlannedTrial, status: str) -> None:
+        self._attempts[trial.key] = self.next_attempt(trial) + 1
+        if status in PASSING:
+            self._failed.pop(trial.key, None)
+        else:
+            self._failed[trial.key] = trial
+
+    def write(self, table: str, name: str, rows: Iterable[Mapping[str, Any]], *, into: str | None = None) -> None:
         stamped = [{**_storable(row), "run_id": self.id} for row in rows]
-        write_parquet(self.folder / table / f"{name}.parquet", pa.Table.from_pylist(stamped, SCHEMAS[table]))
+        with storing(self.folder):
+            path = self.folder / (into or table) / f"{name}.parquet"
+            write_parquet(path, pa.Table.from_pylist(stamped, SCHEMAS[table]))
 
     def set_status(self, status: str) -> None:
         ended_at = None if status == "running" else datetime.now(UTC)
@@ -51,34 +76,75 @@ class Run:
 
 
 @contextmanager
-def recording(results: Path, plan: Plan, nodes: Iterable[Node]) -> Iterator[Run]:
-    """Open a run. However the block ends, the run gets its status and its summary tables."""
+def recording(results: Path, plan: Plan, nodes: Iterable[Node], origin: Origin | None = None) -> Iterator[Run]:
+    """Open a new run. With an `origin`, it can be resumed."""
     check_writable(results)
     run = Run(results, plan)
-    run.set_status("running")
-    status = "crashed"
+    with ExitStack() as stack:
+        with storing(run.folder):
+            stack.enter_context(writing(run.folder))
+            write_text(run.folder / "campaign.yaml", _resolved(plan))
+            if origin:
+                origin.save(run.folder)
+        _progress.log.info("Run %s has %d trial(s), and writes to %s", run.id, run.planned, run.folder)
+        yield stack.enter_context(_running(run, plan, nodes))
+
+
+@contextmanager
+def resuming(folder: Path, plan: Plan, nodes: Iterable[Node]) -> Iterator[Run]:
+    """Open a run again, for the trials of `plan`. This process must be its writer."""
+    with storing(folder):
+        close_unfinished(folder)
+    run = Run(folder.parent.parent, plan, folder)
+    _progress.log.info("Run %s has %d trial(s) left, and writes to %s", run.id, run.planned, run.folder)
+    with _running(run, plan, nodes):
+        yield run
+
+
+@contextmanager
+def storing(run: Path) -> Iterator[None]:
     try:
-        write_text(run.folder / "campaign.yaml", _resolved(plan))
-        infos = {node.name: node.info | {"git_commit": run.git_commit} for node in nodes}
-        run.write("nodes", "nodes", [{"node": name, "info": to_json(info)} for name, info in infos.items()])
-        _progress.log.info("Run %s has %d trial(s), and writes to %s", run.id, len(plan.trials), run.folder)
+        yield
+    except OSError as error:
+        raise StorageError(
+            f"Cannot write results to {run}: {error.strerror or error}. What was stored can be read. "
+            f"Mend that, and go on with --resume {run.name}."
+        ) from None
+
+
+@contextmanager
+def _running(run: Run, plan: Plan, nodes: Iterable[Node]) -> Iterator[Run]:
+    """However the block ends, the run gets its status and its summary tables, if they can be written."""
+    run.set_status("running")
+    try:
+        known = {row["node"] for row in stored_rows(run.folder, "nodes", ["node"])}
+        infos = {
+            n.name: n.info | {"git_commit": run.git_commit, "labels": n.labels} for n in nodes if n.name not in known
+        }
+        if infos:
+            name = f"nodes-{len(known)}" if known else "nodes"
+            run.write("nodes", name, [{"node": node, "info": to_json(info)} for node, info in infos.items()])
         _progress.planned(plan)
         yield run
-        status = "failed" if run.failed else "ok"
     except BaseException as error:
-        if not isinstance(error, Exception):  # Ctrl-C, or a signal to stop.
-            status = "cancelled"
+        with suppress(StorageError):  # The first error says more.
+            _end(run, "crashed" if isinstance(error, Exception) else "cancelled")
         raise
-    finally:
-        run.set_status(status)
+    _end(run, "failed" if run.failed else "ok")
+
+
+def _end(run: Run, status: str) -> None:
+    run.set_status(status)
+    with storing(run.folder):
         write_summaries(run.folder)
-        _progress.log.info("Run %s ended as %s", run.id, status)
+    _progress.log.info("Run %s ended as %s", run.id, status)
 
 
 def check_writable(results: Path) -> None:
     try:
         (results / "runs").mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=results / "runs").close()
+        with tempfile.TemporaryFile(dir=results / "runs", buffering=0) as probe:
+            probe.write(bytes(4096))
     except OSError as error:
         raise InputError(
             f"Cannot write results to {results}: {error.strerror}. Give --results another folder."

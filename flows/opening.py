@@ -1,0 +1,63 @@
+"""Sets a run up on a cluster: connects, checks, and opens its folder."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from benchloom._campaign.fingerprint import fingerprint
+from benchloom._campaign.placement import Node, plan_turns, shape
+from benchloom._campaign.plan import Plan
+from benchloom._campaign.spots import spread
+from benchloom._errors import InputError
+from benchloom._request import Request
+from benchloom._store.lock import writing
+from benchloom._store.origin import Origin
+from benchloom._store.run import Run, recording, resuming, storing
+from benchloom.flows.cluster import joined
+from benchloom.flows.connection import connected
+from benchloom.flows.holding import await_nodes
+from benchloom.flows.preflight import Preflight
+from benchloom.flows.schedule import Schedule
+from benchloom.flows.staging import Staging
+
+
+@contextmanager
+def scheduled(request: Request, address: str) -> Iterator[tuple[Run, Schedule]]:
+    """When the block ends, so do its trials, and the run gets its status."""
+    resumed, inputs = request.resumed, request.inputs
+    with ExitStack() as stack:
+        if resumed:
+            with storing(resumed.folder):
+                stack.enter_context(writing(resumed.folder))
+        plan = request.to_run()
+        stack.enter_context(connected(address, plan.campaign.name))
+        await_nodes(plan)
+        cluster = stack.enter_context(joined(plan.campaign.env, resumed.origin.nodes if resumed else ()))
+        if resumed:
+            _check_shapes(plan, resumed.origin.nodes, cluster.nodes)
+        else:
+            plan = spread(plan, cluster.nodes)
+        turns = plan_turns(plan, cluster.nodes)
+        versions = dict(resumed.origin.versions) if resumed else {}
+        staging = Staging(cluster, inputs, versions)
+        preflight = Preflight(cluster, inputs, staging, versions)
+        preflight.check(turns)
+        preflight.fetch(turns)
+        if resumed:
+            run = stack.enter_context(resuming(resumed.folder, plan, cluster.nodes))
+        else:
+            origin = Origin(
+                plan.source.name, request.settings, fingerprint(request.plan, inputs), cluster.nodes, versions
+            )
+            run = stack.enter_context(recording(request.results, plan, cluster.nodes, origin))
+        schedule = Schedule(run, plan, turns, cluster, staging)
+        stack.callback(schedule.stop)
+        yield run, schedule
+
+
+def _check_shapes(plan: Plan, before: list[Node], now: list[Node]) -> None:
+    """Where a step leaves `gpus` to the cluster, another cluster would put other work under the same name."""
+    for case in (case for step in plan.steps for case in step.cases if case.config.placement == "any"):
+        if (had := shape(case.config, before)[0]) != (has := shape(case.config, now)[0]):
+            raise InputError(
+                f"The run cannot be resumed on this cluster: {case.label} had {had} GPU(s) a node, and would get {has}."
+            )

@@ -1,0 +1,66 @@
+"""What decides a run's figures, in a form that can be stored and told apart from that of a later day."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from benchloom._campaign.cases import Case
+from benchloom._campaign.inputs import Inputs, local_inputs, moved, relocated
+from benchloom._campaign.plan import Plan
+from benchloom.tasks.step import Step
+
+_FREE_TO_CHANGE = {"timeout", "retries"}  # Neither changes a figure, and raising them is a reason to resume.
+_CONTENT = "the content of "
+
+
+def fingerprint(plan: Plan, inputs: Inputs) -> dict[str, Any]:
+    steps = {
+        step.name: {"repeats": len(step.rounds), "cases": {case.label: _case(case, inputs) for case in step.cases}}
+        for step in plan.steps
+    }
+    return json.loads(json.dumps({"name": plan.campaign.name, "steps": steps}))  # type: ignore[no-any-return]
+
+
+def changes(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
+    lines = [_change("name", before["name"], now["name"])] if before["name"] != now["name"] else []
+    lines += _comings_and_goings("step", before["steps"], now["steps"])
+    for name in (name for name in now["steps"] if name in before["steps"]):
+        lines += (f"steps.{name}: {line}" for line in _of_step(before["steps"][name], now["steps"][name]))
+    return list(dict.fromkeys(lines))
+
+
+def _case(case: Case, inputs: Inputs) -> dict[str, Any]:
+    settings = _settings(case.config, inputs)
+    instead = _settings(case.without_gpus, inputs) if case.without_gpus else {}
+    differing = {f"{key} without GPUs": value for key, value in instead.items() if value != settings.get(key)}
+    return {"kind": case.kind, "baseline": case.baseline, **settings, **differing}
+
+
+def _settings(config: Step, inputs: Inputs) -> dict[str, Any]:
+    """Files count by their names and content, so that the campaign's folder may move."""
+    bundles = {source: inputs.bundle(source) for source in local_inputs(config)}
+    named = relocated(config, {source: moved(source, bundle, bundle.name) for source, bundle in bundles.items()})
+    settings = named.model_dump(exclude={"files", *_FREE_TO_CHANGE})
+    for source, bundle in bundles.items():
+        settings |= {f"{_CONTENT}{source.key}'s file {file.name}": file.digest for file in bundle.files}
+    return settings
+
+
+def _of_step(before: dict[str, Any], now: dict[str, Any]) -> Iterator[str]:
+    if before["repeats"] != now["repeats"]:
+        yield _change("repeats", before["repeats"], now["repeats"])
+    yield from _comings_and_goings("case", before["cases"], now["cases"])
+    for label, new in now["cases"].items():
+        old = before["cases"].get(label, new)
+        yield from (_change(key, old.get(key), new.get(key)) for key in old | new if old.get(key) != new.get(key))
+
+
+def _comings_and_goings(what: str, before: dict[str, Any], now: dict[str, Any]) -> list[str]:
+    added = [f"{what} {name} is new" for name in now if name not in before]
+    return added + [f"{what} {name} is gone" for name in before if name not in now]
+
+
+def _change(key: str, before: Any, now: Any) -> str:
+    if key.startswith(_CONTENT):
+        return f"{key} has changed" if before and now else f"{key.removeprefix(_CONTENT)} is {'new' if now else 'gone'}"
+    return f"{key} was {json.dumps(before)}, and is now {json.dumps(now)}"

@@ -1,0 +1,46 @@
+"""What a trial's ranks print, as one file that grows while they run."""
+
+import re
+from collections import defaultdict
+from pathlib import Path
+
+from benchloom._store.run import storing
+
+_RAYS_MARKS = re.compile(rb":(job_id|task_name|actor_name):.*\n")
+_LINE_BYTES = 2**16
+
+
+class Log:
+    def __init__(self, run: Path, name: str) -> None:
+        self.path = run / "logs" / f"{name}.log"
+        self.written = False
+        self._run = run
+        self._unended: dict[tuple[int | None, int], bytes] = defaultdict(bytes)
+
+    def note(self, text: str) -> None:
+        """A line of Benchloom's own, after all that the ranks have printed."""
+        self.flush()
+        self._append(f"[benchloom] {text}\n".encode(errors="backslashreplace"))
+
+    def add(self, rank: int | None, stream: int, data: bytes) -> None:
+        """Lines are kept whole, and start with their `rank` if one is given."""
+        data = self._unended.pop((rank, stream), b"") + data
+        end = data.rfind(b"\n") + 1
+        if len(data) - end > _LINE_BYTES:  # As a progress bar makes.
+            data, end = data + b"\n", len(data) + 1
+        self._unended[rank, stream] = data[end:]
+        prefix = b"" if rank is None else b"[rank %d] " % rank
+        lines = (line + b"\n" for line in data[:end].split(b"\n")[:-1])
+        self._append(b"".join(prefix + line for line in lines if not _RAYS_MARKS.fullmatch(line)))
+
+    def flush(self) -> None:
+        for rank, stream in [key for key, rest in self._unended.items() if rest]:
+            self.add(rank, stream, b"\n")
+
+    def _append(self, data: bytes) -> None:
+        if data:
+            with storing(self._run):
+                self.path.parent.mkdir(exist_ok=True)
+                with self.path.open("ab") as file:
+                    file.write(data)
+            self.written = True

@@ -1,0 +1,38 @@
+"""What a run was started from: all that a resume must find unchanged."""
+
+import json
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+from benchloom._campaign.placement import Node
+from benchloom._errors import InputError
+from benchloom._store.files import write_text
+
+_NAME = "plan.json"
+
+
+@dataclass(frozen=True)
+class Origin:
+    campaign: str
+    settings: list[str]
+    fingerprint: dict[str, Any]
+    nodes: list[Node]
+    versions: dict[str, str]  # Of packages on the nodes, and of what came from the hub.
+
+    def save(self, run: Path) -> None:
+        nodes = [replace(node, info={"cpu": {"cores": node.info["cpu"]["cores"]}}) for node in self.nodes]
+        write_text(run / _NAME, json.dumps(asdict(replace(self, nodes=nodes))))
+
+    @classmethod
+    def load(cls, run: Path) -> Self:
+        try:
+            stored = json.loads((run / _NAME).read_text("utf-8"))
+            return cls(**stored | {"nodes": [Node(**node) for node in stored["nodes"]]})
+        except FileNotFoundError:
+            raise InputError(
+                f"Run {run.name} has no {_NAME}, so it cannot be resumed: it was imported, was a single trial, or is "
+                "from an earlier Benchloom. Start a new run."
+            ) from None
+        except (OSError, ValueError, TypeError, KeyError) as error:
+            raise InputError(f"{run / _NAME} is damaged: {error}. Start a new run.") from None

@@ -1,0 +1,40 @@
+"""Downloads from the hub ahead of the trials, so that no timeout or timed span includes it."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from benchloom.tasks.data.source import Hub
+
+_WEIGHTS = (".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".h5", ".msgpack", ".ot", ".onnx", ".gguf", ".tflite")
+_UNREAD = (*_WEIGHTS, ".onnx_data", ".nemo", ".md", ".png", ".jpg", ".pdf", ".gitattributes", "trainer_state.json")
+
+
+class HubModel(NamedTuple):
+    name: str
+    weights: bool
+
+
+def model_files(names: Sequence[str], *, weights: bool) -> list[str]:
+    """Those that `from_pretrained` may read. A repository often holds its weights in several formats."""
+    near = [name for name in names if "/" not in name.removeprefix("additional_chat_templates/")]
+    safe = [name for name in near if name.endswith(".safetensors") and not name.startswith("consolidated")]
+    pickled = [name for name in near if name.endswith(".bin") and "model" in name]
+    return sorted([name for name in near if not name.endswith(_UNREAD)] + ((safe or pickled) if weights else []))
+
+
+def fetch(wanted: HubModel | Hub) -> str | None:
+    """Return what tells its versions apart: a model's commit, or the digest of a data set's files."""
+    if isinstance(wanted, Hub):
+        from benchloom.tasks.data.reader import Reader
+        from benchloom.tasks.files.bundle import digest_of
+
+        return digest_of(Reader(wanted).digest())
+    from huggingface_hub import constants, hf_hub_download, model_info, try_to_load_from_cache
+
+    if not constants.HF_HUB_OFFLINE:
+        names = [file.rfilename for file in model_info(wanted.name, timeout=30).siblings or ()]
+        for name in model_files(names, weights=wanted.weights):
+            hf_hub_download(wanted.name, name)
+    cached = (try_to_load_from_cache(wanted.name, name) for name in ("config.json", "tokenizer_config.json"))
+    return next((Path(path).parent.name for path in cached if isinstance(path, str)), None)

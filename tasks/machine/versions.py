@@ -1,0 +1,26 @@
+"""The versions of Python and of the packages that this process would import."""
+
+import platform
+import re
+from importlib import metadata
+
+# Those that can change a figure.
+PACKAGES = ("torch", "transformers", "tokenizers", "datasets", "numpy", "pyarrow", "sacrebleu", "rouge-score", "ray")
+
+
+def versions(*, every: bool = False) -> dict[str, str]:
+    found = {"python": platform.python_version()}
+    if every:
+        for package in metadata.distributions():  # In the order of the path, so the first of a name is imported.
+            facts = package.metadata
+            if "Name" in facts:
+                found.setdefault(re.sub(r"[-_.]+", "-", facts["Name"]).lower(), facts["Version"])
+        return found
+    return found | {name: number for name in PACKAGES if (number := version(name))}
+
+
+def version(package: str) -> str | None:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return None

@@ -1,0 +1,40 @@
+"""Makes a Ray worker fit to be a rank: what it prints is found, and nothing that it starts outlives it."""
+
+import os
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+
+# Detached, as Ray kills a worker's direct children when it leaves, and would take the watch with them.
+_WATCH = "exec 3<&0; trap '' HUP INT TERM; { read -r _ <&3; kill -KILL 0; } &"
+
+
+def log_paths(scratch: str, rank: int) -> list[Path]:
+    return [Path(scratch, f"rank-{rank}.{stream}") for stream in ("out", "err")]
+
+
+def keep_output(scratch: str, rank: int) -> None:
+    """Where Ray gives this worker log files of its own, link to them, so that its dashboard still shows them."""
+    for descriptor, path in enumerate(log_paths(scratch, rank), 1):
+        target = Path(f"/proc/self/fd/{descriptor}").resolve()
+        if target.name.startswith("worker-") and target.is_file():
+            path.symlink_to(target)
+        else:
+            with path.open("ab") as file:
+                os.dup2(file.fileno(), descriptor)
+
+
+def lead_group() -> None:
+    """Start a process group that is killed when this process ends, even if the flow or the node's Ray is gone too."""
+    if os.getpgrp() != os.getpid():
+        os.setpgid(0, 0)
+    watched, held = os.pipe()
+    subprocess.run(["/bin/sh", "-c", _WATCH], stdin=watched, stdout=subprocess.DEVNULL, check=True)
+    os.close(watched)
+    still_open = [held]
+
+    def let_go() -> None:
+        with suppress(IndexError):
+            os.close(still_open.pop())
+
+    os.register_at_fork(after_in_child=let_go)
