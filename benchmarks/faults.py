@@ -1,6 +1,7 @@
 """Kills a worker, an actor, a node or the flow with SIGKILL at seeded moments, resumes, and checks what was stored.
 
-Usage: python benchmarks/faults.py [--moments 32] [--seed 0]. Exits with 1 if anything was lost, doubled or left.
+Usage: python benchmarks/faults.py [--moments 32] [--seed 0] [--victims flow node].
+Exits with 1 if anything was lost, doubled or left.
 """
 
 import argparse
@@ -94,7 +95,7 @@ def is_alive(process: psutil.Process) -> bool:
 
 
 def run_and_kill(bench: Bench, results: Path, victim: str | None, delay: float, dice: random.Random) -> float | None:
-    """The seconds from the run's opening to the kill, or with no `victim` to its end. None if the kill came too late."""
+    """The seconds from the run's opening to the kill, or with no `victim` to its end. None if the run ended first."""
     bench.starts.write_text("")
     with bench.start(results, "campaign.yaml") as flow:
         while flow.poll() is None and not any(results.glob("runs/*/runs/run.parquet")):
@@ -151,6 +152,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--moments", type=int, default=32)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--victims", nargs="+", choices=VICTIMS, default=VICTIMS)
     options = parser.parse_args()
     dice, bad = random.Random(options.seed), 0
     with (
@@ -162,7 +164,7 @@ def main() -> None:
         write_campaign(bench := Bench(cluster, Path(folder), Path(starts.name)))
         length = run_and_kill(bench, bench.folder / "unharmed", None, 0, dice) or 0
         for moment in range(options.moments):
-            victim, delay, killed = VICTIMS[moment % len(VICTIMS)], dice.uniform(0, length), None
+            victim, delay, killed = options.victims[moment % len(options.victims)], dice.uniform(0, length), None
             while killed is None:
                 results = Path(tempfile.mkdtemp(dir=folder))
                 killed, delay = run_and_kill(bench, results, victim, delay, dice), delay * 0.7

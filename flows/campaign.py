@@ -20,9 +20,11 @@ from benchloom._errors import InputError, TrialsFailedError
 from benchloom._progress import handled_by, log
 from benchloom._request import Request, checked_request
 from benchloom._services.embedded import embedded, existing_ray
-from benchloom._store.files import results_folder
-from benchloom._store.run import Run, check_writable
+from benchloom._store.baseline import baseline_of
+from benchloom._store.files import results_folder, write_text
+from benchloom._store.run import Run, check_writable, storing
 from benchloom._tables import markdown
+from benchloom._verdicts.compare import compare
 
 if TYPE_CHECKING:
     from benchloom.flows.schedule import Schedule
@@ -64,14 +66,10 @@ def campaign(
             if compare_to and not request.baseline:
                 log.warning("There is no run %s yet, so this one is compared with nothing.", compare_to)
             run = _run(request, existing_ray(ray))
+            fault = _conclude(run)
         except InputError as error:
             return Failed(message=str(error), data=error)
-    summary = (run.folder / "summary" / "summary.md").read_text("utf-8")
-    create_markdown_artifact(summary, key="benchloom-summary", description=f"Summary of run {run.id}")
-    if run.failed:
-        message = f"{len(run.failed)} of {run.planned} trials did not pass in run {run.id}."
-        return Failed(message=message, data=TrialsFailedError(message, run.id))
-    return run.id
+    return Failed(message=fault, data=TrialsFailedError(fault, run.id)) if fault else run.id
 
 
 def _run(request: Request, address: str | None) -> Run:
@@ -82,6 +80,20 @@ def _run(request: Request, address: str | None) -> Run:
         with scheduled(request, address or os.environ["RAY_ADDRESS"]) as (run, schedule):
             _run_steps(request.plan, schedule)
     return run
+
+
+def _conclude(run: Run) -> str:
+    """Publish the run's summary and verdicts, and say why it does not pass, if so."""
+    summary = (run.folder / "summary" / "summary.md").read_text("utf-8")
+    create_markdown_artifact(summary, key="benchloom-summary", description=f"Summary of run {run.id}")
+    faults = [f"{len(run.failed)} of {run.planned} trials did not pass in run {run.id}."] if run.failed else []
+    if baseline := baseline_of(run.folder):
+        comparison = compare(baseline, run.folder)
+        with storing(run.folder):
+            write_text(run.folder / "summary" / "verdicts.md", text := comparison.markdown())
+        create_markdown_artifact(text, key="benchloom-verdicts", description=f"Run {run.id} against {baseline.name}")
+        faults += [f"Against run {baseline.name}: {comparison.headline}"] if comparison.regressed else []
+    return " ".join(faults)
 
 
 def _run_steps(plan: Plan, schedule: "Schedule") -> None:

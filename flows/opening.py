@@ -9,6 +9,7 @@ from benchloom._campaign.plan import Plan
 from benchloom._campaign.spots import spread
 from benchloom._errors import InputError
 from benchloom._request import Request
+from benchloom._store.baseline import set_baseline
 from benchloom._store.lock import writing
 from benchloom._store.origin import Origin
 from benchloom._store.run import Run, recording, resuming, storing
@@ -49,6 +50,9 @@ def scheduled(request: Request, address: str) -> Iterator[tuple[Run, Schedule]]:
                 plan.source.name, request.settings, fingerprint(request.plan, inputs), cluster.nodes, versions
             )
             run = stack.enter_context(recording(request.results, plan, cluster.nodes, origin))
+        if request.baseline:
+            with storing(run.folder):
+                set_baseline(run.folder, request.baseline)
         schedule = Schedule(run, plan, turns, cluster, staging)
         stack.callback(schedule.stop)
         yield run, schedule

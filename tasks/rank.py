@@ -93,8 +93,6 @@ def _start(order: Rank, report: Report, stack: ExitStack) -> Generator[Row, None
         report("rendezvous", {"address": f"{order.address}:{listener.getsockname()[1]}"})
     if isinstance(folder := order.config.runtime_env.get("working_dir"), str) and is_local(folder):
         os.chdir(folder)
-    if order.rank == 0:
-        report("versions", versions(every=bool(order.config.runtime_env)))
     import numpy as np
     import torch
 
@@ -102,6 +100,9 @@ def _start(order: Rank, report: Report, stack: ExitStack) -> Generator[Row, None
     from benchloom.tasks.device import describe, select_device
     from benchloom.tasks.distributed import process_group
 
+    if order.rank == 0:
+        imported = {"torch": str(torch.__version__), "torch_commit": torch.version.git_version}
+        report("versions", versions(every=bool(order.config.runtime_env)) | imported)
     benchmark = KINDS[order.kind].load()
     # The timeout runs from here: past the imports, but before a GPU or a peer can hang.
     report("started", {})

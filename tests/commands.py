@@ -14,8 +14,6 @@ import httpx
 import psutil
 
 import benchloom as package
-from benchloom._services import quiet
-from benchloom._services.daemon import daemon, scratch_folder
 
 BENCHLOOM = [sys.executable, "-m", "benchloom"]
 BENCHMARKS = Path(__file__).with_name("user_benchmarks.py")
@@ -86,18 +84,6 @@ def ray_api(served, path, **params):
     url = served.log.read_text().partition("Ray dashboard: ")[2].split()[0]
     headers = {"Authorization": f"Bearer {served.env['RAY_AUTH_TOKEN']}"}
     return httpx.get(f"{url}/api/v0/{path}", params=params, headers=headers, timeout=60).raise_for_status()
-
-
-@contextmanager
-def ray_cluster(served, nodes, pretend_gpus=0):
-    """The address of a cluster such as a user would bring, with two CPUs to a node."""
-    scratch = scratch_folder()
-    env = os.environ | quiet.ray_daemon_settings(served.env["RAY_AUTH_TOKEN"], scratch)
-    env["PYTHONPATH"] += f"{os.pathsep}{Path(__file__).parent}"
-    address = scratch / "address"
-    with daemon("cluster", ["ray_nodes", str(address), str(nodes), str(pretend_gpus)], env, scratch) as cluster:
-        cluster.wait_until(address.exists)
-        yield address.read_text()
 
 
 @contextmanager

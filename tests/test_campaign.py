@@ -142,7 +142,7 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path, encoding):
         ("g: {kind: gemm}\nrepeat: 2", ":3: repeat: unknown key. Did you mean 'repeats'?"),
         ("g: {kind: gemm}\n  g: {kind: gemm}", "line 3 is not valid YAML: found duplicate key"),
         ("g: {kind: gemm", "is not valid YAML"),
-        ("g: &g {kind: gemm, env: *g}", "not valid YAML"),
+        ("g: &g {kind: gemm, env: *g}", "nested over 50 levels"),
         ("g: {kind: gemm, timeout: soon}", "steps.g.timeout: 'soon' is not a time"),
         ("g: {kind: gemm, gpus: 2, ranks: 3}", "steps.g: gpus is 2 and ranks is 3"),
         ("g: {kind: gemm, needs: h}", "steps.g.needs: there is no step 'h'"),
@@ -217,3 +217,49 @@ def test_bad_input_exits_with_2_and_no_traceback(tmp_path):
     result = benchloom("run", "gone.yaml")
     assert (result.returncode, result.stdout) == (2, "")
     assert result.stderr.startswith(f"error: There is no campaign file {tmp_path}/gone.yaml.")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("#" * 2**20 + "\nsteps: {}", "up to 1 MiB"),
+        ("steps: " + "[" * 60 + "]" * 60, "nested over 50 levels"),
+        ("steps: " + "[" * 5000 + "]" * 5000, "nested over 50 levels"),
+        ("steps: &a [*a]", "nested over 50 levels"),
+        (
+            "a0: &a0 1\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(12)),
+            "over 200,000 values",
+        ),
+        ("{repeats: 1000000000, steps: {g: {kind: gemm}}}", "steps.g: .* over 100,000 trials"),
+        (
+            f"steps: {{g: {{kind: gemm, matrix: {{a: &all {list(range(999))}, b: *all, c: *all, d: *all}}}}}}",
+            "over 100,000 trials",
+        ),
+    ],
+    ids=["size", "deep", "deeper", "endless", "aliases", "repeats", "matrix"],
+)
+def test_a_campaign_far_past_real_use_is_refused(text, message):
+    Path("c.yaml").write_text(text)
+    with pytest.raises(InputError, match=message):
+        load_plan("c.yaml")
+
+
+def test_a_labels_name_keeps_its_dots_and_its_value_is_text():
+    Path("c.yaml").write_text("steps: {g: {kind: gemm, labels: {rack: 07}, matrix: {labels.ray.io/zone: [1.10]}}}")
+    [trial] = load_plan("c.yaml", ["steps.g.labels.ray.io/spot=!true"]).trials
+    assert trial.case.config.labels == {"rack": "07", "ray.io/zone": "1.10", "ray.io/spot": "!true"}
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ("labels: {a: 'in(b'}", "is no selector"),
+        ("runtime_env: {pips: [torch]}", "Did you mean 'pip'"),
+        ("runtime_env: {pip: gone.txt}", "there is no file"),
+        ("runtime_env: {py_modules: [gone]}", "there is no folder"),
+    ],
+)
+def test_a_bad_selector_or_environment_is_refused(keys, message):
+    Path("c.yaml").write_text(f"steps: {{g: {{kind: gemm, {keys}}}}}")
+    with pytest.raises(InputError, match=message):
+        load_plan("c.yaml")

@@ -5,8 +5,9 @@ import os
 from pathlib import Path
 
 import pytest
-from commands import benchloom, query, ray_cluster, user_step, write_campaign
+from commands import benchloom, query, user_step, write_campaign
 from fleets import command
+from local_cluster import local_cluster
 
 A, B, C = (f"{os.uname().nodename}-{number}" for number in (1, 2, 3))
 
@@ -25,8 +26,8 @@ class TestTheShippedCampaignOnThreeNodes:
             "burn.duration": 0.1,
         }
         settings = [f"--set=steps.{key}={json.dumps(value)}" for key, value in smaller.items()]
-        with ray_cluster(served, nodes=3) as address:
-            result = benchloom("run", "node-check", "--ray", address, *settings, env=served.env, cwd=folder)
+        with local_cluster({}, {}, {}) as cluster:
+            result = benchloom("run", "node-check", *settings, env=served.env | cluster.env, cwd=folder)
         assert result.returncode == 0, result.stderr
         return folder / "results"
 
@@ -67,9 +68,12 @@ class TestTheShippedCampaignOnThreeNodes:
 
 def test_each_gpu_has_its_own_trial_and_all_of_a_nodes_start_at_once(served, tmp_path):
     """torch sees none of the pretend GPUs, so each trial fails, and says which it was given."""
-    campaign = write_campaign(tmp_path, {"mine": user_step("known", placement="each-gpu")})
-    with ray_cluster(served, nodes=1, pretend_gpus=3) as address:
-        result = benchloom("run", campaign, "--ray", address, env=served.env | {"CUDA_VISIBLE_DEVICES": ""})
+    campaign = write_campaign(
+        tmp_path, {"mine": user_step("known", placement="each-gpu", env={"CUDA_VISIBLE_DEVICES": ""})}
+    )
+    with local_cluster({"gpus": 3}) as cluster:
+        result = benchloom("run", campaign, env=served.env | cluster.env)
+    assert "Ray counts 3 GPU(s), but torch sees 0" in result.stderr
     assert "3 of 3 trials did not pass" in result.stderr
     asked = query("results", r"select placed_device, regexp_extract(error, 'needs GPU (\d)', 1) from trials order by 1")
     assert asked == [(f"cuda:{gpu}", str(gpu)) for gpu in range(3)]

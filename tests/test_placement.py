@@ -60,21 +60,65 @@ def test_the_cases_of_a_repeat_share_a_node_where_one_suits_them_all():
 @given(st.integers(1, 3), st.lists(st.integers(1, 3), min_size=3, max_size=3), st.randoms(use_true_random=False))
 def test_turns_never_share_a_node_and_on_one_node_keep_the_plans_order(size, wanted, random):
     a, b, c = ({"nodes": min(count, size), "repeats": 2} for count in wanted)
-    turns = plan_turns(plan_of(a=a, b=b | {"needs": ["a"]}, c=c), [node(str(n)) for n in range(size)])
-    turnstile, order, locks = Turnstile(turns), [], {str(n): threading.Lock() for n in range(size)}
+    plan = plan_of(a=a, b=b | {"needs": ["a"]}, c=c)
+    turns = plan_turns(plan, [node(str(n)) for n in range(size)])
+    turnstile, order, locks = Turnstile(plan.steps, turns, size), [], {str(n): threading.Lock() for n in range(size)}
 
-    def take(turn):
-        with turnstile.admitted(turn) as nodes:
-            assert [locks[each.name].acquire(blocking=False) for each in nodes] == [True] * turn.count
-            threading.Event().wait(0.001)
-            order.append(turn)
-            for each in nodes:
-                locks[each.name].release()
+    def take(turn, nodes):
+        alone = [locks[each.name].acquire(blocking=False) for each in nodes] == [True] * turn.count
+        threading.Event().wait(0.001)
+        order.append(turn)
+        for each in nodes:
+            locks[each.name].release()
+        turnstile.leave(turn, nodes)
+        return alone
 
-    with ThreadPoolExecutor(len(turns)) as pool:
-        list(pool.map(take, random.sample(turns, len(turns))))
+    with ThreadPoolExecutor(len(turns) + 3) as pool:
+        steps = pool.map(
+            lambda name: [pool.submit(take, *each) for each in turnstile.admitted(name)], random.sample("abc", 3)
+        )
+        assert [future.result() for futures in steps for future in futures] == [True] * len(turns)
     assert [turn.step.name for turn in order if turn.step.name != "c"] == ["a", "a", "b", "b"]
     assert size > 1 or order == turns
+
+
+def test_a_turn_moves_off_a_lost_or_busy_node_and_gets_none_when_too_few_are_left():
+    cluster = [Node(name, 8, 0, {}, id=name) for name in "abc"]
+    turns = plan_turns(plan := plan_of(g={"nodes": 2}), cluster)
+    admitted = (turnstile := Turnstile(plan.steps, turns, 3)).admitted("g")
+    turn, nodes = next(admitted)
+    assert turnstile.swap(turn, nodes, busy={"a", "b"}) == []
+    nodes = turnstile.swap(turn, nodes, busy={"a"})
+    assert nodes == cluster[1:]
+    turnstile.leave(turn, nodes, lost=["b"], again=[turn])
+    turn, nodes = next(admitted)
+    assert nodes == cluster[::2]
+    turnstile.leave(turn, nodes, lost=["c"], again=[turn])
+    assert next(admitted) == (turn, [])
+    turnstile.leave(turn, [])
+    assert list(admitted) == []
+
+
+LABELLED = [
+    Node(name, 8, gpus, {"cpu": {"cores": 8}}, labels=labels)
+    for name, gpus, labels in (("a", 2, {"ray.io/type": "A100"}), ("h", 8, {"ray.io/type": "H100"}), ("cpu", 0, {}))
+]
+
+
+@pytest.mark.parametrize(
+    ("selector", "names", "gpus"),
+    [("A100", ["a"], 2), ("in(A100, H100)", ["h"], 8), ("!H100", ["a"], 2), ("!in(A100)", ["h"], 8)],
+)
+def test_to_a_step_the_cluster_is_the_nodes_that_its_labels_select(selector, names, gpus):
+    [turn] = plan_turns(plan_of(g={"labels": {"ray.io/type": selector}, "gpus": "all"}), LABELLED)
+    assert [each.name for each in turn.eligible] == names
+    assert decided(turn.trials[0].case.config, turn.eligible, LABELLED).gpus == gpus
+
+
+def test_each_node_means_each_selected_node_and_selecting_none_is_refused():
+    assert spots(LABELLED, placement="each-node", labels={"ray.io/type": "!in(A100,H100)"}) == {("cpu", "cpu"): (0, 8)}
+    with pytest.raises(InputError, match=r"steps.g.labels: no node .* ray.io/type is A100, H100"):
+        spots(LABELLED, placement="each-node", labels={"ray.io/type": "B200"})
 
 
 def spots(cluster, **keys):

@@ -3,7 +3,8 @@
 import os
 
 import pytest
-from commands import benchloom, query, ray_cluster, user_step, write_campaign
+from commands import benchloom, query, user_step, write_campaign
+from local_cluster import local_cluster
 from tiny import run_here
 
 
@@ -21,8 +22,8 @@ def results(served, tmp_path_factory, training):
         "train": {"kind": "train", "nodes": 2, "threads": 1, "batch_size": 2, **training},
         "many": user_step("known", repeats=3, threads=1, matrix={"args.seconds": [1, 2]}),
     }
-    with ray_cluster(served, nodes=2) as address:
-        result = benchloom("run", write_campaign(folder, steps), "--ray", address, env=served.env, cwd=folder)
+    with local_cluster({}, {}) as cluster:
+        result = benchloom("run", write_campaign(folder, steps), env=served.env | cluster.env, cwd=folder)
     assert "error: 1 of 10 trials did not pass" in result.stderr, result.stderr
     return folder / "results"
 

@@ -65,3 +65,30 @@ def one_rank_raises(trial):
         raise ValueError("rank one gives up")
     torch.distributed.barrier()
     yield benchloom.Metric("passed", 1)
+
+
+def flaky(trial, failures, counter):
+    """Its failed attempts are a hundred times slower, so a figure that counts one shows it."""
+    with Path(counter).open("a") as file:
+        fails = file.tell() < failures
+        file.write("x")
+    print("to standard output")
+    os.write(2, b"from C, with no end of line")
+    yield benchloom.Iteration(seconds=100 if fails else 1, samples=1)
+    if fails:
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
+def computes_wrongly(trial):
+    from benchloom._errors import WrongResultError
+
+    raise WrongResultError("Wrong result on cpu.")
+
+
+def takes_as_long_as(trial, file):
+    yield benchloom.Iteration(seconds=float(Path(file).read_text()) + trial.repeat / 1000)
+
+
+def floods(trial):
+    while True:
+        yield benchloom.Iteration(seconds=1, series=os.urandom(200).hex())

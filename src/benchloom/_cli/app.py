@@ -208,7 +208,9 @@ def report(
 @app.command()
 def export(
     to: Annotated[str, typer.Option(metavar="TOOL", help="superbench, torchbench, fastseq or duckdb.")],
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="A new or empty folder.")],
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="DIR", help="A new or empty folder, or FILE.duckdb.")
+    ],
     run: Annotated[str | None, typer.Argument(help=f"{_A_RUN} Default: latest, and for duckdb all.")] = None,
     iter_metrics: Annotated[
         bool, typer.Option("--output-iter-metrics", help="For torchbench, add each iteration's latency.")

@@ -2,18 +2,22 @@
 
 import logging
 import os
+from pathlib import Path
 from typing import Any
 
 from benchloom._campaign.plan import trial_table
-from benchloom._cli.output import Format, show
+from benchloom._cli.compare import show_comparison
+from benchloom._cli.output import Format, say, show
 from benchloom._cli.progress import showing_progress, stray_output_logged
 from benchloom._cli.summary import show_summary
 from benchloom._errors import TrialsFailedError
 from benchloom._request import checked_request
 from benchloom._services.embedded import embedded, existing_ray
 from benchloom._services.reach import check_prefect, check_ray
+from benchloom._store.baseline import baseline_of
 from benchloom._store.files import results_folder
 from benchloom._store.run import check_writable
+from benchloom._verdicts.compare import compare, within
 
 
 def run_campaign(
@@ -37,14 +41,27 @@ def run_campaign(
     check_writable(folder)
     if ray := existing_ray(ray):
         check_ray(ray)
+    if has_prefect := bool(os.environ.get("PREFECT_API_URL")):
+        check_prefect()
     try:
-        with showing_progress(), embedded(ray=ray is None, prefect=not os.environ.get("PREFECT_API_URL")):
+        with showing_progress(), embedded(ray=ray is None, prefect=not has_prefect):
             runs = {"resume": request.resumed and request.resumed.folder.name, "compare_to": compare_to}
             run_id = _flow(config=campaign, set=settings, tag=tags, ray=ray, results=str(folder), **runs)
     except TrialsFailedError as error:
-        show_summary(folder / "runs" / error.run_id, format)
+        _show_end(folder / "runs" / error.run_id, format)
         raise
-    show_summary(folder / "runs" / run_id, format)
+    _show_end(folder / "runs" / run_id, format)
+
+
+def _show_end(run: Path, format: Format) -> None:
+    """Formats for programs hold one table, which is the summary."""
+    show_summary(run, format)
+    baseline = baseline_of(run)
+    comparison = compare(baseline, run) if baseline else within(run)
+    if format in (Format.table, Format.markdown) and (baseline or any(row.verdict for row in comparison.rows)):
+        show_comparison(comparison, format)
+    elif baseline:
+        say(comparison.headline)
 
 
 def _flow(**parameters: Any) -> str:
@@ -54,7 +71,6 @@ def _flow(**parameters: Any) -> str:
 
     from benchloom.flows.campaign import campaign
 
-    check_prefect()
     logging.getLogger("prefect").propagate = False  # Its console would repeat our lines. Its UI still gets them.
     logging.getLogger("prefect").addHandler(logging.NullHandler())
     try:

@@ -70,6 +70,16 @@ class Run:
             path = self.folder / (into or table) / f"{name}.parquet"
             write_parquet(path, pa.Table.from_pylist(stamped, SCHEMAS[table]))
 
+    def add_nodes(self, nodes: Iterable[Node]) -> None:
+        known = {row["node"] for row in stored_rows(self.folder, "nodes", ["node"])}
+        rows = [
+            {"node": node.name, "info": to_json(node.info | {"git_commit": self.git_commit, "labels": node.labels})}
+            for node in nodes
+            if node.name not in known
+        ]
+        if rows:
+            self.write("nodes", f"nodes-{len(known)}" if known else "nodes", rows)
+
     def set_status(self, status: str) -> None:
         ended_at = None if status == "running" else datetime.now(UTC)
         self.write("runs", "run", [{**self._row, "status": status, "ended_at": ended_at}])
@@ -117,13 +127,7 @@ def _running(run: Run, plan: Plan, nodes: Iterable[Node]) -> Iterator[Run]:
     """However the block ends, the run gets its status and its summary tables, if they can be written."""
     run.set_status("running")
     try:
-        known = {row["node"] for row in stored_rows(run.folder, "nodes", ["node"])}
-        infos = {
-            n.name: n.info | {"git_commit": run.git_commit, "labels": n.labels} for n in nodes if n.name not in known
-        }
-        if infos:
-            name = f"nodes-{len(known)}" if known else "nodes"
-            run.write("nodes", name, [{"node": node, "info": to_json(info)} for node, info in infos.items()])
+        run.add_nodes(nodes)
         _progress.planned(plan)
         yield run
     except BaseException as error:
@@ -138,6 +142,12 @@ def _end(run: Run, status: str) -> None:
     with storing(run.folder):
         write_summaries(run.folder)
     _progress.log.info("Run %s ended as %s", run.id, status)
+    try:
+        from benchloom._report.page import write_report  # Only now, as a trial in this process needs none of it.
+
+        _progress.log.info("Its report is %s", write_report(run.folder))
+    except Exception as error:  # The results are whole, and `benchloom report` can try again.
+        _progress.log.warning("Its report was not written: %s: %s", type(error).__name__, error)
 
 
 def check_writable(results: Path) -> None:

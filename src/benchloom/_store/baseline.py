@@ -1,0 +1,17 @@
+"""The run that another was told to compare itself with."""
+
+from pathlib import Path
+
+from benchloom._store.files import write_text
+
+_NOTE = "summary/compared_to.txt"
+
+
+def set_baseline(run: Path, baseline: Path) -> None:
+    write_text(run / _NOTE, f"{baseline.name}\n")
+
+
+def baseline_of(run: Path) -> Path | None:
+    """None too if that run is no longer beside this one."""
+    name = (run / _NOTE).read_text("utf-8").strip() if (run / _NOTE).is_file() else ""
+    return run.parent / name if name and (run.parent / name / "runs" / "run.parquet").is_file() else None

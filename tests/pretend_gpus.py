@@ -1,0 +1,17 @@
+"""Imported first by a worker, it makes the CPU pass for two GPUs, and the rank's row names the one it was given."""
+
+import torch
+
+from benchloom.tasks import device
+
+given = []
+
+
+def select_device(gpu):
+    given.append(gpu)
+    return torch.device("cpu")
+
+
+torch.cuda.device_count = lambda: 2
+device.select_device = select_device
+device.describe = lambda _: {"device": f"cuda:{given[0]}", "device_name": "pretend", "device_uuid": None}
