@@ -30,6 +30,8 @@ def serve(folder: Path, hidden: list[str]) -> None:
             node = cluster.add_node(num_cpus=spec["cpus"], num_gpus=spec["gpus"], labels=spec["labels"], **SMALL)
             order.write_text(json.dumps([cluster.address, node.all_processes["raylet"][0].process.pid]))
             order.rename(order.with_suffix(".up"))
+        for node in cluster.worker_nodes:  # To its workers, a killed raylet lives until it is reaped.
+            node.all_processes["raylet"][0].process.poll()
         time.sleep(0.1)
 
 
