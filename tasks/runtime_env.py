@@ -17,7 +17,6 @@ _KEYS = (
     "image_uri",
     "nsight",
     "pip",
-    "preload_modules",
     "py_executable",
     "py_modules",
     "uv",

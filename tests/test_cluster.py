@@ -14,7 +14,7 @@ from tiny import run_here
 
 import benchloom as package
 
-PRETEND = {"py_modules": [str(Path(__file__).with_name("pretend_gpus.py"))], "preload_modules": ["pretend_gpus"]}
+PRETEND = {"py_modules": [str(Path(__file__).parent / "pretend_gpus" / "sitecustomize.py")]}
 MINE = """
 import os, time
 from pathlib import Path

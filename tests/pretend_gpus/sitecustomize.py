@@ -1,9 +1,13 @@
-"""Imported first by a worker, it makes the CPU pass for two GPUs, and the rank's row names the one it was given."""
+"""On a worker's path, this makes the CPU pass for two GPUs, and the rank's row names the one it was given."""
+
+import runpy
+from pathlib import Path
 
 import torch
 
 from benchloom.tasks import device
 
+runpy.run_path(str(Path(__file__).parent.parent / "guard" / "sitecustomize.py"))  # This file hides that one.
 given = []
 
 
