@@ -1,6 +1,6 @@
 # A Ray cluster on hosts that you reach by SSH, for Ray's own launcher. See docs/launching.md.
 # Fill in `provider` and `auth`. Then, in the clone:
-#   pip wheel --no-deps --wheel-dir dist .
+#   pip wheel --no-deps --wheel-dir dist . && cp constraints.txt dist
 #   ray up --no-config-cache deployments/hosts.yaml
 cluster_name: benchloom
 auth_mode: token  # The launcher copies ~/.ray/auth_token to every host, and makes it if there is none.
@@ -16,7 +16,6 @@ auth:
 
 file_mounts:
   ~/benchloom/dist: dist
-  ~/benchloom/constraints.txt: constraints.txt
 
 setup_commands:
   # Every command of the launcher, `ray attach` too, reads ~/.bashrc.
@@ -36,15 +35,17 @@ setup_commands:
     cd ~/benchloom && exec 9> install.lock && flock 9
     && wheel=$(ls -t dist/benchloom-*.whl | head -n 1)
     && python3 -m venv venv
-    && venv/bin/pip install --quiet --constraint constraints.txt "$wheel"
+    && venv/bin/pip install --quiet --constraint dist/constraints.txt "$wheel"
     && venv/bin/pip install --quiet --force-reinstall --no-deps "$wheel"
 
 # The head has no CPUs or GPUs, so that the flow and the dashboard disturb no trial.
 # Ray asks no cloud metadata address, because the launcher has written ~/ray_bootstrap_config.yaml.
 head_start_ray_commands:
   - ray stop
+  # In Ray 2.61, the default second version of the autoscaler never starts the workers of a list of hosts.
   - >-
-    ulimit -n hard; ray start --head --port=6379 --autoscaling-config=~/ray_bootstrap_config.yaml
+    ulimit -n hard; RAY_enable_autoscaler_v2=0
+    ray start --head --port=6379 --autoscaling-config=~/ray_bootstrap_config.yaml
     --num-cpus=0 --num-gpus=0 --dashboard-host=127.0.0.1 --disable-usage-stats
 
 worker_start_ray_commands:

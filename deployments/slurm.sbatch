@@ -103,13 +103,17 @@ run_campaign() {
   local run='' flow
   if ((restarts > 0)); then
     # A process that died on another node counts as running until its heartbeat is two minutes old.
-    while [[ $(earlier_run status) == running ]]; do sleep 10; done
+    for _ in {1..12}; do
+      [[ $(earlier_run status) == running ]] || break
+      sleep 10
+    done
     run=$(earlier_run run_id)
   fi
   benchloom run "$@" --tag="slurm_job=$job" ${run:+"--resume=$run"} &
   flow=$! out_of_time=''
   trap 'out_of_time=yes; kill "$flow" 2>/dev/null || true' USR1
-  trap : TERM  # Slurm sends it to the flow too, which needs a moment to store its last rows.
+  # Slurm sends this to the flow and to Ray too. The flow may then hang, and we must clean up before Slurm kills us.
+  trap '{ sleep 15 && kill -KILL "$flow" 2>/dev/null; } &' TERM
   while kill -0 "$flow" 2>/dev/null; do
     wait "$flow" || true  # A signal ends this early.
   done
