@@ -100,6 +100,11 @@ def test_the_interval_is_students_over_processes_not_iterations(repeats):
     assert row == pytest.approx((statistics.fmean(rates), low, high, repeats), rel=1e-6)
 
 
+def test_students_t_holds_for_fractional_degrees_of_freedom():
+    for df, t in query(".", "select 1.07 ^ n as df, _student_t(df) from range(200) as each(n)"):
+        assert t == pytest.approx(stats.t.ppf(0.975, df), rel=1e-7)
+
+
 def test_nan_and_infinity_can_be_found_and_poison_nothing():
     values = [1, math.nan, math.inf, 3]
     trials = [{"metrics": [{"value": each}]} for each in values]
@@ -149,8 +154,9 @@ def test_a_half_written_file_is_not_read_and_a_damaged_one_is_named():
     (run.folder / "iterations" / ".more.parquet.tmp").write_bytes(b"PAR1")
     assert query("results", "select count(*) from iterations") == [(1,)]
     (run.folder / "iterations" / "more.parquet").write_bytes(b"PAR1")
-    with pytest.raises(InputError, match=r"damaged.*more\.parquet"):
-        connect("results")
+    # Its name does not say whose rows it held, so no trial of the run is known to be whole.
+    assert query("results", "select status, (select count(*) from iterations) from trials") == [("damaged", 0)]
+    assert "more.parquet is damaged" in benchloom("sql", "from summary").stderr
 
 
 def test_a_newer_format_is_refused_by_name():

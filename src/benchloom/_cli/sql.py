@@ -3,14 +3,18 @@
 import json
 import os
 import signal
+from pathlib import Path
 
 import duckdb
 
 from benchloom._cli.output import Format, show
 from benchloom._errors import InputError
+from benchloom._store.definitions import describe_views, views_in
 from benchloom._store.files import results_folder
-from benchloom._store.views import describe_views, open_runs, run_folders
+from benchloom._store.views import open_runs, run_folders
 from benchloom._tables import Table
+
+_MISTAKES = (duckdb.ParserException, duckdb.CatalogException, duckdb.BinderException)
 
 
 def run_query(query: str | None, results: str | None, format: Format) -> None:
@@ -22,8 +26,19 @@ def run_query(query: str | None, results: str | None, format: Format) -> None:
         raise InputError(f"There are no results in {folder}. Run a campaign, or give --results the folder with them.")
     for stop in (signal.SIGINT, signal.SIGTERM):  # Nothing needs saving, and closing would wait for the query's end.
         signal.signal(stop, lambda *_: os._exit(130))
-    with open_runs(runs) as connection:
-        show(query_table(connection, query), format)
+    show(_answer(runs, query), format)
+
+
+def _answer(runs: list[Path], query: str) -> Table:
+    try:
+        with open_runs(runs, only=views_in(query)) as connection:
+            return query_table(connection, query)
+    except InputError as error:
+        if not isinstance(error.__cause__, duckdb.Error) or isinstance(error.__cause__, _MISTAKES):
+            raise
+    # A file may have decayed with no change to its size or time.
+    with open_runs(runs, only=views_in(query), thorough=True) as connection:
+        return query_table(connection, query)
 
 
 def query_table(connection: duckdb.DuckDBPyConnection, query: str) -> Table:
@@ -32,7 +47,7 @@ def query_table(connection: duckdb.DuckDBPyConnection, query: str) -> Table:
             raise InputError("The query is empty. Give none at all to list the views.")
         rows = connection.execute(query).fetchall()
     except (duckdb.Error, OverflowError) as error:
-        raise InputError(f"{error}\n`benchloom sql` with no query lists the views.") from None
+        raise InputError(f"{error}\n`benchloom sql` with no query lists the views.") from error
     columns = connection.description or []
     nested = [str(column[1]) == "JSON" for column in columns]
     return Table(

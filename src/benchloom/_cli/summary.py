@@ -20,7 +20,7 @@ def show_summary(run: Path, format: Format) -> None:
             if format == Format.markdown:
                 print()
     else:
-        with open_runs([run]) as connection:
+        with open_runs([run], only=["summary"]) as connection:
             show(query_table(connection, "from summary order by step, series, metric, params, node, device"), format)
     results = run.parent.parent
     option = "" if results == results_folder(None) else f" --results {shlex.quote(str(results))}"

@@ -4,15 +4,14 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import pyarrow as pa
-import pyarrow.parquet as pq
-
-from benchloom.tasks.step import user_path
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 
 def results_folder(results: str | os.PathLike[str] | None) -> Path:
-    return user_path(results or os.environ.get("BENCHLOOM_RESULTS") or "results").absolute()
+    return Path(os.path.expanduser(results or os.environ.get("BENCHLOOM_RESULTS") or "results")).absolute()
 
 
 @contextmanager
@@ -24,7 +23,10 @@ def in_place_of(path: Path) -> Iterator[Path]:
     draft.replace(path)
 
 
-def write_parquet(path: Path, table: pa.Table) -> None:
+def write_parquet(path: Path, table: "pa.Table") -> None:
+    import pyarrow as pa  # Not at the top, where every query would wait for it.
+    import pyarrow.parquet as pq
+
     # Parquet's statistics leave NaN out, and DuckDB then skips rows that a query asks for.
     with_statistics = [field.name for field in table.schema if not pa.types.is_floating(field.type)]
     with in_place_of(path) as draft, draft.open("wb") as file:

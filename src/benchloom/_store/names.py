@@ -2,28 +2,19 @@
 
 import re
 from pathlib import Path
-from typing import Any
-
-import pyarrow as pa
-import pyarrow.parquet as pq
 
 from benchloom._errors import InputError
-from benchloom._store.views import run_folders
+from benchloom._store.views import open_runs, run_folders
 
 _FORMS = "Give a run's id or its start, latest, CAMPAIGN@latest or CAMPAIGN@previous"
+_RELATIVE = re.compile(r"(?:(.+)@)?(latest|previous)")
 
 
 def find_run(results: Path, name: str) -> Path:
     if not (folders := run_folders(results)):
         raise InputError(f"There is no run '{name}', as {results} has none. Run a campaign, or give --results.")
-    if match := re.fullmatch(r"(?:(.+)@)?(latest|previous)", name):
-        rows = [_row(folder) for folder in folders]
-        newest = sorted(
-            (row for row in rows if match[1] in (None, row["campaign"])),
-            key=lambda row: row["started_at"],
-            reverse=True,
-        )
-        found = [Path(row["folder"]) for row in newest][match[2] == "previous" :][:1]
+    if match := _RELATIVE.fullmatch(name):
+        found = list(_newest_first(folders, match[1]))[match[2] == "previous" :][:1]
     else:
         found = [folder for folder in folders if name and folder.name.startswith(name)]
     if len(found) > 1:
@@ -32,6 +23,8 @@ def find_run(results: Path, name: str) -> Path:
         )
     if not found:
         raise InputError(f"There is no run '{name}' in {results}. {_FORMS}.")
+    if not match and not _newest_first(found):
+        raise InputError(f"The run in {found[0]} is damaged. Restore its runs/run.parquet, or name another run.")
     return found[0]
 
 
@@ -40,18 +33,18 @@ def earlier_run(results: Path, name: str, *, but: Path | None = None) -> Path | 
 
     Both `latest` and `previous` mean the newest other run that came to its end, and None if there is none yet.
     """
-    if not (match := re.fullmatch(r"(?:(.+)@)?(latest|previous)", name)):
-        if (found := find_run(results, name)).name == (but and but.name):
-            raise InputError(f"Run {found.name} cannot be compared with itself. Name another run.")
-        return found
-    rows = [_row(folder) for folder in run_folders(results) if folder.name != (but and but.name)]
-    ended = [row for row in rows if row["status"] in ("ok", "failed") and match[1] in (None, row["campaign"])]
-    return Path(max(ended, key=lambda row: row["started_at"])["folder"]) if ended else None
+    own = but and but.name
+    if match := _RELATIVE.fullmatch(name):
+        runs = _newest_first(run_folders(results), match[1])
+        return next((run for run, status in runs.items() if status in ("ok", "failed") and run.name != own), None)
+    if (found := find_run(results, name)).name == own:
+        raise InputError(f"Run {own} cannot be compared with itself. Name another run.")
+    return found
 
 
-def _row(folder: Path) -> dict[str, Any]:
-    try:
-        [row] = pq.ParquetFile(folder / "runs" / "run.parquet").read(["campaign", "status", "started_at"]).to_pylist()
-    except (OSError, pa.ArrowException) as error:
-        raise InputError(f"The run in {folder} is damaged: {error}. Move it away.") from None
-    return {**row, "folder": folder}
+def _newest_first(folders: list[Path], campaign: str | None = None) -> dict[Path, str]:
+    """The status of each run that can be read."""
+    with open_runs(folders, only=["runs"]) as connection:
+        query = "select filename, campaign, status from stored.runs order by started_at desc, filename desc"
+        rows = connection.execute(query).fetchall()
+    return {Path(file).parent.parent: status for file, name, status in rows if campaign in (None, name)}

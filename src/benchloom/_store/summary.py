@@ -5,11 +5,15 @@ import math
 from pathlib import Path
 from typing import Any
 
+import pyarrow.compute as pc
 from duckdb import DuckDBPyConnection
 
 from benchloom._campaign.cases import describe_params
+from benchloom._store.columns import COLUMNS
+from benchloom._store.definitions import KEPT, describe_views
 from benchloom._store.files import write_parquet, write_text
-from benchloom._store.views import describe_views, open_runs
+from benchloom._store.survey import survey
+from benchloom._store.views import open_runs, open_surveyed
 from benchloom._tables import Table, markdown, number
 
 _FIGURES = """
@@ -26,29 +30,53 @@ _AGAINST_BASELINES = """
     where case_id != baseline_case_id and speedup is not null order by step, params
 """
 _TROUBLE = """
-    select step, params, placed_node, placed_device, repeat, status, flags, error from trials
-    where status != 'ok' or len(flags) > 0 order by started_at
+    with attempts as (
+        select
+            *,
+            min(attempt) filter (status = 'ok') over (
+                partition by case_id, repeat, placed_node, placed_device
+                order by attempt rows between 1 following and unbounded following
+            ) as passed,
+        from trials
+    )
+    select step, params, placed_node, placed_device, repeat, attempt, status, flags, error, passed, log from attempts
+    where status != 'ok' or len(flags) > 0 order by started_at, attempt
 """
 
 
 def write_summaries(run: Path) -> None:
-    with open_runs([run]) as connection:
-        for view, _ in describe_views():
-            if view.endswith("summary") and (table := connection.table(view).to_arrow_table()).num_rows:
-                write_parquet(run / "summary" / f"{view}.parquet", table)
+    keep_views([run])
     write_text(run / "summary" / "summary.md", "\n".join(markdown(table) for table in readable_summary(run)))
+
+
+def keep_views(folders: list[Path]) -> None:
+    """Store each run's summary views, and the checksums that tell later readers whether they are still current."""
+    views = [view for view, _ in describe_views() if view.endswith("summary") or view in KEPT]
+    runs = survey(folders, COLUMNS, thorough=True)
+    with open_surveyed(runs, ["runs", *views], use_kept=False) as connection:
+        ids = connection.execute("select run_id, filename from stored.runs").fetchall()
+        for view in views:
+            table = connection.table(view).to_arrow_table()
+            for run_id, file in ids:
+                path = Path(file).parent.parent / "summary" / f"{view}.parquet"
+                if (rows := table.filter(pc.equal(table["run_id"], run_id))).num_rows:
+                    write_parquet(path, rows)
+                else:
+                    path.unlink(missing_ok=True)
+    for run in runs:
+        run.seal()
 
 
 def readable_summary(run: Path) -> list[Table]:
     """The figures, with the cases of a step side by side. Then the trials that failed or were flagged, if any."""
-    with open_runs([run]) as connection:
+    with open_runs([run], only=KEPT) as connection:
         figures = [_figure(*row) for row in _by_case(connection, _FIGURES)]
         compared = [_compared(*row) for row in _by_case(connection, _AGAINST_BASELINES)]
         trouble = [_trouble(*row) for row in _by_case(connection, _TROUBLE)]
     tables = [
         Table(["step", "metric", "case", "value", "±95%", "n"], figures, right=(3, 4, 5), grouped=True),
         Table(["step", "case", "speed over baseline", "identical outputs"], compared, right=(2, 3)),
-        Table(["step", "case", "repeat", "status", "note"], trouble),
+        Table(["step", "case", "repeat", "attempt", "status", "note", "log"], trouble),
     ]
     return [table for table in tables if table.rows]
 
@@ -82,5 +110,17 @@ def _compared(step: str, case: str, speedup: float, identical: float | None) -> 
     return step, case, f"{speedup:.2f}", share
 
 
-def _trouble(step: str, case: str, repeat: int, status: str, flags: list[str], error: str | None) -> tuple[Any, ...]:
-    return step, case, repeat, status, (error or ", ".join(flags)).partition("\n")[0]
+def _trouble(
+    step: str,
+    case: str,
+    repeat: int,
+    attempt: int,
+    status: str,
+    flags: list[str] | None,
+    error: str | None,
+    passed: int | None,
+    log: str | None,
+) -> tuple[Any, ...]:
+    if passed is not None:
+        status += f", attempt {passed} passed"
+    return step, case, repeat, attempt, status, (error or ", ".join(flags or [])).partition("\n")[0], log

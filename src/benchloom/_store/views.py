@@ -1,96 +1,149 @@
 """Opens results in DuckDB, with the views in `sql/`."""
 
-import glob
 import os
-import re
-from collections.abc import Iterable
-from graphlib import TopologicalSorter
-from importlib import resources
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 import duckdb
+from duckdb import DuckDBPyConnection
 
 from benchloom._errors import InputError
+from benchloom._store import definitions
+from benchloom._store.columns import COLUMNS
+from benchloom._store.definitions import KEPT, describe_views
 from benchloom._store.files import results_folder
-from benchloom._store.schema import FORMAT_VERSION, SCHEMAS
+from benchloom._store.lock import abandoned
+from benchloom._store.parquet import in_memory, paths, plain, scan
+from benchloom._store.survey import StoredRun, survey, warn
+
+__all__ = ["connect", "describe_views", "open_runs", "open_surveyed", "run_folders"]
+
+_JSON_COLUMNS = {name for columns in COLUMNS.values() for name, kind in columns.items() if kind == "JSON"}
 
 
-def connect(results: str | os.PathLike[str] | None = None) -> duckdb.DuckDBPyConnection:
+def connect(results: str | os.PathLike[str] | None = None) -> DuckDBPyConnection:
     """An in-memory DuckDB connection whose views show the results as they are now; connect again for later rows.
 
     `results` defaults to `BENCHLOOM_RESULTS`, then to `./results`. No lock is taken, so a run may be writing.
+    Every file is checked, and a damaged one is named in a warning from the logger `benchloom.store`.
     """
     folder = results_folder(results)
     if not folder.is_dir():
         raise InputError(f"There are no results in {folder}. Run a campaign, or name the folder that has them.")
-    return open_runs(run_folders(folder))
+    return open_runs(run_folders(folder), thorough=True)
 
 
 def run_folders(results: Path) -> list[Path]:
-    return sorted(path.parent.parent for path in results.glob("runs/*/runs/run.parquet"))
+    folders = []
+    for folder in sorted(results.glob("runs/*"), key=str):
+        has_trials = os.path.isdir(f"{folder}/trials")  # Asked first: a new run writes its own row before any trial.
+        if os.path.lexists(f"{folder}/runs/run.parquet"):
+            folders.append(folder)
+        elif has_trials:
+            warn(f"{folder}/runs/run.parquet is missing, so the run is left out. Restore it, or move the run away.")
+    return folders
 
 
-def open_runs(folders: Iterable[Path]) -> duckdb.DuckDBPyConnection:
-    folders = list(folders)
-    connection = duckdb.connect(config={"autoinstall_known_extensions": False})
-    connection.execute("create schema stored; create schema blank")
-    for table, schema in SCHEMAS.items():
-        connection.register("no_rows", schema.empty_table())
-        connection.execute(
-            f"create table blank.{table} as from no_rows; create view stored.{table} as from blank.{table}"
-        )
-    connection.unregister("no_rows")
-    # Views are bound anew by each query. Made while the tables are blank, they do not each read every file's footer.
-    definitions = _definitions()
-    for name in _in_order(definitions):
-        is_macro = re.search(r"^create macro", definitions[name], re.MULTILINE)
-        connection.execute(definitions[name] if is_macro else f"create view {name} as {definitions[name]}")
-    # Files are written rows first, then their trial, then the run's status. Listing them the other way round (as
-    # SCHEMAS does) never shows a finished run or trial with some of its rows missing.
-    for table in SCHEMAS:
-        _attach(
-            connection, table, [file for folder in folders for file in sorted(folder.glob(f"{table}/[!.]*.parquet"))]
-        )
-        if table == "runs":
-            _check_format(connection)
+def open_runs(
+    folders: Iterable[Path], *, only: Collection[str] | None = None, thorough: bool = False
+) -> DuckDBPyConnection:
+    """A connection with all views, or, much sooner, `only` some. `thorough` also checks files that look unchanged."""
+    folders, views = list(folders), definitions.all_views() if only is None else only
+    tables = {table for view in views for table in definitions.tables_behind(view)}
+    for _ in range(2):
+        try:
+            return _open_settled(folders, views, tables, thorough=thorough)
+        except duckdb.Error:  # A file has decayed, or was replaced while it was being read.
+            thorough = True
+    return _open_settled(folders, views, tables, thorough=True)
+
+
+def open_surveyed(runs: list[StoredRun], views: Collection[str], *, use_kept: bool = True) -> DuckDBPyConnection:
+    connection = in_memory()
+    _define(connection, "memory", runs, views, KEPT if use_kept else ())
     return connection
 
 
-def describe_views() -> list[tuple[str, str]]:
-    """Each public view, with the first line of its file, which says what one row is."""
-    firsts = {name: sql.partition("\n")[0].removeprefix("-- ") for name, sql in _definitions().items()}
-    return [(name, line) for name, line in firsts.items() if not name.startswith("_")]
+def _open_settled(
+    folders: list[Path], views: Collection[str], tables: set[str], *, thorough: bool
+) -> DuckDBPyConnection:
+    runs = survey(folders, tables, thorough=thorough)
+    connection = open_surveyed(runs, views)
+    if "runs" in tables:
+        _settle_statuses(connection, runs)
+    return connection
 
 
-def _definitions() -> dict[str, str]:
-    files = sorted(resources.files("benchloom.sql").iterdir(), key=lambda file: file.name)
-    return {file.name.removesuffix(".sql"): file.read_text("utf-8") for file in files if file.name.endswith(".sql")}
+def _settle_statuses(connection: DuckDBPyConnection, runs: list[StoredRun]) -> None:
+    """A run that ended after its trials were listed still shows as running, and one that lost its writer as crashed."""
+    status = dict(connection.execute("select filename, status from stored.runs").fetchall())
+    for run in runs:
+        [file] = run.files("runs")
+        if run.replaced():
+            change = "status = 'running', ended_at = null"
+        # It is asked twice, since a writer may have left, or come, while the status was read again.
+        elif status.get(file) == "running" and abandoned(run.folder) and not run.replaced() and abandoned(run.folder):
+            change = "status = 'crashed'"
+        else:
+            continue
+        connection.execute(f"update stored.runs set {change} where filename = ?", [file])
 
 
-def _in_order(definitions: dict[str, str]) -> Iterable[str]:
-    uses = r"(?<=from )\w+|(?<=join )\w+|\w+(?=\()"
-    used = {name: set(re.findall(uses, sql)) & definitions.keys() - {name} for name, sql in definitions.items()}
-    return TopologicalSorter(used).static_order()
+def _define(
+    connection: DuckDBPyConnection, catalog: str, runs: list[StoredRun], views: Collection[str], keepable: Iterable[str]
+) -> None:
+    """Make these views over these runs in the catalog that is in use."""
+    needed = definitions.needed_by(views)
+    kept = {view: {run: run.kept(view) for run in runs} for view in keepable if view in needed}
+    kept = {view: files for view, files in kept.items() if any(each is not None for each in files.values())}
+    names = definitions.needed_by(views, given=kept)
+    tables = definitions.tables_in(set(names) - kept.keys())
+    connection.execute("create schema stored; create schema kept")
+    # Views are bound anew by each query. Made while the tables are blank, they open no file.
+    for table in tables:
+        columns = ", ".join(f'"{name}" {kind}' for name, kind in plain(COLUMNS[table]).items())
+        connection.execute(f"create table stored.{table} ({columns}, filename varchar)")
+    for name in names:
+        if name in kept:
+            _define_kept(connection, catalog, name, kept[name])
+        else:
+            connection.execute(definitions.statement(name))
+    for table in tables:
+        _fill(connection, table, runs)
 
 
-def _attach(connection: duckdb.DuckDBPyConnection, table: str, files: list[Path]) -> None:
-    if not files:
+def _define_kept(
+    connection: DuckDBPyConnection, catalog: str, view: str, kept: dict[StoredRun, list[str] | None]
+) -> None:
+    """The rows that runs have kept, and those of the other runs, which a catalog of their own computes on demand."""
+    files = [file for each in kept.values() for file in each or []]
+    others = [run for run, each in kept.items() if each is None]
+    parts = []
+    if files:
+        rows = f"read_parquet({paths(files)}, hive_partitioning = false)"
+        connection.execute(f"create table kept.{view} as from {rows}")
+        casts = [
+            f"{c}::json as {c}" if c in _JSON_COLUMNS else f'"{c}"' for c in connection.table(f"kept.{view}").columns
+        ]
+        parts.append(f"select {', '.join(casts)} from {catalog}.kept.{view}")
+    if others or not files:
+        inner = f"{catalog}_{view}"
+        connection.execute(f"attach ':memory:' as {inner}; use {inner}")
+        _define(connection, inner, others, [view], set(KEPT) - {view})
+        connection.execute(f"use {catalog}")
+        parts.append(f"from {inner}.main.{view}")
+    connection.execute(f"create view {view} as {' union all '.join(parts)}")
+
+
+def _fill(connection: DuckDBPyConnection, table: str, runs: list[StoredRun]) -> None:
+    if not (files := [file for run in runs for file in run.files(table)]):
         return
-    literals = ", ".join("'{}'".format(glob.escape(str(file)).replace("'", "''")) for file in files)
-    rows = (
-        f"from blank.{table} union all by name "
-        f"from read_parquet([{literals}], union_by_name = true, hive_partitioning = false)"
-    )
-    try:
-        # A run's row is the one that gets replaced, so it is read now, to stay in step with the other tables.
-        connection.execute(
-            f"drop view stored.{table}; create {'table' if table == 'runs' else 'view'} stored.{table} as {rows}"
-        )
-    except duckdb.Error as error:
-        raise InputError(f"A results file is damaged: {str(error).splitlines()[0]}. Move it away.") from None
-
-
-def _check_format(connection: duckdb.DuckDBPyConnection) -> None:
-    newer = "select run_id, format_version from stored.runs where format_version > ?"
-    if row := connection.execute(newer, [FORMAT_VERSION]).fetchone():
-        raise InputError(f"Run {row[0]} is stored in format {row[1]}, by a newer Benchloom. Upgrade to read it.")
+    rows = f"select *, filename from {scan(files, plain(COLUMNS[table]))}"
+    if table in ("runs", "nodes", "trials"):  # These are small, and either get replaced or are joined many times.
+        connection.execute(f"insert into stored.{table} {rows}")
+    else:
+        connection.execute(f"drop table stored.{table}; create view stored.{table} as {rows}")
+    if table == "trials":
+        mark = "update stored.trials set status = 'damaged', error = ? where filename = ? and status = 'ok'"
+        for file, cause in (pair for run in runs for pair in run.damaged_trials().items()):
+            connection.execute(mark, [f"Its file {cause} is damaged or missing.", file])

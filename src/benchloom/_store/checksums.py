@@ -1,0 +1,61 @@
+"""What a run's files were when its summaries were made from them."""
+
+import json
+import os
+import zlib
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from benchloom._store.columns import FORMAT_VERSION
+
+NAME = "summary/checksums.json"
+
+
+class Stamp(NamedTuple):
+    size: int
+    mtime_ns: int
+    crc32: int
+
+
+@dataclass(frozen=True)
+class Checksums:
+    files: dict[str, dict[str, list[int]]] = field(default_factory=dict)  # Stamps, by folder and name.
+    views: dict[str, int] = field(default_factory=dict)  # The digest of the SQL behind each kept view.
+
+    def as_json(self) -> str:
+        """Three lines, of which the last checks the second."""
+        line = json.dumps({"format_version": FORMAT_VERSION, "views": self.views, "files": self.files})
+        return f'{{"content":\n{line}\n, "crc32": {zlib.crc32(line.encode())}}}\n'
+
+
+def read_checksums(run: str) -> Checksums:
+    """Empty if the run has none in this format. Raises ValueError or OSError if they are damaged."""
+    try:
+        with open(f"{run}/{NAME}", "rb") as file:  # noqa: PTH123 - pathlib would double the time of a survey.
+            _, line, last = file.read().splitlines()
+    except (FileNotFoundError, NotADirectoryError):
+        return Checksums()
+    if last != b', "crc32": %d}' % zlib.crc32(line):
+        raise ValueError("it fails its own checksum")
+    content = json.loads(line)
+    return Checksums(content["files"], content["views"]) if content["format_version"] == FORMAT_VERSION else Checksums()
+
+
+def stamp(path: str) -> Stamp:
+    with open(path, "rb", buffering=0) as file:  # noqa: PTH123
+        facts, crc32 = os.fstat(file.fileno()), 0
+        while block := file.read(min(facts.st_size, 2**24)):
+            crc32 = zlib.crc32(block, crc32)
+    return Stamp(facts.st_size, facts.st_mtime_ns, crc32)
+
+
+def unchanged(path: str, known: list[int], *, thorough: bool) -> bool:
+    """A file of the same size and time is taken on trust, unless `thorough`. A copy has only the same content."""
+    size, mtime_ns, crc32 = known
+    try:
+        facts = os.stat(path)  # noqa: PTH116
+        return facts.st_size == size and (
+            (facts.st_mtime_ns == mtime_ns and not thorough) or stamp(path).crc32 == crc32
+        )
+    except OSError:
+        return False

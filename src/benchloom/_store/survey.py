@@ -1,0 +1,198 @@
+"""Lists the files of runs, and decides which can be trusted. Each that cannot is named in a warning."""
+
+import logging
+import os
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from pathlib import Path
+
+import duckdb
+
+from benchloom._errors import InputError
+from benchloom._store import checksums, parquet
+from benchloom._store.checksums import Checksums, stamp, unchanged
+from benchloom._store.columns import COLUMNS, FORMAT_VERSION
+from benchloom._store.definitions import KEPT, digest, tables_behind
+from benchloom._store.files import write_text
+from benchloom._tables import printable
+
+_log = logging.getLogger("benchloom.store")
+_PARTS = [table for table, columns in COLUMNS.items() if "trial_id" in columns and table != "trials"]
+
+
+class StoredRun:
+    """One run's files, as they were when listed."""
+
+    def __init__(self, folder: Path, *, thorough: bool) -> None:
+        self.folder, self._path, self._thorough = folder, str(folder), thorough
+        self._names: dict[str, list[str]] = {}
+        self._faulty: dict[str, set[str]] = defaultdict(set)
+        self._changed: set[str] = set()  # The tables whose files are not those that were summarised.
+        self._doubted = False
+        self._status_file = self._identity()
+        self.unread: dict[str, list[str]] = {}  # The files that no checksum vouches for.
+        try:
+            self._known = checksums.read_checksums(self._path)
+        except (OSError, ValueError):
+            self._known = Checksums()
+            warn(f"{folder / checksums.NAME} is damaged, so files that the run has lost cannot be told. Delete it.")
+
+    def look_at(self, table: str) -> None:
+        known, folder = self._known.files.get(table, {}), f"{self._path}/{table}"
+        self._names[table] = names = ["run.parquet"] if table == "runs" else self._listing(table)
+        self.unread[table] = [
+            f"{folder}/{name}"
+            for name in names
+            if name not in known or not unchanged(f"{folder}/{name}", known[name], thorough=self._thorough)
+        ]
+        if self.unread[table] or len(names) != len(known):
+            self._changed.add(table)
+
+    def judge(self, faults: dict[str, str]) -> None:
+        """Take in which files could not be read, and add those that are not what they were."""
+        for table in sorted(self._changed):
+            # The run's own row and its nodes are replaced. A trial's rows never are.
+            known = self._known.files.get(table, {}) if "trial_id" in COLUMNS[table] else {}
+            for path in self.unread[table]:
+                name = path.rpartition("/")[2]
+                if path in faults:
+                    self._condemn(table, name, faults[path])
+                elif name in known and Path(path).stat().st_size == known[name][0]:
+                    self._condemn(table, name, "it fails its checksum")
+                elif name in known:
+                    self._doubt(f"{path} was rewritten after its run ended. Its rows are read as they are now.")
+            for name in sorted(known.keys() - set(self._names[table])):
+                if not self._removed(_trial_of(name)):
+                    self._condemn(table, name, "it is missing")
+        if "trials" in self._changed:
+            self._look_for_gaps()
+
+    def replaced(self) -> bool:
+        """Whether a writer has set the run's status since before its files were listed."""
+        return self._identity() != self._status_file
+
+    def files(self, table: str) -> list[str]:
+        """The sound files. Of a trial's files in one table, that is all or none."""
+        names = self._names[table]
+        if faulty := self._faulty.get(table):
+            spoilt = {_trial_of(name) for name in faulty} if table in _PARTS else set()
+            names = [name for name in names if name not in faulty and not spoilt & {None, _trial_of(name)}]
+        return [f"{self._path}/{table}/{name}" for name in names]
+
+    def damaged_trials(self) -> dict[str, str]:
+        """The file of each trial whose figures would rest on part of its rows, and the file at fault."""
+        return {
+            f"{self._path}/trials/{trial}": f"{table}/{name}"
+            for table in ("iterations", "metrics")
+            for name in sorted(self._faulty.get(table, ()))
+            for trial in self._names["trials"]
+            if _trial_of(name) in (None, _trial_of(trial))
+        }
+
+    def kept(self, view: str) -> list[str] | None:
+        """The file with the run's rows of a view, if it has any. None if they have to be computed."""
+        if self._known.views.get(view) != digest(view) or not self._changed.isdisjoint(tables_behind(view)):
+            return None
+        path, known = f"{self._path}/summary/{view}.parquet", self._known.files["summary"].get(f"{view}.parquet")
+        if known is None:
+            return []
+        return [path] if unchanged(path, known, thorough=self._thorough) else None
+
+    def seal(self) -> None:
+        """Vouch for the listed files, and the summaries made from them. A damaged run keeps its old record."""
+        if self._doubted or self._faulty:
+            return
+        kept = [f"{view}.parquet" for view in KEPT if (self.folder / "summary" / f"{view}.parquet").exists()]
+        files = {
+            table: {name: list(stamp(f"{self._path}/{table}/{name}")) for name in names}
+            for table, names in (self._names | {"summary": kept}).items()
+        }
+        write_text(self.folder / checksums.NAME, Checksums(files, {view: digest(view) for view in KEPT}).as_json())
+
+    def _identity(self) -> tuple[int, int] | None:
+        try:
+            facts = os.stat(f"{self._path}/runs/run.parquet")  # noqa: PTH116
+        except OSError:
+            return None
+        return facts.st_ino, facts.st_mtime_ns
+
+    def _listing(self, table: str) -> list[str]:
+        try:
+            names = os.listdir(f"{self._path}/{table}")  # noqa: PTH208 - pathlib would double the time of a survey.
+        except FileNotFoundError:
+            return []
+        except OSError as error:
+            self._changed.add(table)
+            self._condemn(table, "", str(error.strerror))
+            return []
+        return sorted(name for name in names if name.endswith(".parquet") and name[0] != ".")
+
+    def _removed(self, trial: str | None) -> bool:
+        """Whether all of a trial's files are gone, as when a user deletes it."""
+        return trial is not None and not any(name.startswith(trial) for each in self._names.values() for name in each)
+
+    def _look_for_gaps(self) -> None:
+        """A trial numbers its files from 1, over all tables. With no checksums, a gap is the only sign of a loss."""
+        parts = defaultdict(set)
+        for name in (name for table in _PARTS for name in self._names.get(table) or self._listing(table)):
+            if match := re.fullmatch(r"(\w+)-(\d+)\.parquet", name):
+                parts[f"{match[1]}.parquet"].add(int(match[2]))
+        for name in sorted(parts.keys() & set(self._names["trials"]) - self._known.files.get("trials", {}).keys()):
+            if len(parts[name]) < max(parts[name]):
+                self._doubt(f"{self._path} has lost a file of trial {_trial_of(name)}, whose figures may be wrong.")
+
+    def _condemn(self, table: str, name: str, reason: str) -> None:
+        self._faulty[table].add(name)
+        if trial := _trial_of(name):
+            outcome = f"Trial {trial} is left out where it is needed. Restore it, or delete all of the trial's files."
+        else:
+            outcome = "What rests on it is left out. Restore it, or move the run away."
+        warn(f"{self._path}/{table}/{name} is damaged: {reason}. {outcome}")
+
+    def _doubt(self, message: str) -> None:
+        self._doubted = True
+        warn(message)
+
+
+def survey(folders: Iterable[Path], tables: Collection[str], *, thorough: bool) -> list[StoredRun]:
+    """The runs whose own row can be read, with the files of these tables."""
+    runs = [StoredRun(folder, thorough=thorough) for folder in dict.fromkeys(folders)]
+    wanted = {"runs", *tables, *(["trials"] if set(tables) & set(_PARTS) else [])}
+    # Files are written rows first, then their trial. Listing them the other way round (as COLUMNS does) never shows
+    # a finished trial with some of its rows missing.
+    listed = [table for table in COLUMNS if table in wanted]
+    for run in runs:
+        for table in listed:
+            run.look_at(table)
+    faults: dict[str, str] = {}
+    for table in listed:
+        unread = [path for run in runs for path in run.unread[table]]
+        faults |= parquet.faults(table, unread)
+        if table == "runs":
+            _refuse_newer([path for path in unread if path not in faults])
+            for path in faults:  # A newer format may look like damage.
+                _refuse_newer([path])
+    for run in runs:
+        run.judge(faults)
+    return [run for run in runs if run.files("runs")]
+
+
+def warn(message: str) -> None:
+    _log.warning("%s", printable(message))
+
+
+def _trial_of(name: str) -> str | None:
+    """None where a file's name does not tell. It may then hold rows of any trial of its run."""
+    match = re.fullmatch(r"([0-9a-f]{16})(-\d+)?\.parquet", name)
+    return match[1] if match else None
+
+
+def _refuse_newer(files: list[str]) -> None:
+    if not files:
+        return
+    rows = parquet.scan(files, {"run_id": "VARCHAR", "format_version": "BIGINT"})
+    with suppress(duckdb.Error), parquet.in_memory() as connection:
+        if row := connection.execute(f"from {rows} where format_version > {FORMAT_VERSION}").fetchone():
+            raise InputError(f"Run {row[0]} is stored in format {row[1]}, by a newer Benchloom. Upgrade to read it.")
