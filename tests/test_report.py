@@ -14,6 +14,7 @@ from report_pages import cells, choose, chromium, opened, traces
 from benchloom._errors import InputError
 from benchloom._report import words
 from benchloom._report.page import write_report
+from benchloom._store.lock import writing
 
 HOSTILE = '</script><img src=x onerror=alert(1)><a href="http://127.0.0.1/">a</a>&lt;%{y}$x$'
 
@@ -278,6 +279,13 @@ def test_names_from_users_stay_text(browser, bypass_csp):
 def test_a_run_that_did_not_end_well_says_so(browser, status, trials, said):
     with opened(browser, write_report(store(*trials, status=status).folder)) as page:
         assert said in page.inner_text("header")
+
+
+def test_a_run_whose_writer_is_gone_has_crashed():
+    run = store(timed(1), status="running")
+    with writing(run.folder):
+        assert "still going" in write_report(run.folder).read_text()
+    assert "crashed before its end" in write_report(run.folder).read_text()
 
 
 @pytest.mark.parametrize(
