@@ -1,4 +1,6 @@
 -- One row per trial that a device answers for: each last attempt, and any that computed a wrong result.
 -- A retry makes up for a lost node or a stop. It does not clear hardware that was once wrong.
 select * from trials
-where trial_id in (select trial_id from _last_trials) or regexp_matches(error, '^(Rank [^\n]*: )?Wrong result')
+-- Nor is a damaged results file any fault of the hardware.
+where trial_id in (select trial_id from _last_trials where status != 'damaged')
+    or regexp_matches(error, '^(Rank [^\n]*: )?Wrong result')

@@ -20,7 +20,7 @@ from pydantic import (
 
 from benchloom._errors import suggestion
 from benchloom.tasks.labels import Labels
-from benchloom.tasks.paths import paths, user_path  # noqa: F401
+from benchloom.tasks.paths import paths
 from benchloom.tasks.runtime_env import RuntimeEnv
 
 PRESET = "preset:"

@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 import stores
 from commands import benchloom, query
+from fleets import command
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from stores import add_trial, ended_run, set_status
@@ -21,6 +22,7 @@ from stores import add_trial, ended_run, set_status
 from benchloom import connect
 from benchloom._errors import InputError
 from benchloom._store import survey as surveying
+from benchloom._store.attempts import last_attempts
 from benchloom._store.columns import COLUMNS
 from benchloom._store.definitions import KEPT, all_views, describe_views, views_in
 from benchloom._store.names import earlier_run, find_run
@@ -257,3 +259,18 @@ def test_each_query_of_the_manual_finds_rows():
 def test_each_view_opens_alone(view):
     with open_runs([], only=[view]) as connection:
         assert connection.table(view).fetchall() == []
+
+
+def test_refresh_summarises_only_the_runs_that_need_it():
+    ended_run("run1", 1)
+    old, _ = ended_run("run2", 2, summarised=False)
+    before = query("results", "from summary order by all")
+    assert ["Summarised 1 of 2" in command("refresh").stderr for _ in range(2)] == [True, False]
+    assert (old / "summary" / "summary.parquet").exists()
+    assert query("results", "from summary order by all") == before
+
+
+def test_to_a_resume_a_trial_that_lost_rows_has_not_passed():
+    run, trials = ended_run("run1", 1, 2)
+    (run / "iterations" / f"{trials[1]}-00002.parquet").unlink()
+    assert sorted((key[1], last.status) for key, last in last_attempts(run).items()) == [(0, "ok"), (1, "damaged")]

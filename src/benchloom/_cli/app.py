@@ -140,6 +140,14 @@ def sql(
 
 
 @app.command()
+def refresh(results: Results = None) -> None:
+    """Store the summaries of runs that have no current ones, as after an upgrade, so that queries are quick."""
+    from benchloom._cli.refresh import refresh_summaries
+
+    refresh_summaries(results)
+
+
+@app.command()
 def info() -> None:
     """Print this machine's system info as JSON."""
     from benchloom.tasks.machine.info import git_commit, system_info

@@ -31,7 +31,7 @@ def find(path: Path) -> Iterator[Find]:
     elif not os.path.isdir(path):
         raise InputError(f"There is no file or folder {path}. {FORMATS}.")
     elif own := [path] if os.path.isfile(path / "runs" / "run.parquet") else run_folders(path):
-        open_runs(own).close()  # This refuses a newer format.
+        open_runs(own, only=["runs"]).close()  # This refuses a newer format.
         raise InputError(f"{path} holds Benchloom's own results. Copy each run's folder into the results' runs/.")
     elif processes := _process_files(path):
         yield Find(partial(torchbench.read_processes, path, processes))

@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 
 from benchloom._campaign.plan import TrialKey
 from benchloom._errors import InputError
+from benchloom._store.views import open_runs
 
 PASSING = ("ok", "unsupported")
 # A trial's row waits here from its start, worded for the case that the run's process dies before its end.
@@ -20,9 +21,10 @@ class Attempt(NamedTuple):
 
 
 def last_attempts(run: Path) -> dict[TrialKey, Attempt]:
-    key = ["case_id", "repeat", "placed_node", "placed_device"]
-    rows = sorted(stored_rows(run, "trials", [*key, "attempt", "status"]), key=lambda row: row["attempt"])
-    return {tuple(row[name] for name in key): Attempt(row["attempt"], row["status"]) for row in rows}
+    """Through the views, to which a trial that has lost rows is `damaged`, and not passed."""
+    query = "select case_id, repeat, placed_node, placed_device, attempt, status from _last_trials"
+    with open_runs([run], only=["_last_trials"], thorough=True) as connection:
+        return {row[:4]: Attempt(*row[4:]) for row in connection.execute(query).fetchall()}
 
 
 def close_unfinished(run: Path) -> None:

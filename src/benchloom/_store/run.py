@@ -36,7 +36,7 @@ class Run:
         self.folder = results / "runs" / self.id
         self.planned = len(plan.trials)
         self.git_commit = git_commit(plan.source.folder)
-        self._attempts = {key: last.number + 1 for key, last in last_attempts(self.folder).items()}
+        self._attempts = {key: last.number + 1 for key, last in (last_attempts(resumed) if resumed else {}).items()}
         self._failed: dict[TrialKey, PlannedTrial] = {}
         self._row = {
             "campaign": plan.campaign.name,
