@@ -218,11 +218,17 @@ def test_a_large_matrix_says_how_many_rows_it_leaves_out():
     assert ("Shows the first 5,000 of 5,100 rows" in text, text.count("<td>name=")) == (True, 5000)
 
 
-def test_a_damaged_neighbour_costs_only_the_history():
+def test_a_neighbour_of_a_newer_format_costs_only_the_history():
     other, run = store(*repeats(0.01)), store(*repeats(0.01))
-    (other.folder / "trials" / "part.parquet").write_text("damaged")
+    other.write("runs", "run", [other._row | {"status": "ok", "format_version": 99}])
     text = write_report(run.folder).read_text()
     assert ("other runs could not be read" in text, "10,000 tokens/s" in text) == (True, True)
+
+
+def test_a_trial_with_a_damaged_file_is_among_the_failures():
+    run = store(timed(1))
+    (run.folder / "iterations" / "part.parquet").write_text("Not Parquet")
+    assert '<span class="pill bad">damaged</span>' in write_report(run.folder).read_text()
 
 
 def test_nodes_that_differ_are_named(browser):

@@ -50,7 +50,7 @@ _STEPS = f"""
 
 
 def history(run: Path, facts: Row) -> Row | None:
-    """None where no figure of this run is in another. A damaged neighbour costs only this section."""
+    """None where no figure of this run is in another. An unreadable neighbour costs only this section."""
     others = _neighbours(run, facts)
     if not (read := _affordable(others)):
         return None

@@ -27,10 +27,8 @@ _RUN = """
 """
 
 
-def overview(connection: DuckDBPyConnection, writer_is_gone: bool) -> Row:
+def overview(connection: DuckDBPyConnection) -> Row:
     [run] = rows(connection, _RUN)
-    if run.status == "running" and writer_is_gone:
-        run.status = "crashed"
     run.tags = json.loads(run.tags or "{}")
     run.started, run.written = moment(run.started_at), moment(datetime.now(UTC))
     run.seconds = (run.ended_at - run.started_at).total_seconds() if run.ended_at and run.started_at else None

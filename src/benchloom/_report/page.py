@@ -21,7 +21,6 @@ from benchloom._report.reading import reading
 from benchloom._report.results import results
 from benchloom._report.verdicts import verdicts
 from benchloom._store.files import write_text
-from benchloom._store.lock import abandoned
 from benchloom._tables import printable
 
 
@@ -42,9 +41,8 @@ def write_report(run: Path, *, baseline: Path | None = None, output: Path | None
 
 
 def _sections(run: Path, baseline: Path | None, page_folder: Path) -> dict[str, Any]:
-    writer_is_gone = abandoned(run)  # Asked first, as a writer sets the status before it goes.
     with reading(run) as connection:
-        facts = overview(connection, writer_is_gone)
+        facts = overview(connection)
         return {
             "run": facts,
             "campaign_link": trouble.link(run, "campaign.yaml", page_folder),
