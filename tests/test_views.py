@@ -218,3 +218,9 @@ def test_sql_prints_rows_and_refuses_plainly():
     assert r"\xe9" in benchloom("sql", "select 'é'", env=env | {"PYTHONIOENCODING": "ascii"}).stdout
     wrong = benchloom("sql", "from nowhere", env=env)
     assert (wrong.returncode, "nowhere" in wrong.stderr, "Traceback" in wrong.stderr) == (2, True, False)
+
+
+def test_a_tag_that_is_not_utf8_spoils_no_query():
+    plan = make_plan(Source("test", Path(), {"name": "n", "steps": {"g": {"kind": "gemm"}}}), ["a=caf\udce9"])
+    Run(Path("results"), plan).set_status("ok")
+    assert query("results", "select tags ->> 'a' from runs") == [(r"caf\udce9",)]

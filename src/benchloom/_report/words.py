@@ -55,6 +55,7 @@ FLAGS = {
     "truncated-outputs": "Some outputs reached the maximum length.",
     "truncated-references": "The loss left out the end of some references.",
     "uneven-ranks": "The processes ran different numbers of iterations, which understates a rate.",
+    "wrong-result": "The device computed something other than the reference.",
 }
 
 

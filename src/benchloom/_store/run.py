@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import secrets
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
@@ -162,7 +163,8 @@ def check_writable(results: Path) -> None:
 
 
 def to_json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False)
+    """Bytes that are not UTF-8 become plain text. As JSON's own escapes, DuckDB would refuse the whole column."""
+    return re.sub(r"[\ud800-\udfff]", lambda odd: f"\\\\u{ord(odd[0]):04x}", json.dumps(value, ensure_ascii=False))
 
 
 def _storable(row: Mapping[str, Any]) -> dict[str, Any]:
