@@ -113,7 +113,7 @@ run_campaign() {
   flow=$! out_of_time=''
   trap 'out_of_time=yes; kill "$flow" 2>/dev/null || true' USR1
   # Slurm sends this to the flow and to Ray too. The flow may then hang, and we must clean up before Slurm kills us.
-  trap '{ sleep 15 && kill -KILL "$flow" 2>/dev/null; } &' TERM
+  trap 'sleep 10; kill -KILL "$flow" "$ray_pid" 2>/dev/null || true; exit 143' TERM
   while kill -0 "$flow" 2>/dev/null; do
     wait "$flow" || true  # A signal ends this early.
   done
