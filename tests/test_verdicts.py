@@ -228,6 +228,7 @@ def test_the_environment_is_listed_and_does_not_prevent_a_verdict():
         }
         stored = store(*case("a", config={"function": "f.py:f", "env": {"X": n}}, **facts))
         info = {"accelerators": {"driver": n, "gpus": [{"uuid": n}]}, "storage": [{"free_bytes": n}]}
+        info["labels"] = {"ray.io/node-id": n}
         stored.write("nodes", "part", [{"node": "a", "info": json.dumps(info)}])
         return stored.folder
 

@@ -7,8 +7,17 @@ from typing import Any, NamedTuple
 from benchloom._verdicts.cases import Case, StoredRun
 from benchloom._verdicts.settings import ENVIRONMENT, FROM_HARDWARE, as_text, leaves
 
-# Disks fill up, virtual interfaces come and go, and serial numbers say no more than the node's name.
-_NOT_OF_NOTE = ("host", "git_commit", "storage", "network.interfaces", "pcie", "accelerators.topology", "memory.total")
+# Disks fill up, virtual interfaces come and go, Ray's id is new at each start, and the rest is said elsewhere.
+_NOT_OF_NOTE = (
+    "storage",
+    "network.interfaces",
+    "labels.ray.io/node-id",
+    "host",
+    "git_commit",
+    "pcie",
+    "accelerators.topology",
+    "memory.total",
+)
 _OF_A_GPU = ("name", "vbios", "power_limit_watts", "max_sm_clock_hz", "ecc", "pcie_width")
 
 Facts = Iterable[tuple[str, Any]]
