@@ -1,5 +1,6 @@
 """What a case reads, how a node keeps it, and what a resume makes of a change."""
 
+import hashlib
 import json
 import os
 import shutil
@@ -150,7 +151,7 @@ def test_a_model_is_fetched_before_the_first_trial_and_its_commit_recorded(serve
             name = self.path.rpartition("/")[2]
             body = json.dumps(about).encode() if self.path == "/api/models/org/tiny" else files.get(name)
             self.send_response(200 if body else 404)
-            found = {"ETag": f'"{name}"'} if body else {"X-Error-Code": "EntryNotFound"}
+            found = {"ETag": f'"{hashlib.sha1(body).hexdigest()}"'} if body else {"X-Error-Code": "EntryNotFound"}
             for header in ({"X-Repo-Commit": commit, "Content-Length": len(body or "")} | found).items():
                 self.send_header(*header)
             self.end_headers()
