@@ -11,6 +11,7 @@ import random
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -27,7 +28,8 @@ import benchloom
 from benchloom._campaign.plan import load_plan
 from benchloom._services.embedded import embedded
 
-VICTIMS = ("flow", "worker", "node", "actor")
+# With the statuses that the run may then have. A kill can come just after a trial, or hit an idle node.
+VICTIMS = {"flow": ("crashed", "ok"), "worker": ("failed", "ok"), "node": ("failed", "ok"), "actor": ("ok",)}
 ITERATIONS = 10
 # It leaves a child, and notes each start in a place that Benchloom knows nothing of.
 FUNCTION = """
@@ -50,9 +52,14 @@ class Bench:
     starts: Path
 
     def start(self, results: Path, *arguments: str) -> subprocess.Popen[bytes]:
+        """A run that hangs is ended, and so fails."""
         command = [sys.executable, "-m", "benchloom", "run", *arguments, "--results", str(results)]
         with results.with_suffix(".log").open("ab") as log:
-            return subprocess.Popen(command, env=os.environ | self.cluster.env, cwd=self.folder, stdout=log, stderr=log)
+            flow = subprocess.Popen(command, env=os.environ | self.cluster.env, cwd=self.folder, stdout=log, stderr=log)
+        watch = threading.Timer(600, flow.terminate)
+        watch.daemon = True
+        watch.start()
+        return flow
 
 
 def write_campaign(bench: Bench) -> None:
@@ -107,14 +114,18 @@ def run_and_kill(bench: Bench, results: Path, victim: str | None, delay: float, 
                     dice.choice(found).kill()
                     return time.monotonic() - opened
             time.sleep(0.02)
-        return None if victim else time.monotonic() - opened
+        length = time.monotonic() - opened
+        if flow.wait():
+            sys.exit(f"A run that was not harmed failed:\n{results.with_suffix('.log').read_text()}")
+        return None if victim else length
 
 
-def faults(bench: Bench, results: Path) -> Iterator[str]:
+def faults(bench: Bench, results: Path, victim: str) -> Iterator[str]:
     """Resume the run, and say what is wrong with it."""
     passed = set(query(results, "select trial_id from trials where status = 'ok'"))
-    if query(results, "select status from runs") == [("running",)]:
-        yield "the run shows as running"
+    [(status,)] = query(results, "select status from runs")
+    if status not in VICTIMS[victim]:
+        yield f"the run shows as {status}"
     if left := left_over(bench):
         yield f"left before the resume: {left}"
     if code := bench.start(results, "--resume", "latest").wait():
@@ -152,7 +163,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--moments", type=int, default=32)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--victims", nargs="+", choices=VICTIMS, default=VICTIMS)
+    parser.add_argument("--victims", nargs="+", choices=VICTIMS, default=list(VICTIMS))
     options = parser.parse_args()
     dice, bad = random.Random(options.seed), 0
     with (
@@ -171,7 +182,7 @@ def main() -> None:
             if victim == "node":
                 cluster.add()
             before = query(results, "select (from runs select status), count(*) filter (status = 'ok') from trials")[0]
-            found = list(faults(bench, results))
+            found = list(faults(bench, results, victim))
             verdict = "; ".join(found) or "whole after the resume"
             print(f"{victim} killed at {killed:.1f} s: {before[0]} with {before[1]} ok trial(s), {verdict}", flush=True)
             if found:

@@ -15,11 +15,11 @@ from prefect.runtime import flow_run
 from prefect.states import Failed
 from prefect.utilities.annotations import quote
 
-from benchloom._campaign.plan import Plan, PlannedStep, trial_table
+from benchloom._campaign.plan import Plan, trial_table
 from benchloom._errors import InputError, TrialsFailedError
 from benchloom._progress import handled_by, log
 from benchloom._request import Request, checked_request
-from benchloom._services.embedded import embedded, existing_ray
+from benchloom._services.embedded import embedded
 from benchloom._store.baseline import baseline_of
 from benchloom._store.files import results_folder, write_text
 from benchloom._store.run import Run, check_writable, storing
@@ -60,24 +60,26 @@ def campaign(
     """
     with handled_by(_PrefectHandler(logging.INFO)):
         try:
-            request = checked_request(config, _listed(set), _listed(tag), results_folder(results), resume, compare_to)
+            request = checked_request(
+                config, _listed(set), _listed(tag), ray, results_folder(results), resume, compare_to
+            )
             if dry_run:
                 return get_run_logger().info("The trials, in order:\n%s", markdown(trial_table(request.to_run())))
             if compare_to and not request.baseline:
                 log.warning("There is no run %s yet, so this one is compared with nothing.", compare_to)
-            run = _run(request, existing_ray(ray))
+            run = _run(request)
             fault = _conclude(run)
         except InputError as error:
             return Failed(message=str(error), data=error)
     return Failed(message=fault, data=TrialsFailedError(fault, run.id)) if fault else run.id
 
 
-def _run(request: Request, address: str | None) -> Run:
+def _run(request: Request) -> Run:
     check_writable(request.results)
-    with embedded(ray=address is None, prefect=False):
+    with embedded(ray=request.ray is None, prefect=False):
         from benchloom.flows.opening import scheduled  # Ray reads its settings when it is imported.
 
-        with scheduled(request, address or os.environ["RAY_ADDRESS"]) as (run, schedule):
+        with scheduled(request, request.ray or os.environ["RAY_ADDRESS"]) as (run, schedule):
             _run_steps(request.plan, schedule)
     return run
 
@@ -102,17 +104,18 @@ def _run_steps(plan: Plan, schedule: "Schedule") -> None:
         # A step runs after a failed one too, to record which of its trials are blocked.
         edges = [allow_failure(futures[name]) for name in step.after]
         named = step_task.with_options(name=step.name, task_run_name=step.name, tags=[step.cases[0].kind])
-        futures[step.name] = named.submit(quote(schedule), quote(step), wait_for=edges, return_state=False)
+        futures[step.name] = named.submit(quote(schedule), step.name, wait_for=edges, return_state=False)
     for future in as_completed(list(futures.values())):
         with suppress(TrialsFailedError):  # Anything else is a fault of the run itself, such as a full disk.
             future.result()
 
 
 @task(cache_policy=NO_CACHE, persist_result=False)
-def step_task(schedule: "Schedule", step: PlannedStep) -> State[Any] | None:
-    if not (failed := schedule.run_step(step)):
+def step_task(schedule: "Schedule", step: str) -> State[Any] | None:
+    failed, planned = schedule.run_step(step)
+    if not failed:
         return None
-    message = f"{len(failed)} of {len(step.trials)} trials did not pass."
+    message = f"{failed} of {planned} trials did not pass."
     return Failed(message=message, data=TrialsFailedError(message))
 
 

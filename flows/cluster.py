@@ -45,9 +45,12 @@ class Cluster:
     def lost(self, nodes: Sequence[Node]) -> list[str]:
         """The names of those that have left. Ray would wait on them for ever."""
         if time.monotonic() - self._asked_at > POLL_SECONDS:  # One question serves all trials in flight.
-            self._asked_at = time.monotonic()
-            self._alive = {node["NodeID"] for node in ray.nodes() if node["Alive"]}
+            self.count_again()
         return [node.name for node in nodes if node.id not in self._alive]
+
+    def count_again(self) -> None:
+        self._asked_at = time.monotonic()
+        self._alive &= {node["NodeID"] for node in ray.nodes() if node["Alive"]}
 
     def check(self, nodes: Sequence[Node]) -> None:
         if gone := self.lost(nodes):
@@ -75,6 +78,8 @@ class Cluster:
         try:
             return ray.get(result)
         except RayError as error:
+            self.count_again()
+            self.check([node])
             cause = error.cause if isinstance(error, RayTaskError) else None
             plain = isinstance(cause, InputError | OSError)
             raise NodeError(f"{node.name}: {cause if plain else error}") from error

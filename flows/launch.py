@@ -94,6 +94,7 @@ class Launch:
             scratch = self._cluster.ask(node, "open_trial", trial_id)
             for _ in range(config.ranks or 1):
                 order = Rank(trial.case.kind, config, trial.repeat, scratch, len(self._processes), node.address)
+                order = replace(order, commits=staging.commits(self._config))
                 if trial.spot:
                     order = replace(order, gpu=trial.spot.gpu or 0, gate=gate)
                 self._processes.append(_Process(order, node, PlacementGroupSchedulingStrategy(group, bundle)))

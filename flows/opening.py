@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from benchloom._campaign.fingerprint import fingerprint
-from benchloom._campaign.placement import Node, plan_turns, shape
+from benchloom._campaign.placement import Node, Turn, plan_turns, shape
 from benchloom._campaign.plan import Plan
 from benchloom._campaign.spots import spread
 from benchloom._errors import InputError
@@ -34,34 +34,52 @@ def scheduled(request: Request, address: str) -> Iterator[tuple[Run, Schedule]]:
         await_nodes(plan)
         cluster = stack.enter_context(joined(plan.campaign.env, resumed.origin.nodes if resumed else ()))
         if resumed:
-            _check_shapes(plan, resumed.origin.nodes, cluster.nodes)
+            origin = resumed.origin
         else:
             plan = spread(plan, cluster.nodes)
+            origin = Origin(request.order, fingerprint(request.plan, inputs), cluster.nodes, {})
         turns = plan_turns(plan, cluster.nodes)
-        versions = dict(resumed.origin.versions) if resumed else {}
-        staging = Staging(cluster, inputs, versions)
-        preflight = Preflight(cluster, inputs, staging, versions)
+        if resumed:
+            _check_hardware(plan, turns, origin.nodes, cluster.nodes)
+        staging = Staging(cluster, inputs, origin.versions)
+        preflight = Preflight(cluster, inputs, staging, origin.versions)
         preflight.check(turns)
         preflight.fetch(turns)
         if resumed:
             run = stack.enter_context(resuming(resumed.folder, plan, cluster.nodes))
         else:
-            origin = Origin(
-                plan.source.name, request.settings, fingerprint(request.plan, inputs), cluster.nodes, versions
-            )
             run = stack.enter_context(recording(request.results, plan, cluster.nodes, origin))
+
+        @storing(run.folder)
+        def remember() -> None:
+            origin.save(run.folder)
+
+        remember()
         if request.baseline:
             with storing(run.folder):
                 set_baseline(run.folder, request.baseline)
+        staging.on_fetch = remember
         schedule = Schedule(run, plan, turns, cluster, staging)
         stack.callback(schedule.stop)
         yield run, schedule
 
 
-def _check_shapes(plan: Plan, before: list[Node], now: list[Node]) -> None:
-    """Where a step leaves `gpus` to the cluster, another cluster would put other work under the same name."""
+def _check_hardware(plan: Plan, turns: list[Turn], before: list[Node], now: list[Node]) -> None:
+    """Other hardware would put other figures under the same names."""
+    known = set(map(_hardware, before))
+    for node in {node.id: node for turn in turns for node in turn.eligible}.values():
+        if _hardware(node) not in known:
+            raise InputError(
+                f"The run cannot be resumed on this cluster: {node.name} has {_hardware(node)}, and the run began on "
+                f"{' and '.join(sorted(known))}. Give --ray a cluster like the first, or start a new run."
+            )
     for case in (case for step in plan.steps for case in step.cases if case.config.placement == "any"):
         if (had := shape(case.config, before)[0]) != (has := shape(case.config, now)[0]):
             raise InputError(
                 f"The run cannot be resumed on this cluster: {case.label} had {had} GPU(s) a node, and would get {has}."
             )
+
+
+def _hardware(node: Node) -> str:
+    gpus = sorted({gpu.get("name", "") for gpu in node.info["accelerators"].get("gpus", ())})
+    return " ".join([f"{node.cpus} CPU(s)", node.info["cpu"].get("model", ""), f"with {node.gpus} GPU(s)", *gpus])

@@ -63,7 +63,7 @@ class Preflight:
 
         def fetch(node: Node) -> None:
             if configs := [case.config for case in cases[node.id] if self._staging.lacks(case.config, node)]:
-                with holding([node], give_up=lambda seconds: seconds >= 3) as group:
+                with holding([node], give_up=_impatient) as group:
                     if group:
                         self._staging.fetch(configs, node)
 
@@ -73,10 +73,15 @@ class Preflight:
             raise InputError(f"Nothing was run, as fetching the models failed. {error}") from None
 
     def _problems(self, node: Node, cases: list[Case]) -> list[str]:
+        """A node that other work has is not disturbed: it gets only the checks that take no process and no reading."""
         try:
-            if problems := list(self._of_disk(node, cases)):
-                return problems
-            return [line for case in cases for line in self._of_software(node, case)]
+            with holding([node], give_up=_impatient) as group:
+                if not group:
+                    self._cluster.check([node])
+                    log.info("Other work has %s, so only the versions of its own environment are checked", node.name)
+                elif problems := list(self._of_disk(node, cases)):
+                    return problems
+                return [line for case in cases for line in self._of_software(node, case, held=bool(group))]
         except NodeError as error:
             return [str(error)]
         finally:
@@ -99,11 +104,13 @@ class Preflight:
                     f"{room.cache} can hold {room.cache_bytes / 1e9:.3g}. See BENCHLOOM_CACHE and BENCHLOOM_CACHE_GB."
                 )
 
-    def _of_software(self, node: Node, case: Case) -> Iterator[str]:
+    def _of_software(self, node: Node, case: Case, *, held: bool) -> Iterator[str]:
         config, gpus = case.config, shape(case.config, self._cluster.nodes)[0]
-        seen = self._probe(node, config, gpus)
+        if not held and (config.runtime_env or _steering(config)):
+            return
+        seen = self._probe(node, config, gpus if held else 0)
         where = f"{node.name}{f', in the runtime_env of {case.step},' if config.runtime_env else ''}"
-        for package in ("python", "torch", *KINDS[case.kind].packages):
+        for package in ("python", "torch", "numpy", *KINDS[case.kind].packages):
             if not (version := seen.versions.get(package)):
                 yield f"{where} lacks {package}."
                 continue
@@ -111,13 +118,15 @@ class Preflight:
             if wanted and not config.runtime_env and Version(version).base_version not in wanted:
                 yield f"{where} has {package} {version}, and Benchloom needs {wanted}."
             # Without GPUs, a CPU build and a CUDA build do the same.
-            subject = json.dumps([package, case.step, config.labels, config.runtime_env, bool(gpus)], sort_keys=True)
+            subject = json.dumps(
+                [package, case.step, config.labels, config.runtime_env, _steering(config), bool(gpus)], sort_keys=True
+            )
             self._found[subject][node.name] = version if gpus else version.partition("+")[0]
-        if seen.gpus < gpus and config.placement == "any":
+        if held and seen.gpus < gpus and config.placement == "any":
             yield f"{where} has no such GPU: {case.step} needs {gpus}, and torch sees {seen.gpus} of Ray's {node.gpus}."
 
     def _probe(self, node: Node, config: Step, gpus: int) -> _Seen:
-        settings = {name: config.env[name] for name in _STEERING if name in config.env}
+        settings = _steering(config)
         key = node.id, json.dumps([settings, config.runtime_env, bool(gpus)], sort_keys=True)
         if key not in self._probed and not (settings or config.runtime_env or gpus):
             self._probed[key] = _Seen(self._cluster.ask(node, "versions"), 0)
@@ -144,6 +153,14 @@ class Preflight:
             for node, version in sorted(by_node.items()):
                 if version != usual:
                     yield f"{node} has {package} {version} for {step}, but {source} {usual}."
+
+
+def _impatient(waited: int) -> bool:
+    return waited >= 3
+
+
+def _steering(config: Step) -> dict[str, str]:
+    return {name: config.env[name] for name in _STEERING if name in config.env}
 
 
 def _cases_by_node(turns: Sequence[Turn], *, every_eligible: bool) -> dict[str, list[Case]]:

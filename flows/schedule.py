@@ -28,19 +28,20 @@ class Schedule:
         self._run, self._cluster, self._staging = run, cluster, staging
         self._turnstile = Turnstile(plan.steps, turns, len(cluster.nodes))
         self._pool = ThreadPoolExecutor(len(cluster.nodes) + 1)  # One for turns that only record why they cannot run.
+        self._planned = Counter(trial.case.step for trial in plan.trials)
         self._retried: Counter[TrialKey] = Counter()
         self._fault: BaseException | None = None
         self._closing = threading.Lock()
 
-    def run_step(self, step: PlannedStep) -> list[PlannedTrial]:
-        """Return the trials that did not pass. On several nodes, repeats run side by side."""
-        for turn, nodes in self._turnstile.admitted(step.name):
+    def run_step(self, name: str) -> tuple[int, int]:
+        """Return how many trials did not pass, and of how many. On several nodes, repeats run side by side."""
+        for turn, nodes in self._turnstile.admitted(name):
             with self._closing:
                 if not self._cluster.stop.is_set():
                     self._pool.submit(copy_context().run, self._take, turn, nodes).add_done_callback(self._ended)
         if self._fault:
             raise self._fault
-        return [trial for trial in self._run.failed if trial.case.step == step.name]
+        return sum(trial.case.step == name for trial in self._run.failed), self._planned[name]
 
     def stop(self) -> None:
         """Cancel the trials in flight, start no more, and return when their rows are stored."""
@@ -151,6 +152,7 @@ class Schedule:
             Launch(self._run, trial, config, writer, self._cluster, nodes).run(self._staging, group, gate)
         )
         if outcome.status in ("failed", "timeout") and WRONG_RESULT not in writer.flags:
+            self._cluster.count_again()  # No retry is to be spent on a node that has just left.
             self._retried[trial.key] += 1
             if self._retried[trial.key] <= config.retries:
                 _progress.retried(trial, outcome)

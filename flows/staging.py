@@ -3,7 +3,7 @@
 import json
 import threading
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ from benchloom.tasks.agent import CHUNK_BYTES
 from benchloom.tasks.data.source import Hub
 from benchloom.tasks.files.bundle import Bundle, File, stamp
 from benchloom.tasks.files.cache import changed
-from benchloom.tasks.files.hub import HubModel
+from benchloom.tasks.files.hub import HubModel, moved_on
 from benchloom.tasks.references import with_outputs
 from benchloom.tasks.remote import fetch_task
 from benchloom.tasks.step import Step
@@ -35,6 +35,7 @@ class Staging:
 
     def __init__(self, cluster: Cluster, inputs: Inputs, versions: dict[str, str]) -> None:
         self._cluster, self._inputs, self._versions = cluster, inputs, versions
+        self.on_fetch: Callable[[], None] = lambda: None  # After which there may be more versions.
         self._fetched: set[tuple[str, HubModel | Hub]] = set()
         self._busy: dict[str, threading.Lock] = defaultdict(threading.Lock)  # A node's GPUs all want the same files.
         self._copies = threading.Semaphore(_COPIES_AT_ONCE)
@@ -43,16 +44,20 @@ class Staging:
         known = {key: self._versions.get(_name(each, config)) for key, each in hub_inputs(config).items()}
         return self._inputs.digests(config) | {key: version for key, version in known.items() if version}
 
+    def commits(self, config: Step) -> dict[str, str]:
+        names = (each.name for each in hub_inputs(config).values() if isinstance(each, HubModel))
+        return {name: self._versions[name] for name in names if name in self._versions}
+
     def stage(self, config: Step, outputs: Mapping[str, Path], node: Node, user: str) -> Staged:
         """`outputs` are the folders of the steps that it uses. Copies stay until the agent closes the trial `user`."""
-        used = {step: Input("output", str(folder), "tree") for step, folder in outputs.items()}
+        used = {step: Input("output", (str(folder),), "tree") for step, folder in outputs.items()}
         with self._busy[node.id]:
             self.fetch([config], node)
             paths, originals = self.place([*local_inputs(config), *used.values()], node, user)
-        folders = {step: paths.pop(source) for step, source in used.items()}
+        folders = {step: paths.pop(source)[0] for step, source in used.items()}
         return Staged(with_outputs(relocated(config, paths), folders), originals)
 
-    def place(self, sources: Sequence[Input], node: Node, user: str) -> tuple[dict[Input, str], dict[str, str]]:
+    def place(self, sources: Sequence[Input], node: Node, user: str) -> tuple[dict[Input, list[str]], dict[str, str]]:
         """Each one's path on the node, and the original of each copied folder."""
         bundles = [self._inputs.bundle(source) for source in sources]
         found = self._cluster.ask(node, "locate", bundles, user, slow=True) if bundles else []
@@ -78,11 +83,9 @@ class Staging:
                 if error:
                     log.warning("%s was not fetched on %s: %s", _hub_name(each), node.name, error)
                 elif version and version != (first := self._versions.setdefault(_name(each, config), version)):
-                    raise InputError(
-                        f"{_hub_name(each)} is at version {version} on {node.name}, but this run uses {first}. "
-                        "Download that into a folder and name the folder, or start a new run."
-                    )
+                    raise InputError(f"On {node.name}, {moved_on(_hub_name(each), version, first)}")
                 self._fetched.add((_cache_of(config, node), each))
+            self.on_fetch()
 
     def _copy(self, bundle: Bundle, node: Node, user: str) -> str:
         ask = self._cluster.ask

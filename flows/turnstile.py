@@ -63,8 +63,10 @@ class Turnstile:
     def _admit(self) -> None:
         with self._changed:
             reserved = self._taken | self._lost
+            over: set[str] = set()  # On a resume, a step with no turns still stands behind those that it needs.
             for step in self._steps:
-                if not any(self._unfinished[name] for name in step.after):
+                if over.issuperset(step.after):
+                    over.update([] if self._unfinished[step.name] else [step.name])
                     self._admit_from(self._waiting[step.name], reserved)
             self._changed.notify_all()
 

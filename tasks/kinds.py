@@ -26,24 +26,26 @@ from benchloom.tasks.trial import Trial
 class Kind:
     config: type[Step]
     function: str
-    packages: tuple[str, ...] = ()  # What a node needs for it, beside torch.
+    packages: tuple[str, ...] = ()  # What a node needs for it, beside torch and NumPy.
 
     def load(self) -> Callable[[Trial, Step], Iterable[Row]]:
         return resolve_name(f"benchloom.tasks.{self.function}")  # type: ignore[no-any-return]
 
+
+_MODELS = ("transformers", "tokenizers")
 
 KINDS = {
     "attention": Kind(Attention, "micro.attention:attention"),
     "burn": Kind(Burn, "micro.burn:burn"),
     "collective": Kind(Collective, "micro.collective:collective"),
     "gemm": Kind(Gemm, "micro.gemm:gemm"),
-    "infer": Kind(Infer, "infer.run:infer", ("transformers",)),
+    "infer": Kind(Infer, "infer.run:infer", _MODELS),
     "kernel-launch": Kind(KernelLaunch, "micro.kernel_launch:kernel_launch"),
     "memory-bandwidth": Kind(MemoryBandwidth, "micro.memory_bandwidth:memory_bandwidth"),
     "overlap": Kind(Overlap, "micro.overlap:overlap"),
-    "pack": Kind(Pack, "pack.run:pack", ("transformers", "pyarrow")),
+    "pack": Kind(Pack, "pack.run:pack", (*_MODELS, "pyarrow")),
     "python": Kind(Python, "python:python"),
-    "seq2seq": Kind(Seq2seq, "seq2seq.run:seq2seq", ("transformers", "pyarrow", "sacrebleu", "rouge-score")),
+    "seq2seq": Kind(Seq2seq, "seq2seq.run:seq2seq", (*_MODELS, "pyarrow", "sacrebleu", "rouge-score")),
     "sharding-matmul": Kind(ShardingMatmul, "micro.sharding_matmul:sharding_matmul"),
-    "train": Kind(Train, "train.run:train", ("transformers", "pyarrow")),
+    "train": Kind(Train, "train.run:train", (*_MODELS, "pyarrow")),
 }

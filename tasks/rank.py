@@ -8,10 +8,11 @@ import time
 import traceback
 from collections.abc import Generator
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from benchloom._errors import InputError, UnsupportedError, WrongResultError
+from benchloom.tasks.files.hub import check_commits
 from benchloom.tasks.gate import Gate
 from benchloom.tasks.kinds import KINDS
 from benchloom.tasks.machine.telemetry import watched
@@ -38,6 +39,7 @@ class Rank:
     rendezvous: str | None = None  # HOST:PORT of rank 0, for the other ranks of a trial on several nodes.
     gpu: int = 0  # That of this node's first rank.
     gate: Gate | None = None
+    commits: dict[str, str] = field(default_factory=dict)  # Of the hub's models that it loads.
 
     @property
     def world_size(self) -> int:
@@ -76,6 +78,7 @@ def run_rank(order: Rank, report: Report) -> Outcome:
         try:
             with closing(_start(order, report, stack)) as rows:
                 report_rows(rows, report)
+            check_commits(order.commits)
             outcome, bad_input = Outcome("ok"), False
         except (Exception, SystemExit) as error:
             outcome, bad_input = _failure(error), isinstance(error, InputError)

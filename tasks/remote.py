@@ -1,5 +1,6 @@
 """What Ray runs: a task for each rank, tasks that prepare a node, and on each node an agent."""
 
+import gc
 import os
 import sys
 from typing import Any
@@ -31,6 +32,7 @@ def rank_task(order: Rank, name: str) -> None:
 
         report("process", {"pid": os.getpid()})
         status, error = run_rank(order, report)
+    gc.freeze()  # Or leaving would spend half a second on collecting torch's modules, while the node waits.
     if status == "failed":  # The flow knows from the spool. This is for the dashboard.
         raise RuntimeError(error)
 

@@ -1,6 +1,7 @@
 """The `runtime_env` key: Ray's runtime environment, with its paths relative to the campaign file."""
 
 import os
+from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, JsonValue, ValidationInfo
@@ -36,8 +37,11 @@ def _runtime_env(given: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
 
 def _resolved(key: str, value: Any, start: Paths) -> Any:
     match key, value:
-        case "pip" | "uv" | "conda", str() if key != "conda" or value.endswith((".yaml", ".yml")):
-            return str(start.file(value))
+        # A file is replaced by its content, so that the stored config says what was used, and no edit changes a run.
+        case "pip" | "uv", str():
+            return _text(start.file(value)).strip().splitlines()
+        case "conda", str() if value.endswith((".yaml", ".yml")):
+            return _conda(start.file(value))
         case "working_dir", str():
             return _code(value, start, ())
         case "py_modules", list() if all(isinstance(each, str) for each in value):
@@ -47,6 +51,23 @@ def _resolved(key: str, value: Any, start: Paths) -> Any:
         case "working_dir" | "py_modules" | "env_vars", _:
             raise ValueError(f"{key} cannot be {value!r}. See Ray's documentation of runtime environments")
     return value
+
+
+def _text(path: Path) -> str:
+    try:
+        return path.read_text("utf-8-sig")
+    except (OSError, UnicodeError) as error:
+        raise ValueError(f"{path} cannot be read as UTF-8 text: {error}") from None
+
+
+def _conda(path: Path) -> Any:
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import YAMLError
+
+    try:
+        return YAML(typ="safe", pure=True).load(_text(path))
+    except YAMLError as error:
+        raise ValueError(f"{path} is not valid YAML: {error}") from None
 
 
 def _code(entry: str, start: Paths, suffixes: tuple[str, ...]) -> str:

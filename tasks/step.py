@@ -81,7 +81,8 @@ Pretrained = Annotated[str, AfterValidator(_hub_name_or_folder)]
 
 
 class Strict(BaseModel):
-    model_config = ConfigDict(strict=True, extra="forbid", frozen=True, allow_inf_nan=False)
+    # A rank imports every kind's config and checks none, so validators are built on first use.
+    model_config = ConfigDict(strict=True, extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
 
 
 class Step(Strict):

@@ -1,6 +1,7 @@
 """Retries, logs, resuming, and what a killed process or a full disk leaves."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -93,6 +94,15 @@ def test_a_trial_whose_node_dies_is_retried_on_another(served, tmp_path):
         assert run.wait(600) == 0
     assert query("results", ATTEMPTS) == [("waits", ["failed", "ok"])]
     assert query("results", "select count(distinct node) from ranks") == [(2,)]
+
+
+def test_a_resume_on_other_hardware_is_refused(served, tmp_path):
+    path = write_campaign(tmp_path, {"raises": user_step("raises")})
+    assert benchloom("run", path, env=served.env).returncode == 1
+    [plan] = Path("results").glob("runs/*/plan.json")
+    plan.write_text(re.sub(r'"cpus": \d+', '"cpus": 999', plan.read_text()))
+    result = benchloom("run", "--resume", "latest", env=served.env)
+    assert (result.returncode, "the run began on 999 CPU(s)" in result.stderr) == (2, True)
 
 
 def test_nothing_is_lost_or_doubled_whatever_is_killed(served):

@@ -4,6 +4,8 @@ import hashlib
 import json
 import os
 import shutil
+import subprocess
+import sys
 import tempfile
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -14,13 +16,13 @@ from commands import benchloom, query, write_campaign
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchloom._campaign.fingerprint import fingerprint
+from benchloom._campaign.fingerprint import changes, fingerprint
 from benchloom._campaign.inputs import Inputs, local_inputs
 from benchloom._campaign.plan import load_plan
 from benchloom._errors import InputError
 from benchloom._request import checked_request
 from benchloom._store.log import Log
-from benchloom._store.origin import Origin
+from benchloom._store.origin import Order, Origin
 from benchloom._store.run import Run
 from benchloom.tasks.files.bundle import read_bundle
 from benchloom.tasks.files.cache import InputCache
@@ -86,6 +88,36 @@ def test_a_model_comes_with_one_format_of_its_weights():
     assert model_files(["pytorch_model.bin", "model.safetensors"], weights=True) == ["model.safetensors"]
 
 
+def test_a_copy_keeps_its_executable_bit_and_nothing_that_a_trial_adds(tmp_path):
+    (write("code", f="x", **{"slurm-1.out": "grows"}) / "f").chmod(0o755)
+    bundle, cache = read_bundle(tmp_path / "code", "code"), InputCache(tmp_path / "cache", 10, "me")
+    shutil.rmtree("code")
+    write(copy(cache, bundle, "x"), **{"autotune.json": ""})
+    assert [(path.name, os.access(path, os.X_OK)) for path in Path(cache.locate(bundle, "next")).iterdir()] == [
+        ("f", True)
+    ]
+
+
+@pytest.mark.parametrize("shards", [2, 40])
+def test_a_change_to_any_shard_or_to_requirements_is_seen(shards):
+    write(".", **{f"d/{n}/train.jsonl": "" for n in range(shards)}, **{"needs.txt": "a==1\nb"})
+    step = {
+        "kind": "pack",
+        "data": "d/*/train.jsonl",
+        "tokenizer": "t",
+        "max_length": 8,
+        "runtime_env": {"pip": "needs.txt"},
+    }
+    path = str(write_campaign(Path(), {"p": step}))
+    before = fingerprint(load_plan(path), Inputs())
+    write(".", **{"d/0/train.jsonl": "new", "needs.txt": "a==2\nb"})
+    requirements, data = changes(before, fingerprint(load_plan(path), Inputs()))
+    assert ('is now {"pip": ["a==2", "b"]}' in requirements, data.startswith("steps.p: the content of data")) == (
+        True,
+        True,
+    )
+
+
 class TestResuming:
     @pytest.fixture(autouse=True)
     def _a_run(self):
@@ -97,10 +129,10 @@ class TestResuming:
         path = write_campaign(write("project", **code, **{"news.source": "a", "news.target": "b"}), steps)
         run = Run(Path("results"), plan := load_plan(str(path), ["repeats=2"]))
         run.set_status("failed")
-        Origin(str(path), ["repeats=2"], fingerprint(plan, Inputs()), [], {}).save(run.folder)
+        Origin(Order(str(path), ["repeats=2"], ".", None), fingerprint(plan, Inputs()), [], {}).save(run.folder)
 
     def resume(self, *settings, campaign=None):
-        return checked_request(campaign, list(settings), [], Path("results"), "latest", None)
+        return checked_request(campaign, list(settings), [], None, Path("results"), "latest", None)
 
     def test_only_what_a_function_imports_is_its_input(self):
         [source] = local_inputs(self.resume().plan.steps[0].cases[0].config)
@@ -174,3 +206,6 @@ def test_a_model_is_fetched_before_the_first_trial_and_its_commit_recorded(serve
     assert result.returncode == 0, result.stderr
     assert {name: late for name, late in fetched if name in files} == dict.fromkeys(files, False)
     assert query("results", "select inputs ->> 'model' from trials") == [(commit,)]
+    pushed = "from benchloom.tasks.files.hub import check_commits; check_commits({'org/tiny': 'earlier'})"
+    refusal = subprocess.run([sys.executable, "-c", pushed], env=os.environ | env, capture_output=True, text=True)
+    assert f"org/tiny is now at version {commit}, but this run began with earlier" in refusal.stderr

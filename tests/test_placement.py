@@ -99,6 +99,15 @@ def test_a_turn_moves_off_a_lost_or_busy_node_and_gets_none_when_too_few_are_lef
     assert list(admitted) == []
 
 
+def test_a_step_with_nothing_left_still_keeps_those_after_it_waiting():
+    plan = plan_of(a={}, b={"needs": ["a"]}, c={"needs": ["b"]})
+    first, _, last = plan_turns(plan, cluster := [node("x"), node("y")])
+    turnstile = Turnstile(plan.steps, [first, last], 2)
+    assert next(turnstile.admitted("a")) == (first, cluster[:1])
+    turnstile.leave(first, cluster[:1])
+    assert next(turnstile.admitted("c")) == (last, cluster[:1])  # Let in early, it would have had the other node.
+
+
 LABELLED = [
     Node(name, 8, gpus, {"cpu": {"cores": 8}}, labels=labels)
     for name, gpus, labels in (("a", 2, {"ray.io/type": "A100"}), ("h", 8, {"ray.io/type": "H100"}), ("cpu", 0, {}))

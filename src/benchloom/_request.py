@@ -1,5 +1,7 @@
 """What `run` and the flow are asked for, checked as far as that needs no cluster."""
 
+import os
+from contextlib import chdir
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -8,9 +10,10 @@ from benchloom._campaign.inputs import Inputs
 from benchloom._campaign.plan import Plan, load_plan
 from benchloom._campaign.spots import spread
 from benchloom._errors import InputError
+from benchloom._services.embedded import existing_ray
 from benchloom._store.attempts import PASSING, last_attempts
 from benchloom._store.names import earlier_run, find_run
-from benchloom._store.origin import Origin
+from benchloom._store.origin import Order, Origin
 from benchloom._store.trial import output_folder
 
 _CHANGES_SHOWN = 20
@@ -41,7 +44,8 @@ class Resumed:
 @dataclass(frozen=True)
 class Request:
     plan: Plan
-    settings: list[str]
+    order: Order
+    ray: str | None  # None for an embedded one.
     inputs: Inputs
     results: Path
     resumed: Resumed | None
@@ -55,16 +59,20 @@ def checked_request(
     campaign: str | None,
     settings: list[str],
     tags: list[str],
+    ray: str | None,
     results: Path,
     resume: str | None,
     compare_to: str | None,
 ) -> Request:
     resumed = Resumed(folder := find_run(results, resume), Origin.load(folder)) if resume else None
-    if resumed and not campaign:
-        campaign, settings = resumed.origin.campaign, [*resumed.origin.settings, *settings]
-    if not campaign:
+    if campaign:
+        order = Order(campaign, settings, str(Path.cwd()), ray)
+    elif resumed:
+        order = replace(first := resumed.origin.order, settings=[*first.settings, *settings])
+    else:
         raise InputError("Name a campaign, such as quickstart, or a run to resume.")
-    plan, inputs = load_plan(campaign, settings, tags), Inputs()
+    with chdir(order.folder if os.path.isdir(order.folder) else "."):
+        plan, inputs = load_plan(order.campaign, order.settings, tags), Inputs()
     if resumed and (found := changes(resumed.origin.fingerprint, fingerprint(plan, inputs))):
         more = [f"and {len(found) - _CHANGES_SHOWN} more"] if len(found) > _CHANGES_SHOWN else []
         raise InputError(
@@ -73,4 +81,6 @@ def checked_request(
             + "Undo that, or start a new run."
         )
     baseline = earlier_run(results, compare_to, but=resumed.folder if resumed else None) if compare_to else None
-    return Request(plan, settings, inputs, results, resumed, baseline)
+    return Request(
+        plan, order, existing_ray(ray or os.environ.get("RAY_ADDRESS") or order.ray), inputs, results, resumed, baseline
+    )

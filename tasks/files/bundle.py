@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -12,8 +12,9 @@ from typing import Literal, NamedTuple
 from benchloom._errors import InputError
 from benchloom.tasks.files.hub import model_files
 
-# Which of a folder's files are read: those that were named, all, or those that load a model with or without weights.
-Scope = Literal["named", "tree", "model", "shape"]
+# Which of a folder's files count: those named, all, all but logs, or those that load a model with or without weights.
+Scope = Literal["named", "tree", "code", "model", "shape"]
+_LOGS = (".log", ".out", ".err")  # The run's own may grow in the folder of its code.
 
 
 class Stamp(NamedTuple):
@@ -28,6 +29,7 @@ class File(NamedTuple):
     name: str
     stamp: Stamp
     digest: str
+    executable: bool
 
 
 @dataclass(frozen=True)
@@ -43,11 +45,11 @@ class Bundle:
     @property
     def name(self) -> str:
         """A package is imported by its folder's name, so a copy keeps that."""
-        return (self.scope == "tree" and Path(os.path.normpath(self.folder)).name) or "files"
+        return (self.scope in ("tree", "code") and Path(os.path.normpath(self.folder)).name) or "files"
 
     @cached_property
     def key(self) -> str:
-        return digest_of([self.name, [(file.name, file.digest) for file in self.files]])
+        return digest_of([self.name, [(file.name, file.digest, file.executable) for file in self.files]])
 
     def is_shared(self) -> bool:
         """Whether this machine has the same content at the same path. A stale copy there must not be measured."""
@@ -60,10 +62,9 @@ class Bundle:
             return False
 
 
-def read_bundle(folder: Path, scope: Scope, names: Iterable[str] = ()) -> Bundle:
+def read_bundle(folder: Path, scope: Scope, names: Sequence[str] = ()) -> Bundle:
     try:
-        stamps = {name: stamp(folder / name) for name in sorted(names) or listing(folder, scope)}
-        files = tuple(File(name, each, _digest(folder / name, each)) for name, each in stamps.items())
+        files = tuple(_file(folder, name) for name in names or listing(folder, scope))
     except OSError as error:
         raise InputError(f"{error.filename} cannot be read: {error.strerror}.") from None
     return Bundle(str(folder), scope, files)
@@ -71,7 +72,9 @@ def read_bundle(folder: Path, scope: Scope, names: Iterable[str] = ()) -> Bundle
 
 def listing(folder: Path, scope: Scope) -> list[str]:
     names = sorted(_walk(folder, "", frozenset()))
-    return names if scope == "tree" else model_files(names, weights=scope == "model")
+    if scope in ("model", "shape"):
+        return model_files(names, weights=scope == "model")
+    return [name for name in names if scope != "code" or not name.endswith(_LOGS)]
 
 
 def stamp(path: Path) -> Stamp:
@@ -81,6 +84,11 @@ def stamp(path: Path) -> Stamp:
 
 def digest_of(value: object) -> str:
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:32]
+
+
+def _file(folder: Path, name: str) -> File:
+    path = folder / name
+    return File(name, now := stamp(path), _digest(path, now), os.access(path, os.X_OK))
 
 
 def _walk(folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[str]:

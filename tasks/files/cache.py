@@ -4,13 +4,14 @@ import fcntl
 import hashlib
 import os
 import shutil
+import stat
 from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
 from benchloom._errors import InputError
-from benchloom.tasks.files.bundle import Bundle, File
+from benchloom.tasks.files.bundle import Bundle, File, listing
 
 _PREFIX = "benchloom-input-"  # The folder may be one that the user keeps other things in.
 _COPIED_NS = 10**18  # A copy gets this time, so that a trial which writes to it spoils no later one.
@@ -33,6 +34,7 @@ class InputCache:
             self._hold(entry, user)
             if all(_is_intact(entry / "copy" / bundle.name / file.name, file) for file in bundle.files):
                 (entry / "lock").touch()
+                _remove_additions(entry / "copy" / bundle.name, bundle)
                 return str(entry / "copy" / bundle.name)
             shutil.rmtree(entry)
         return None
@@ -76,6 +78,8 @@ class InputCache:
                 if hashlib.file_digest(copy, "sha256").hexdigest() != file.digest:
                     raise InputError(changed(bundle, file))
                 os.fsync(copy.fileno())
+            if file.executable:
+                path.chmod(path.stat().st_mode | stat.S_IXUSR)
             os.utime(path, ns=(_COPIED_NS, _COPIED_NS))
         with suppress(OSError):  # Another agent was quicker, with the same content.
             draft.rename(self._entry(bundle))
@@ -115,6 +119,12 @@ def changed(bundle: Bundle, file: File) -> str:
 
 def _is_intact(path: Path, file: File) -> bool:
     return path.is_file() and (path.stat().st_size, path.stat().st_mtime_ns) == (file.stamp.size, _COPIED_NS)
+
+
+def _remove_additions(copy: Path, bundle: Bundle) -> None:
+    """What one trial wrote there, such as an autotuner's findings, must not speed up the next."""
+    for name in set(listing(copy, "tree")) - {file.name for file in bundle.files}:
+        (copy / name).unlink()
 
 
 def _evicted(entry: Path) -> bool:

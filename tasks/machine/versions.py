@@ -5,7 +5,18 @@ import re
 from importlib import metadata
 
 # Those that can change a figure.
-PACKAGES = ("torch", "transformers", "tokenizers", "datasets", "numpy", "pyarrow", "sacrebleu", "rouge-score", "ray")
+PACKAGES = (
+    "torch",
+    "transformers",
+    "tokenizers",
+    "datasets",
+    "numpy",
+    "pyarrow",
+    "sacrebleu",
+    "rouge-score",
+    "ray",
+    "ctranslate2",
+)
 
 
 def versions(*, every: bool = False) -> dict[str, str]:

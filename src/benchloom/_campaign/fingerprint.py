@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from importlib import metadata
 from typing import Any
 
 from benchloom._campaign.cases import Case
@@ -10,6 +11,7 @@ from benchloom._campaign.plan import Plan
 from benchloom.tasks.step import Step
 
 _FREE_TO_CHANGE = {"timeout", "retries"}  # Neither changes a figure, and raising them is a reason to resume.
+_FILES_NAMED = 30
 _CONTENT = "the content of "
 
 
@@ -18,11 +20,12 @@ def fingerprint(plan: Plan, inputs: Inputs) -> dict[str, Any]:
         step.name: {"repeats": len(step.rounds), "cases": {case.label: _case(case, inputs) for case in step.cases}}
         for step in plan.steps
     }
-    return json.loads(json.dumps({"name": plan.campaign.name, "steps": steps}))  # type: ignore[no-any-return]
+    facts = {"name": plan.campaign.name, "Benchloom's version": metadata.version("benchloom"), "steps": steps}
+    return json.loads(json.dumps(facts))  # type: ignore[no-any-return]
 
 
 def changes(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
-    lines = [_change("name", before["name"], now["name"])] if before["name"] != now["name"] else []
+    lines = [_change(key, before.get(key), now[key]) for key in now if key != "steps" and before.get(key) != now[key]]
     lines += _comings_and_goings("step", before["steps"], now["steps"])
     for name in (name for name in now["steps"] if name in before["steps"]):
         lines += (f"steps.{name}: {line}" for line in _of_step(before["steps"][name], now["steps"][name]))
@@ -42,7 +45,9 @@ def _settings(config: Step, inputs: Inputs) -> dict[str, Any]:
     named = relocated(config, {source: moved(source, bundle, bundle.name) for source, bundle in bundles.items()})
     settings = named.model_dump(exclude={"files", *_FREE_TO_CHANGE})
     for source, bundle in bundles.items():
-        settings |= {f"{_CONTENT}{source.key}'s file {file.name}": file.digest for file in bundle.files}
+        parts = {f"{source.key}'s file {file.name}": file.digest for file in bundle.files}
+        for name, digest in (parts if len(parts) <= _FILES_NAMED else {source.key: bundle.key}).items():
+            settings[_CONTENT + name] = settings.get(_CONTENT + name, "") + digest  # Two folders may share a name.
     return settings
 
 

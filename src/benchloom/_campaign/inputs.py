@@ -3,6 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,10 +16,10 @@ from benchloom.tasks.step import PRESET, Step
 
 
 class Input(NamedTuple):
-    """`path` is the value of the config's `key`, or one of its values."""
+    """Paths that the config's `key` names, and that travel together. The `extras` come along."""
 
     key: str
-    path: str
+    paths: tuple[str, ...]
     scope: Scope
     extras: tuple[str, ...] = ()
 
@@ -35,24 +36,25 @@ class Inputs:
         return self._bundles[source]
 
     def digests(self, config: Step) -> dict[str, str]:
-        """By key. They are equal for equal content, wherever it lies."""
+        """By key. They are equal for equal content in equal order, wherever it lies."""
         found = defaultdict(list)
         for source in local_inputs(config):
-            bundle = self.bundle(source)
+            bundle, extras = self.bundle(source), set(source.extras)
             for file in bundle.files:
-                is_extra = os.path.normpath(Path(bundle.folder, file.name)) in source.extras
-                found["files" if is_extra else source.key].append(file.digest)
+                found["files" if str(Path(bundle.folder, file.name)) in extras else source.key].append(file.digest)
         return {key: digest_of(digests) for key, digests in found.items()}
 
 
 def local_inputs(config: Step) -> list[Input]:
-    found = [Input("data", path, _scope(path)) for path in _paths(getattr(config, "data", None))]
-    found += [Input(key, name, "model" if weights else "shape") for key, name, weights in _models(config)]
-    found = [source for source in found if os.path.isabs(source.path)]  # noqa: PTH117
+    found = _of_data([path for path in _paths(getattr(config, "data", None)) if Path(path).is_absolute()])
+    models = ((key, name, weights) for key, name, weights in _models(config) if Path(name).is_absolute())
+    found += [Input(key, (name,), "model" if weights else "shape") for key, name, weights in models]
     if function := getattr(config, "function", None):
-        found.append(Input("function", function, "named", tuple(getattr(config, "files", ()))))
-    code = [*_paths(config.runtime_env.get("working_dir")), *_paths(config.runtime_env.get("py_modules"))]
-    return found + [Input("runtime_env", path, _scope(path)) for path in code if is_local(path)]
+        found.append(Input("function", (function,), "named", tuple(getattr(config, "files", ()))))
+    code = filter(
+        is_local, [*_paths(config.runtime_env.get("working_dir")), *_paths(config.runtime_env.get("py_modules"))]
+    )
+    return found + [Input("runtime_env", (path,), "code" if os.path.isdir(path) else "named") for path in code]
 
 
 def hub_inputs(config: Step) -> dict[str, HubModel | Hub]:
@@ -60,16 +62,18 @@ def hub_inputs(config: Step) -> dict[str, HubModel | Hub]:
     return {**models, **({"data": data} if isinstance(data := getattr(config, "data", None), Hub) else {})}
 
 
-def moved(source: Input, bundle: Bundle, folder: str) -> str:
-    """The input's path, where its bundle lies in `folder`."""
-    return source.path if folder == bundle.folder else str(Path(folder, os.path.relpath(source.path, bundle.folder)))
+def moved(source: Input, bundle: Bundle, folder: str) -> list[str]:
+    """The input's paths, where its bundle lies in `folder`."""
+    if folder == bundle.folder:
+        return list(source.paths)
+    return [str(Path(folder, os.path.relpath(path, bundle.folder))) for path in source.paths]
 
 
-def relocated(config: Step, paths: Mapping[Input, str]) -> Step:
-    """A copy that names each input by its new path."""
+def relocated(config: Step, paths: Mapping[Input, list[str]]) -> Step:
+    """A copy that names each input by its new paths."""
     by_key: dict[str, dict[str, str]] = defaultdict(dict)
-    for source, path in paths.items():
-        by_key[source.key][source.path] = path
+    for source, new in paths.items():
+        by_key[source.key].update(zip(source.paths, new, strict=True))
     return config.model_copy(update={key: _replaced(getattr(config, key), new) for key, new in by_key.items()})
 
 
@@ -85,8 +89,13 @@ def _paths(value: Any) -> list[str]:
     return [each for each in (value if isinstance(value, list) else [value]) if isinstance(each, str)]
 
 
-def _scope(path: str) -> Scope:
-    return "tree" if os.path.isdir(path) else "named"
+def _of_data(paths: list[str]) -> list[Input]:
+    """Files in a row are one input, as a glob may have thousands."""
+    found = []
+    for is_folder, group in groupby(paths, os.path.isdir):
+        some = tuple(group)
+        found += [Input("data", (path,), "tree") for path in some] if is_folder else [Input("data", some, "named")]
+    return found
 
 
 def _models(config: Step) -> Iterator[tuple[str, str, bool]]:
@@ -97,15 +106,14 @@ def _models(config: Step) -> Iterator[tuple[str, str, bool]]:
 
 
 def _read(source: Input) -> Bundle:
-    path = Path(source.path)
+    first = source.paths[0]
     if source.scope != "named":
-        return read_bundle(path, source.scope)
+        return read_bundle(Path(first), source.scope)
     if source.key == "function":
-        files = {*map(os.path.normpath, with_neighbours(Path(source.path.rpartition(":")[0]))), *source.extras}
-        folder = Path(os.path.commonpath([Path(file).parent for file in files]))
-        return read_bundle(folder, "named", (os.path.relpath(file, folder) for file in files))
-    # A pair for seq2seq is named without its files' endings.
-    names = [path.name] if path.is_file() else [f"{path.name}.source", f"{path.name}.target"]
-    return read_bundle(
-        path.parent, "named", [name for name in names if name == names[0] or path.with_name(name).exists()]
-    )
+        files = [*sorted(map(str, with_neighbours(Path(first.rpartition(":")[0])))), *source.extras]
+    elif not os.path.isfile(first) and os.path.isfile(f"{first}.source"):  # A pair is named without its endings.
+        files = list(filter(os.path.isfile, [f"{first}.source", f"{first}.target"]))
+    else:
+        files = list(source.paths)
+    folder = os.path.commonpath([Path(os.path.normpath(file)).parent for file in files])
+    return read_bundle(Path(folder), "named", [os.path.relpath(file, folder) for file in files])

@@ -44,7 +44,8 @@ class PlannedTrial:
 
     @property
     def key(self) -> TrialKey:
-        return self.case.id, self.repeat, *((self.spot.node, self.spot.device) if self.spot else (None, None))
+        node, device = (self.spot.node, self.spot.device) if self.spot else (None, None)
+        return self.case.id, self.repeat, node, device
 
     @property
     def label(self) -> str:

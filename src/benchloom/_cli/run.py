@@ -12,7 +12,7 @@ from benchloom._cli.progress import showing_progress, stray_output_logged
 from benchloom._cli.summary import show_summary
 from benchloom._errors import TrialsFailedError
 from benchloom._request import checked_request
-from benchloom._services.embedded import embedded, existing_ray
+from benchloom._services.embedded import embedded
 from benchloom._services.reach import check_prefect, check_ray
 from benchloom._store.baseline import baseline_of
 from benchloom._store.files import results_folder
@@ -34,17 +34,17 @@ def run_campaign(
 ) -> None:
     folder = results_folder(results)
     # The flow checks this too, but only after the services have started.
-    request = checked_request(campaign, settings, tags, folder, resume, compare_to)
+    request = checked_request(campaign, settings, tags, ray, folder, resume, compare_to)
     if dry_run:
         show(trial_table(request.to_run()), format)
         return
     check_writable(folder)
-    if ray := existing_ray(ray):
-        check_ray(ray)
+    if request.ray:
+        check_ray(request.ray)
     if has_prefect := bool(os.environ.get("PREFECT_API_URL")):
         check_prefect()
     try:
-        with showing_progress(), embedded(ray=ray is None, prefect=not has_prefect):
+        with showing_progress(), embedded(ray=request.ray is None, prefect=not has_prefect):
             runs = {"resume": request.resumed and request.resumed.folder.name, "compare_to": compare_to}
             run_id = _flow(config=campaign, set=settings, tag=tags, ray=ray, results=str(folder), **runs)
     except TrialsFailedError as error:

@@ -29,12 +29,13 @@ def serve_deployments(ray: str | None, results: str | None) -> None:
         given = {"RAY_ADDRESS": existing_ray(ray), "PREFECT_API_URL": os.environ.get("PREFECT_API_URL")}
         if given["RAY_ADDRESS"]:
             check_ray(given["RAY_ADDRESS"])
+        if given["PREFECT_API_URL"]:
+            check_prefect()
         start_ray, start_prefect = (not address for address in given.values())
         with (
             showing_progress(),
             embedded(ray=start_ray, prefect=start_prefect, prefect_home=home() / "prefect") as services,
         ):
-            check_prefect()
             settings = {name: address for name, address in given.items() if address}
             for service in services:
                 settings |= service.client_settings()
