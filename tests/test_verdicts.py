@@ -277,7 +277,6 @@ def test_nodes_are_matched_by_name_but_a_lone_one_may_be_renamed():
     ("before", "after", "status", "fault"),
     [
         ([], case("a"), "ok", "nothing could be compared"),
-        (case("a"), case("a", config={"precision": "int8"}), "ok", "nothing could be compared"),
         (case("a"), case("a", STEADY[:2]), "crashed", "the run ended as crashed"),
     ],
 )
@@ -285,6 +284,11 @@ def test_no_data_is_never_a_pass(before, after, status, fault):
     comparison = between(before, after, status=status)
     assert comparison.regressed
     assert comparison.headline.startswith(f"Not a pass: {fault}.")
+
+
+def test_changing_every_case_fails_nothing_and_claims_nothing():
+    comparison = between(case("a"), case("a", STEADY * 2, config={"precision": "int8"}))
+    assert (comparison.regressed, comparison.headline[:22]) == (False, "No verdict: every case")
 
 
 def test_the_command_exits_with_1_on_a_regression_and_takes_a_folder():

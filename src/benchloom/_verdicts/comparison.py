@@ -101,6 +101,8 @@ class Comparison:
             lead = f"{'Not a pass' if self.baseline_run_id else 'Against the baselines'}: {'; '.join(faults)}."
         elif not self.rows:
             lead = "No case has a baseline to be compared with."
+        elif words.keys() == {"incomparable"}:
+            lead = "No verdict: every case's model, data or settings changed."
         elif words.keys() <= {"no verdict", "incomparable"}:
             lead = "No verdict: that takes two repeats or more."
         else:
@@ -139,7 +141,7 @@ class Comparison:
             f"{regressions} {'regression(s)' if self.baseline_run_id else 'figure(s) surely behind'}": regressions,
             f"{lost} case(s) failed or missing": lost,
             f"the run ended as {self.status}": self.status in CUT_SHORT and self._expects_rows(),
-            "nothing could be compared": self._expects_rows() and all(row.changes for row in self.rows),
+            "nothing could be compared": self._expects_rows() and not self.rows,
         }
         return [fault for fault, found in faults.items() if found]
 
