@@ -17,7 +17,9 @@ select
     baseline_case_id,
     base.params as baseline_params,
     coalesce(changes, if(own.unit != base.unit, format('unit: {} → {}', base.unit, own.unit), null)) as changes,
-    own.is_detail or coalesce(own.speed_rank > min(own.speed_rank) over one_series, false) as by_product,
+    -- A speed that a user reports need not restate the timed one.
+    own.is_detail or coalesce(not own.is_own and own.speed_rank > min(own.speed_rank) over one_series, false)
+        as by_product,
     own.repeats,
     base.repeats as baseline_repeats,
     own.is_positive and base.is_positive as on_logs,

@@ -3,6 +3,7 @@ with finite as (
     select
         *,
         if(value > 0, ln(value), null) as logarithm,
+        (trial_id, series, metric) in (select (trial_id, series, metric) from metrics) as is_reported,
     from _trial_values
     -- Squaring a value past 1e150 would overflow, and fail the query for every case.
     where isfinite(value) and abs(value) < 1e150
@@ -28,6 +29,7 @@ select
     if(is_constant, min(value), exp(favg(logarithm))) as geometric_mean,
     var_samp(value) as variance,
     var_samp(logarithm) as log_variance,
+    kind = 'python' and bool_or(is_reported) as is_own,
     -- Tails, shares and the like explain a figure or restate it. What a user's own benchmark reports is never such.
     case
         when kind = 'python' then metric = 'padding_share'

@@ -7,6 +7,8 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from commands import query
 from fleets import command, store, trial
@@ -15,6 +17,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from benchloom._errors import InputError
+from benchloom._store.lock import writing
 from benchloom._verdicts.compare import compare, within
 
 SIMULATION = runpy.run_path(str(Path(__file__).parent.parent / "benchmarks" / "verdicts.py"))
@@ -336,3 +339,57 @@ def test_identical_code_is_rarely_called_changed_and_a_slowdown_is_caught():
 
 def test_identical_runs_of_50_cases_rarely_fail_however_noisy():
     assert SIMULATION["whole_runs"](noise=0.05, slowdown=0, pairs=20)[0] <= 0.05
+
+
+def test_a_speed_that_the_user_reports_is_judged_beside_the_timed_one():
+    def run(rate=None):
+        return case("a", work={"tokens": 3}, reports=rate and {"samples_per_second": ("higher", rate)})
+
+    slower = between(run(5), run(1))
+    assert verdicts(slower) == {"tokens_per_second": "same", "samples_per_second": "slower"}
+    assert slower.regressed
+    assert [each.reason for each in between(run(5), run()).lost] == ["no value for samples_per_second"]
+
+
+def test_a_copy_of_a_run_is_not_more_repeats_and_hides_no_name():
+    run = store(*case("a", against="a"), *case("b", against="a"))
+    for name in ("0-golden", f"{run.id}.bak"):
+        shutil.copytree(run.folder, run.folder.with_name(name))
+    assert query("results", "select repeats, baseline_repeats from verdicts") == [(5, 5)]
+    assert query("results", "select repeats from summary") == [(5,), (5,)]
+    assert command("compare", run.id).exit_code == 0
+    with pytest.raises(InputError, match="says nothing about itself"):
+        command("compare", "0-golden", run.id)
+
+
+def test_a_baseline_that_is_still_running_is_never_a_pass():
+    old, new = store(*case("a"), status="running"), store(*case("a"))
+    with writing(old.folder):
+        assert compare(old.folder, new.folder).headline.startswith("Not a pass: the baseline is still running.")
+        assert compare(new.folder, old.folder).headline.startswith("Not a pass: the run is still running.")
+        with pytest.raises(InputError, match=f"{old.id} is still running"):
+            command("compare", old.id, new.id)
+
+
+@pytest.mark.parametrize("row", [None, {"other": [1]}, {"run_id": ["r"], "status": [1]}])
+def test_a_damaged_baseline_is_refused_and_costs_the_report_only_its_verdicts(row):
+    old, new = store(*case("a")), store(*case("a"))
+    assert command("report", new.id, "--compare-to", old.folder).exit_code == 0
+    file = old.folder / "runs" / "run.parquet"
+    pq.write_table(pa.table(row), file) if row else file.write_text("cut short")
+    with pytest.raises(InputError, match="is damaged"):
+        command("compare", old.folder, new.id)
+    (new.folder / "summary").mkdir(exist_ok=True)
+    (new.folder / "summary" / "compared_to.txt").write_text(old.id)
+    command("report", new.id)
+    assert "can no longer be read" in (new.folder / "report.html").read_text()
+
+
+def test_a_secret_that_differs_is_named_but_not_shown():
+    before = {"env": {"HF_TOKEN": "hf_1", "TOKENIZERS_PARALLELISM": "0"}}
+    after = {"env": {"HF_TOKEN": "hf_2"}, "runtime_env": {"env_vars": {"WANDB_API_KEY": "k"}}}
+    assert set(between(case("a", config=before), case("a", config=after)).differences) == {
+        ("env.HF_TOKEN", "(hidden)", "(hidden)"),
+        ("env.TOKENIZERS_PARALLELISM", "0", ""),
+        ("runtime_env.env_vars.WANDB_API_KEY", "", "(hidden)"),
+    }

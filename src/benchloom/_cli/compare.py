@@ -1,13 +1,11 @@
 """`benchloom compare`."""
 
-import os
 import sys
-from pathlib import Path
 
 from benchloom._cli.output import Format, say, show
 from benchloom._errors import InputError
 from benchloom._store.files import results_folder
-from benchloom._store.names import find_run
+from benchloom._store.names import run_or_folder
 from benchloom._tables import Table
 from benchloom._verdicts.compare import compare, within
 from benchloom._verdicts.comparison import Comparison, Row
@@ -15,13 +13,13 @@ from benchloom._verdicts.comparison import Comparison, Row
 
 def compare_runs(first: str, second: str | None, margin: str, results: str | None, format: Format) -> bool:
     """Whether there is no regression. With one run, its cases are compared with their baselines."""
-    share = _share(margin)
+    share, folder = _share(margin), results_folder(results)
     if second is None:
-        comparison = within(_run(first, results), share)
+        comparison = within(run_or_folder(folder, first), share)
     else:
-        comparison = compare(_run(first, results), _run(second, results), share)
-    if comparison.status == "running":
-        raise InputError(f"Run {comparison.run_id} is still running. Compare it once it has ended.")
+        comparison = compare(run_or_folder(folder, first), run_or_folder(folder, second), share)
+    if comparison.running:
+        raise InputError(f"Run {comparison.running[0]} is still running. Compare it once it has ended.")
     if second is None and not comparison.rows and not comparison.lost:
         raise InputError(f"No case of run {comparison.run_id} has a baseline with results. Name a second run.")
     show_comparison(comparison, format)
@@ -44,11 +42,6 @@ def show_comparison(comparison: Comparison, format: Format) -> None:
         for name, before, after in comparison.differences:
             say(f"Differs: {name}: {before or 'none'} → {after or 'none'}")
     say(comparison.headline)
-
-
-def _run(name: str, results: str | None) -> Path:
-    """A run's folder will do too, as CI keeps its baseline apart from the results."""
-    return Path(name) if os.path.isfile(f"{name}/runs/run.parquet") else find_run(results_folder(results), name)
 
 
 def _share(margin: str) -> float:

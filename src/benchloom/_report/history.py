@@ -70,7 +70,7 @@ def _neighbours(run: Path, facts: Row) -> list[Path]:
     """The campaign's other runs, the nearest in time first."""
     distances = {}
     for folder in run_folders(run.parent.parent):
-        with suppress(OSError, pa.ArrowException):
+        with suppress(OSError, pa.ArrowException, ValueError, KeyError, TypeError):
             [row] = pq.ParquetFile(folder / "runs" / "run.parquet").read().to_pylist()
             if row["campaign"] == facts.campaign and row["run_id"] != facts.run_id:
                 distances[folder] = abs(row["started_at"] - facts.started_at)

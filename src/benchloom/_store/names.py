@@ -1,5 +1,6 @@
 """Finds the run that a user names."""
 
+import os
 import re
 from pathlib import Path
 
@@ -17,6 +18,7 @@ def find_run(results: Path, name: str) -> Path:
         found = list(_newest_first(folders, match[1]))[match[2] == "previous" :][:1]
     else:
         found = [folder for folder in folders if name and folder.name.startswith(name)]
+        found = [folder for folder in found if folder.name == name] or found
     if len(found) > 1:
         raise InputError(
             f"'{name}' starts {len(found)} runs, such as {found[0].name} and {found[1].name}. Give more of it."
@@ -26,6 +28,11 @@ def find_run(results: Path, name: str) -> Path:
     if not match and not _newest_first(found):
         raise InputError(f"The run in {found[0]} is damaged. Restore its runs/run.parquet, or name another run.")
     return found[0]
+
+
+def run_or_folder(results: Path, name: str) -> Path:
+    """A run's folder will do too, as CI keeps its baseline apart from the results."""
+    return Path(name) if os.path.isfile(f"{name}/runs/run.parquet") else find_run(results, name)
 
 
 def earlier_run(results: Path, name: str, *, but: Path | None = None) -> Path | None:

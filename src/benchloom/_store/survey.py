@@ -20,6 +20,7 @@ from benchloom._tables import printable
 
 _log = logging.getLogger("benchloom.store")
 _PARTS = [table for table, columns in COLUMNS.items() if "trial_id" in columns and table != "trials"]
+_RUN_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{6}|[a-z]+-[0-9a-f]{16}")
 
 
 class StoredRun:
@@ -157,7 +158,7 @@ class StoredRun:
 
 
 def survey(folders: Iterable[Path], tables: Collection[str], *, thorough: bool) -> list[StoredRun]:
-    """The runs whose own row can be read, with the files of these tables."""
+    """The runs whose own row can be read, each once, with the files of these tables."""
     runs = [StoredRun(folder, thorough=thorough) for folder in dict.fromkeys(folders)]
     wanted = {"runs", *tables, *(["trials"] if set(tables) & set(_PARTS) else [])}
     # Files are written rows first, then their trial. Listing them the other way round (as COLUMNS does) never shows
@@ -176,11 +177,26 @@ def survey(folders: Iterable[Path], tables: Collection[str], *, thorough: bool) 
                 _refuse_newer([path])
     for run in runs:
         run.judge(faults)
-    return [run for run in runs if run.files("runs")]
+    return _without_copies([run for run in runs if run.files("runs")])
 
 
 def warn(message: str) -> None:
     _log.warning("%s", printable(message))
+
+
+def _without_copies(runs: list[StoredRun]) -> list[StoredRun]:
+    """A copy would count as more repeats. Only a folder that is not named like a run has to be asked for its id."""
+    ids = {run: run.folder.name for run in runs}
+    renamed = {run.files("runs")[0]: run for run in runs if not _RUN_ID.fullmatch(run.folder.name)}
+    if renamed and len(runs) > 1:
+        with parquet.in_memory() as connection:
+            rows = connection.execute(f"select filename, run_id from {parquet.scan(renamed, {'run_id': 'VARCHAR'})}")
+            ids |= {renamed[file]: run_id for file, run_id in rows.fetchall()}
+    originals: dict[str, StoredRun] = {}
+    for run in sorted(runs, key=lambda run: run.folder.name != ids[run]):
+        if (original := originals.setdefault(ids[run], run)) is not run:
+            warn(f"{run.folder} holds the same run as {original.folder}, so it is left out. Move it away.")
+    return [run for run in runs if originals[ids[run]] is run]
 
 
 def _trial_of(name: str) -> str | None:

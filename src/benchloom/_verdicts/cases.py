@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 from duckdb import DuckDBPyConnection
 
+from benchloom._errors import InputError
+
 _CASES = """
     with hardware as (select trial_id, list(device_name) as devices, list(node) as hosts from ranks group by trial_id)
     select
@@ -68,9 +70,10 @@ class StoredRun:
 
 
 def read_run(connection: DuckDBPyConnection, run_id: str) -> StoredRun:
-    [(status, campaign, commit, version)] = connection.execute(
-        "select status, campaign, git_commit, benchloom_version from runs where run_id = ? limit 1", [run_id]
-    ).fetchall()
+    query = "select status, campaign, git_commit, benchloom_version from runs where run_id = ?"
+    if not (row := connection.execute(query, [run_id]).fetchone()):
+        raise InputError(f"Run {run_id} is damaged. Restore its runs/run.parquet, or name another.")
+    status, campaign, commit, version = row
     nodes = connection.execute("select node, info from nodes where run_id = ? order by node", [run_id]).fetchall()
     cases = [_case(*row) for row in connection.execute(_CASES, [run_id]).fetchall()]
     facts = {

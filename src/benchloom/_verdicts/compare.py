@@ -25,7 +25,8 @@ _VANISHED = """
         is not distinct from (baseline_run_id, baseline_case_id, baseline_node, pairs.device)
     anti join _evidence as own on (own.run_id, own.case_id, own.node, own.device, own.series)
         is not distinct from (pairs.run_id, pairs.case_id, pairs.node, pairs.device, base.series)
-        and (own.metric = base.metric or (own.speed_rank is not null and base.speed_rank is not null))
+        and (own.metric = base.metric
+            or (own.speed_rank is not null and base.speed_rank is not null and not base.is_own))
     where changes is null and better is not null and not is_detail
         and (kind, series) != ('pack', 'tokenize')  -- The cache may have had the tokens.
     order by series, metric
@@ -34,16 +35,18 @@ _VANISHED = """
 
 def compare(baseline: Path, run: Path, margin: float = 0.02) -> Comparison:
     """Each case of `run` against the same case of `baseline`. Both are run folders."""
+    ids = _run_id(baseline), _run_id(run)
+    if ids[0] == ids[1]:
+        raise InputError(f"Both names mean run {ids[0]}, and a run says nothing about itself. Name another.")
     with _open([baseline, run], margin) as connection:
-        old, new = (read_run(connection, _run_id(folder)) for folder in (baseline, run))
-        if old.id == new.id:
-            raise InputError(f"Both names mean run {new.id}, and a run says nothing about itself. Name another.")
+        old, new = (read_run(connection, each) for each in ids)
         partners = [(case, _partner(case, old, new)) for case in old.cases.values() if case.passed]
         pairs = [(before, after) for before, after in partners if after and after.passed]
         _replace_pairs(connection, old, new, pairs)
         lost = [_lost(after or before, why) for before, after in partners if (why := _trouble(before, after))]
         lost += _vanished(connection, new)
-        return Comparison(new.id, old.id, margin, _rows(connection), lost, between_runs(old, new, pairs), new.status)
+        differences = between_runs(old, new, pairs)
+        return Comparison(new.id, old.id, margin, _rows(connection), lost, differences, new.status, old.status)
 
 
 def within(run: Path, margin: float = 0.02) -> Comparison:
@@ -73,8 +76,10 @@ def _run_id(folder: Path) -> str:
     """A folder may have been renamed."""
     try:
         return str(pq.ParquetFile(folder / "runs" / "run.parquet").read(["run_id"])["run_id"][0])
-    except OSError:
+    except FileNotFoundError:
         raise InputError(f"There is no run in {folder}. Give a folder under results/runs.") from None
+    except (OSError, pa.ArrowException, LookupError):
+        raise InputError(f"The run in {folder} is damaged. Restore its runs/run.parquet, or name another.") from None
 
 
 def _partner(case: Case, baseline: StoredRun, run: StoredRun) -> Case | None:

@@ -87,10 +87,17 @@ class Comparison:
     lost: list[Lost]
     differences: list[Difference]
     status: str  # The run's.
+    baseline_status: str | None = None
+
+    @property
+    def running(self) -> list[str]:
+        """The ids of the runs that have not ended, and so may lack cases and repeats."""
+        statuses = {self.run_id: self.status, self.baseline_run_id: self.baseline_status}
+        return [run for run, status in statuses.items() if run and status == "running"]
 
     @property
     def regressed(self) -> bool:
-        """Whether a check should fail. It does too where the run was cut short, or nothing could be compared."""
+        """Whether a check should fail. It does too where a run is not whole, or nothing could be compared."""
         return bool(self._faults())
 
     @property
@@ -141,6 +148,8 @@ class Comparison:
             f"{regressions} {'regression(s)' if self.baseline_run_id else 'figure(s) surely behind'}": regressions,
             f"{lost} case(s) failed or missing": lost,
             f"the run ended as {self.status}": self.status in CUT_SHORT and self._expects_rows(),
+            "the run is still running": self.status == "running" and self.baseline_run_id,
+            "the baseline is still running": self.baseline_status == "running",
             "nothing could be compared": self._expects_rows() and not self.rows,
         }
         return [fault for fault, found in faults.items() if found]

@@ -1,5 +1,6 @@
 """Lists what differs around two runs' cases: code, software and hardware."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -19,6 +20,8 @@ _NOT_OF_NOTE = (
     "memory.total",
 )
 _OF_A_GPU = ("name", "vbios", "power_limit_watts", "max_sm_clock_hz", "ecc", "pcie_width")
+# Comparisons are posted and mailed.
+_SECRET = re.compile(r"(runtime_)?env.*[._](token|secret|password|passwd|(api)?key|credentials?)(_.*)?", re.IGNORECASE)
 
 Facts = Iterable[tuple[str, Any]]
 Pairs = Sequence[tuple[Case, Case]]
@@ -54,9 +57,10 @@ def _by_step(pairs: Pairs, facts: Callable[[Case, Case], Facts]) -> list[Differe
 
 def _differing(before: Facts, after: Facts) -> Iterator[Difference]:
     old, new = _worded(before), _worded(after)
-    return (
-        Difference(name, old.get(name, ""), new.get(name, "")) for name in old | new if old.get(name) != new.get(name)
-    )
+    for name in old | new:
+        if old.get(name) != new.get(name):
+            values = (each.get(name, "") for each in (old, new))
+            yield Difference(name, *("(hidden)" if value and _SECRET.fullmatch(name) else value for value in values))
 
 
 def _worded(facts: Facts) -> dict[str, str]:
