@@ -32,9 +32,12 @@ def connected(address: str, name: str) -> Iterator[None]:
     check_ray(address)
     handler = signal.getsignal(signal.SIGTERM)
     code = {"py_modules": [str(Path(benchloom.__file__).parent)], "excludes": ["__pycache__"]}
+    # Ray's client cannot send a job's name.
+    named: dict[str, Any] = (
+        {} if address.startswith("ray://") else {"job_config": JobConfig(metadata={"job_name": name})}
+    )
     try:
-        job = JobConfig(metadata={"job_name": name})
-        ray.init(address, job_config=job, runtime_env=code, log_to_driver=False, logging_level=logging.ERROR)
+        ray.init(address, runtime_env=code, log_to_driver=False, logging_level=logging.ERROR, **named)
     except (OSError, ValueError, RuntimeError, RayError) as error:
         raise InputError(f"Cannot join the Ray cluster at {address}: {error} Check --ray and RAY_ADDRESS.") from None
     if threading.current_thread() is threading.main_thread():

@@ -221,6 +221,6 @@ def test_sql_prints_rows_and_refuses_plainly():
 
 
 def test_a_tag_that_is_not_utf8_spoils_no_query():
-    plan = make_plan(Source("test", Path(), {"name": "n", "steps": {"g": {"kind": "gemm"}}}), ["a=caf\udce9"])
+    plan = make_plan(Source("test", Path(), {"name": "n", "steps": {"g": {"kind": "gemm"}}}), ["a=x\udce9"])
     Run(Path("results"), plan).set_status("ok")
-    assert query("results", "select tags ->> 'a' from runs") == [(r"caf\udce9",)]
+    assert query("results", "select tags ->> 'a' from runs") == [(r"x\udce9",)]
