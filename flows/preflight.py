@@ -3,6 +3,7 @@
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from importlib import metadata
 from typing import NamedTuple
 
@@ -63,7 +64,7 @@ class Preflight:
 
         def fetch(node: Node) -> None:
             if configs := [case.config for case in cases[node.id] if self._staging.lacks(case.config, node)]:
-                with holding([node], give_up=_impatient) as group:
+                with self._if_idle(node) as group:
                     if group:
                         self._staging.fetch(configs, node)
 
@@ -72,10 +73,16 @@ class Preflight:
         except NodeError as error:
             raise InputError(f"Nothing was run, as fetching the models failed. {error}") from None
 
+    def _if_idle(self, node: Node) -> AbstractContextManager[object]:
+        """Ray may take seconds to hand out a node that was just given back, so a wait alone does not show it busy."""
+        return holding(
+            [node], lambda waited: waited > 20 or (waited > 1 and node.id in self._cluster.ask(node, "busy_nodes"))
+        )
+
     def _problems(self, node: Node, cases: list[Case]) -> list[str]:
         """A node that other work has is not disturbed: it gets only the checks that take no process and no reading."""
         try:
-            with holding([node], give_up=_impatient) as group:
+            with self._if_idle(node) as group:
                 if not group:
                     self._cluster.check([node])
                     log.info("Other work has %s, so only the versions of its own environment are checked", node.name)
@@ -153,10 +160,6 @@ class Preflight:
             for node, version in sorted(by_node.items()):
                 if version != usual:
                     yield f"{node} has {package} {version} for {step}, but {source} {usual}."
-
-
-def _impatient(waited: int) -> bool:
-    return waited >= 3
 
 
 def _steering(config: Step) -> dict[str, str]:
