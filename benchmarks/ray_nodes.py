@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ray.cluster_utils import Cluster
 
-# A killed node is then missed within seconds. By default that takes Ray about 20.
+# A killed node is then missed within seconds. Ray's default takes several times as long.
 QUICK_TO_MISS = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 500, "health_check_failure_threshold": 5}
 SMALL = {"object_store_memory": 150 * 2**20}
 

@@ -45,12 +45,19 @@ class Cluster:
     def lost(self, nodes: Sequence[Node]) -> list[str]:
         """The names of those that have left. Ray would wait on them for ever."""
         if time.monotonic() - self._asked_at > POLL_SECONDS:  # One question serves all trials in flight.
-            self.count_again()
+            self._count_again()
         return [node.name for node in nodes if node.id not in self._alive]
 
-    def count_again(self) -> None:
-        self._asked_at = time.monotonic()
-        self._alive &= {node["NodeID"] for node in ray.nodes() if node["Alive"]}
+    def examine(self, nodes: Sequence[Node]) -> None:
+        """After a failure. A node's trial dies before Ray misses the node, which must get no further one."""
+        for node in nodes:
+            try:
+                if not self.ask(node, "has_raylet"):
+                    self._alive.discard(node.id)
+            except NodeError:  # It has left, or has long been silent.
+                self._alive.discard(node.id)
+            except StoppedError:
+                return
 
     def check(self, nodes: Sequence[Node]) -> None:
         if gone := self.lost(nodes):
@@ -78,7 +85,7 @@ class Cluster:
         try:
             return ray.get(result)
         except RayError as error:
-            self.count_again()
+            self._count_again()
             self.check([node])
             cause = error.cause if isinstance(error, RayTaskError) else None
             plain = isinstance(cause, InputError | OSError)
@@ -98,11 +105,14 @@ class Cluster:
                 pool.shutdown(cancel_futures=True)
                 raise
 
+    def _count_again(self) -> None:
+        self._asked_at = time.monotonic()
+        self._alive &= {node["NodeID"] for node in ray.nodes() if node["Alive"]}
+
 
 @contextmanager
-def joined(env: dict[str, str], former: Sequence[Node] = ()) -> Iterator[Cluster]:
-    """Put an agent on each node. One that was among the `former` keeps its name."""
-    nodes = living_nodes(former)
+def joined(nodes: list[Node], env: dict[str, str]) -> Iterator[Cluster]:
+    """Put an agent on each node."""
     actor: Any = ray.remote(NodeAgent)
     # Its many small calls would bury the trials in the dashboard's list of tasks.
     options = {"num_cpus": 0, "max_restarts": -1, "max_task_retries": -1, "enable_task_events": False}
@@ -123,7 +133,10 @@ def joined(env: dict[str, str], former: Sequence[Node] = ()) -> Iterator[Cluster
 
 
 def living_nodes(former: Sequence[Node] = ()) -> list[Node]:
-    """Those that have CPUs, as yet with no `info`. Where Ray nodes share a host, their names get a number."""
+    """Those that have CPUs, as yet with no `info`.
+
+    One that was among the `former` keeps its name. Where Ray nodes share a host, their names get a number.
+    """
     records = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU", 0) >= 1]
     records.sort(key=lambda node: (node["NodeManagerHostname"], node["NodeID"]))
     hosts, ids = Counter(record["NodeManagerHostname"] for record in records), {each["NodeID"] for each in records}

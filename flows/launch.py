@@ -1,16 +1,13 @@
 """Takes one trial through Ray: starts its ranks, stores their rows as they come, and leaves no process."""
 
-import os
-import shutil
 import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 import ray
-from ray.exceptions import RayError, RuntimeEnvSetupError
+from ray.exceptions import NodeDiedError, RayError, RuntimeEnvSetupError
 from ray.util.placement_group import PlacementGroup
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
@@ -18,11 +15,11 @@ from benchloom import _progress
 from benchloom._campaign.placement import Node
 from benchloom._campaign.plan import PlannedTrial
 from benchloom._errors import InputError, StorageError
-from benchloom._store.files import in_place_of
 from benchloom._store.run import Run, storing
 from benchloom._store.trial import TrialWriter, files_folder, output_folder
 from benchloom.flows.cluster import POLL_SECONDS, Cluster, NodeError, StoppedError
 from benchloom.flows.connection import runtime_env
+from benchloom.flows.retrieval import retrieve
 from benchloom.flows.staging import Staging
 from benchloom.tasks.gate import Gate
 from benchloom.tasks.rank import Rank
@@ -71,7 +68,9 @@ class Launch:
             finally:
                 self._halt()
             if outcome.status == "ok" and (output := files_folder(self._run, self._trial)):
-                self._fetch(output)
+                with storing(self._run.folder):
+                    retrieve(self._cluster, self._nodes[0], str(self._processes[0].order.output), output)
+                self._writer.keep_output(output)
             return outcome
         except StoppedError:
             return _STOPPED
@@ -202,23 +201,6 @@ class Launch:
                 ray.get(process.task, timeout=POLL_SECONDS)  # Ray prints the error of a task that nobody asked about.
         self._writer.log.flush()
 
-    def _fetch(self, output: Path) -> None:
-        node, source = self._nodes[0], str(self._processes[0].order.output)
-        with storing(self._run.folder), in_place_of(output) as draft:
-            for leftover in (draft, output):  # Of an attempt that was cut short.
-                shutil.rmtree(leftover, ignore_errors=True)
-            draft.mkdir()
-            for name in self._cluster.ask(node, "list_output", source):
-                (draft / name).parent.mkdir(parents=True, exist_ok=True)
-                with (draft / name).open("wb") as file:
-                    while chunk := self._cluster.ask(node, "read_output", source, name, file.tell()):
-                        if self._cluster.stop.is_set():
-                            raise StoppedError
-                        file.write(chunk)
-                    file.flush()
-                    os.fsync(file.fileno())
-        self._writer.keep_output(output)
-
 
 def _death(process: _Process) -> str:
     headline = f"The process died on {process.node.name}: it crashed, was killed or ran out of memory."
@@ -228,6 +210,8 @@ def _death(process: _Process) -> str:
         ray.get(process.task)
     except RuntimeEnvSetupError as error:
         return f"Ray could not set up the runtime_env on {process.node.name}.\n\n{error}"
+    except NodeDiedError:
+        return f"Node {process.node.name} has left the cluster."
     except RayError as error:
         return f"{headline}\n\n{error}"
     return headline

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from benchloom._campaign.fingerprint import fingerprint
-from benchloom._campaign.placement import Node, Turn, plan_turns, shape
+from benchloom._campaign.placement import Node, Turn, plan_turns, selected, shape
 from benchloom._campaign.plan import Plan
 from benchloom._campaign.spots import spread
 from benchloom._errors import InputError
@@ -13,7 +13,7 @@ from benchloom._store.baseline import set_baseline
 from benchloom._store.lock import writing
 from benchloom._store.origin import Origin
 from benchloom._store.run import Run, recording, resuming, storing
-from benchloom.flows.cluster import joined
+from benchloom.flows.cluster import joined, living_nodes
 from benchloom.flows.connection import connected
 from benchloom.flows.holding import await_nodes
 from benchloom.flows.preflight import Preflight
@@ -32,7 +32,8 @@ def scheduled(request: Request, address: str) -> Iterator[tuple[Run, Schedule]]:
         plan = request.to_run()
         stack.enter_context(connected(address, plan.campaign.name))
         await_nodes(plan)
-        cluster = stack.enter_context(joined(plan.campaign.env, resumed.origin.nodes if resumed else ()))
+        nodes = _wanted(request.plan, living_nodes(resumed.origin.nodes if resumed else ()))
+        cluster = stack.enter_context(joined(nodes, plan.campaign.env))
         if resumed:
             origin = resumed.origin
         else:
@@ -62,6 +63,14 @@ def scheduled(request: Request, address: str) -> Iterator[tuple[Run, Schedule]]:
         schedule = Schedule(run, plan, turns, cluster, staging)
         stack.callback(schedule.stop)
         yield run, schedule
+
+
+def _wanted(plan: Plan, nodes: list[Node]) -> list[Node]:
+    """A node that no step's labels select is left alone, and may be broken. An error about labels lists them all."""
+    configs = (each for step in plan.steps for case in step.cases for each in (case.config, case.without_gpus) if each)
+    by_labels = {tuple(config.labels.items()): config for config in configs}
+    chosen = [{node.id for node in selected(config, nodes)} for config in by_labels.values()]
+    return [node for node in nodes if not all(chosen) or any(node.id in ids for ids in chosen)]
 
 
 def _check_hardware(plan: Plan, turns: list[Turn], before: list[Node], now: list[Node]) -> None:

@@ -103,9 +103,8 @@ class Preflight:
         bundles = {source: self._inputs.bundle(source) for source in sources}
         shared = dict(zip(sources, self._cluster.ask(node, "shared", list(bundles.values()), slow=True), strict=True))
         for each, step in needs.items():
-            if (
-                size := sum({bundles[s].key: bundles[s].size for s in each if not shared[s]}.values())
-            ) > room.cache_bytes:
+            size = sum({bundles[source].key: bundles[source].size for source in each if not shared[source]}.values())
+            if size > room.cache_bytes:
                 yield (
                     f"{node.name} has too little disk for the inputs of {step}: they take {size / 1e9:.3g} GB, and "
                     f"{room.cache} can hold {room.cache_bytes / 1e9:.3g}. See BENCHLOOM_CACHE and BENCHLOOM_CACHE_GB."
@@ -144,9 +143,8 @@ class Preflight:
                 task = probe_task.options(scheduling_strategy=on(node), runtime_env=env).remote(bool(gpus))
             except (TypeError, ValueError) as error:
                 raise InputError(f"Ray refuses the runtime_env {json.dumps(config.runtime_env)}: {error}") from None
-            seen = self._probed[key] = _Seen(
-                *self._cluster.wait(node, task, None if config.runtime_env else _PROBE_SECONDS)
-            )
+            patience = None if config.runtime_env else _PROBE_SECONDS  # Ray has its own limit for building one.
+            seen = self._probed[key] = _Seen(*self._cluster.wait(node, task, patience))
             if gpus and seen.gpus < node.gpus:  # A check of each GPU goes on, and records which are missing.
                 log.warning("%s: Ray counts %d GPU(s), but torch sees %d.", node.name, node.gpus, seen.gpus)
         return self._probed[key]

@@ -139,20 +139,15 @@ class Schedule:
         """Return whether to try it again. A device that computed a wrong result gets no second chance."""
         config = decided(trial.case.config, nodes, self._cluster.nodes)
         writer, names = TrialWriter(self._run, trial, config), ", ".join(node.name for node in nodes)
-        if (
-            trial.spot
-            and trial.spot.gpu is not None
-            and config.parallel
-            and (gate.trials if gate else 1) < nodes[0].gpus
-        ):
+        on_each_gpu = trial.spot and trial.spot.gpu is not None and config.parallel
+        if on_each_gpu and (gate.trials if gate else 1) < nodes[0].gpus:
             writer.flags.add("started-apart")  # A retry or a resume, without the load of the node's other GPUs.
         _progress.active(trial, "starting" if trial.spot else f"starting on {names}")
         writer.begin(names)
-        outcome = writer.finish(
-            Launch(self._run, trial, config, writer, self._cluster, nodes).run(self._staging, group, gate)
-        )
+        launch = Launch(self._run, trial, config, writer, self._cluster, nodes)
+        outcome = writer.finish(launch.run(self._staging, group, gate))
         if outcome.status in ("failed", "timeout") and WRONG_RESULT not in writer.flags:
-            self._cluster.count_again()  # No retry is to be spent on a node that has just left.
+            self._cluster.examine(nodes)
             self._retried[trial.key] += 1
             if self._retried[trial.key] <= config.retries:
                 _progress.retried(trial, outcome)

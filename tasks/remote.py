@@ -5,6 +5,7 @@ import os
 import sys
 from typing import Any
 
+import psutil
 import ray
 
 from benchloom.tasks.agent import Agent
@@ -62,6 +63,15 @@ def fetch_task(wanted: list[HubModel | Hub]) -> list[tuple[str | None, str | Non
 
 
 class NodeAgent(Agent):
+    def has_raylet(self) -> bool:
+        """An agent outlives its node's Ray by a moment."""
+        try:
+            return psutil.Process(int(os.environ["RAY_RAYLET_PID"])).status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+        except KeyError:
+            return True
+
     def busy_nodes(self) -> set[str]:
         """The ids of those on which some work holds a CPU. A flow that is connected by ray:// could not ask this."""
         from ray._private.state import available_resources_per_node

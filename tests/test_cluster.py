@@ -151,6 +151,7 @@ def test_two_campaigns_never_time_on_one_node_at_once_and_find_the_idle_ones(sit
     ):
         assert (first.wait(600), second.wait(600)) == (0, 0)
     assert query(tmp_path / "both", "select count(distinct run_id), count(*) from trials") == [(2, 4)]
+    assert query(tmp_path / "both", "select distinct info ->> '$.labels.rack' from nodes") == [("a",)]
     assert overlaps(tmp_path / "both") == {(False, False, False)}
 
 

@@ -72,8 +72,8 @@ class _StrayOutput(io.TextIOBase):
 
     def write(self, text: str) -> int:
         plain = re.sub(r"\x1b\[[\d;]*m", "", text).strip()
-        if plain and "A worker died or was killed" not in plain:  # The trial's own row says that better.
-            log.warning("%s", plain)
+        if plain and not re.search("A worker died or was killed|Task NodeAgent", plain):  # A trial's row says more.
+            log.warning("%s", plain.partition(" Last 20 lines of")[0])
         return len(text)
 
 

@@ -8,6 +8,7 @@ from types import SimpleNamespace as Row
 from benchloom._campaign.cases import describe_params
 from benchloom._errors import InputError
 from benchloom._report.words import joined
+from benchloom._store.baseline import noted_baseline
 from benchloom._verdicts import comparison
 from benchloom._verdicts.compare import compare, within
 
@@ -20,7 +21,6 @@ _TONES = {
     "changed": "warn",
     "incomparable": "warn",
 }
-_ORDER = ("slower", "worse", "faster", "better", "changed", "inconclusive", "incomparable", "no verdict", "same")
 _REACHES = (1.05, 1.1, 1.25, 1.5, 2, 4, 10)
 
 
@@ -29,12 +29,11 @@ def verdicts(run: Path, baseline: Path | None, has_baselines: bool) -> Row:
     found, problem = [], None
     if baseline:
         found.append(compare(baseline, run))
-    elif (note := run / "summary" / "compared_to.txt").is_file():
-        name = note.read_text("utf-8", errors="replace").strip()
+    elif noted := noted_baseline(run):
         try:
-            found.append(compare(run.parent / Path(name).name, run))
+            found.append(compare(noted, run))
         except InputError:
-            problem = f"This run was compared with run {name}, which can no longer be read."
+            problem = f"This run was compared with run {noted.name}, which can no longer be read."
     if has_baselines:
         found.append(within(run))
     return Row(comparisons=[_shown(each) for each in found if each.rows or each.baseline_run_id], problem=problem)
@@ -42,7 +41,7 @@ def verdicts(run: Path, baseline: Path | None, has_baselines: bool) -> Row:
 
 def _shown(found: comparison.Comparison) -> Row:
     figures = [row for row in found.rows if not row.by_product]
-    figures.sort(key=lambda row: (not row.regression, _ORDER.index(row.word)))
+    figures.sort(key=lambda row: (not row.regression, comparison.ORDER.index(row.word)))
     shown = figures[:_MOST_ROWS]
     reach = _reach(shown)
     return Row(

@@ -11,7 +11,12 @@ def set_baseline(run: Path, baseline: Path) -> None:
     write_text(run / _NOTE, f"{baseline.name}\n")
 
 
+def noted_baseline(run: Path) -> Path | None:
+    name = (run / _NOTE).read_text("utf-8", errors="replace").strip() if (run / _NOTE).is_file() else ""
+    return run.parent / Path(name).name if name else None
+
+
 def baseline_of(run: Path) -> Path | None:
     """None too if that run is no longer beside this one."""
-    name = (run / _NOTE).read_text("utf-8").strip() if (run / _NOTE).is_file() else ""
-    return run.parent / name if name and (run.parent / name / "runs" / "run.parquet").is_file() else None
+    noted = noted_baseline(run)
+    return noted if noted and (noted / "runs" / "run.parquet").is_file() else None

@@ -12,7 +12,7 @@ from benchloom._verdicts.environment import Difference
 
 # A pull request's comment holds 65,536 characters, so each table is cut to its share.
 _TABLE_CHARACTERS = 15_000
-_ORDER = ("slower", "worse", "faster", "better", "changed", "inconclusive", "incomparable", "no verdict", "same")
+ORDER = ("slower", "worse", "faster", "better", "changed", "inconclusive", "incomparable", "no verdict", "same")
 
 
 class Row(NamedTuple):
@@ -103,7 +103,7 @@ class Comparison:
     @property
     def headline(self) -> str:
         words = Counter(row.word for row in self._figures())
-        tally = ", ".join(f"{words[word]} {word.replace('no ', 'with no ')}" for word in _ORDER if words[word])
+        tally = ", ".join(f"{words[word]} {word.replace('no ', 'with no ')}" for word in ORDER if words[word])
         if faults := self._faults():
             lead = f"{'Not a pass' if self.baseline_run_id else 'Against the baselines'}: {'; '.join(faults)}."
         elif not self.rows:
@@ -118,7 +118,7 @@ class Comparison:
 
     def tables(self) -> dict[str, Table]:
         """By title, rounded for reading, with the worst news first. By-products are left out."""
-        figures = sorted(self._figures(), key=lambda row: (not row.regression, _ORDER.index(row.word)))
+        figures = sorted(self._figures(), key=lambda row: (not row.regression, ORDER.index(row.word)))
         tables = {
             "Failed or missing": Table(["step", "case", "reason"], [(e.step, e.case, e.reason) for e in self.lost]),
             "Verdicts": _table([row for row in figures if row.verdict != "same"]),
