@@ -128,7 +128,7 @@ class TestARunInWhichThingsGoWrong:
     def test_a_trial_that_ends_badly_keeps_its_error_and_every_iteration(self, ran):
         rows = query(
             ran[0] / "results",
-            """select step, count(*), split_part(any_value(error), ':', 1) from trials join iterations using (trial_id)
+            """select step, count(*), regexp_extract(any_value(error), '[^:\\n]*') from trials join iterations using (trial_id)
             where status != 'ok' and kind = 'python' group by step order by step""",
         )
         assert rows == [
@@ -159,20 +159,20 @@ class TestARunInWhichThingsGoWrong:
 
 
 def test_a_running_trial_can_be_queried_and_watched_in_ray_then_interrupted(served, tmp_path):
-    steps = {"waits": user_step("waits_for", args={"file": str(tmp_path / "never")}), "later": {"kind": "gemm"}}
+    steps = {"watched": user_step("waits_for", args={"file": str(tmp_path / "never")}), "later": {"kind": "gemm"}}
     with started("run", write_campaign(tmp_path, steps), env=served.env, cwd=tmp_path, log=tmp_path / "log") as run:
         assert eventually(lambda: query("results", "select samples from iterations")) == [(21,)]
         assert query("results", "select status from runs") == [("running",)]
-        named = {"filter_keys": "name", "filter_predicates": "=", "filter_values": "waits #0"}
+        named = {"filter_keys": "name", "filter_predicates": "=", "filter_values": "watched #0"}
         [task] = eventually(lambda: ray_api(served, "tasks", **named).json()["data"]["result"]["result"])
         log = ray_api(served, "logs/file", node_id=task["node_id"], pid=task["worker_pid"], suffix="err").text
-        assert "waits #0: iteration 1: 0.5 s each, 42.00 samples/s" in log
+        assert "watched #0: iteration 1: 0.5 s each, 42.00 samples/s" in log
         worker = psutil.Process(task["worker_pid"])
         run.send_signal(signal.SIGINT)
         assert run.wait(120) == 130
     assert alive([worker]) == []
     assert query("results", "select r.status, step, t.status from runs r join trials t using (run_id)") == [
-        ("cancelled", "waits", "cancelled")
+        ("cancelled", "watched", "cancelled")
     ]
 
 
