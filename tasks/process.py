@@ -18,7 +18,10 @@ def keep_output(scratch: str, rank: int) -> None:
     for descriptor, path in enumerate(log_paths(scratch, rank), 1):
         target = Path(f"/proc/self/fd/{descriptor}").resolve()
         if target.name.startswith("worker-") and target.is_file():
-            path.symlink_to(target)
+            try:
+                path.hardlink_to(target)  # Ray may move a dead worker's log before its last lines are read.
+            except OSError:
+                path.symlink_to(target)
         else:
             with path.open("ab") as file:
                 os.dup2(file.fileno(), descriptor)

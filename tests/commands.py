@@ -83,7 +83,9 @@ class Served:
 def ray_api(served, path, **params):
     url = served.log.read_text().partition("Ray dashboard: ")[2].split()[0]
     headers = {"Authorization": f"Bearer {served.env['RAY_AUTH_TOKEN']}"}
-    return httpx.get(f"{url}/api/v0/{path}", params=params, headers=headers, timeout=60).raise_for_status()
+    response = httpx.get(f"{url}/api/v0/{path}", params=params, headers=headers, timeout=60)
+    assert response.is_success, response.text
+    return response
 
 
 @contextmanager
