@@ -128,7 +128,8 @@ class TestARunInWhichThingsGoWrong:
     def test_a_trial_that_ends_badly_keeps_its_error_and_every_iteration(self, ran):
         rows = query(
             ran[0] / "results",
-            """select step, count(*), regexp_extract(any_value(error), '[^:\\n]*') from trials join iterations using (trial_id)
+            """select step, count(*), regexp_extract(any_value(error), '[^:\\n]*')
+            from trials join iterations using (trial_id)
             where status != 'ok' and kind = 'python' group by step order by step""",
         )
         assert rows == [
