@@ -3,21 +3,21 @@
 from pathlib import Path
 
 from benchloom._cli.output import say
+from benchloom._cli.sql import stored_runs
 from benchloom._errors import InputError
 from benchloom._store.columns import COLUMNS
 from benchloom._store.definitions import KEPT
 from benchloom._store.files import results_folder
 from benchloom._store.summary import keep_views
 from benchloom._store.survey import survey
-from benchloom._store.views import open_runs, run_folders
+from benchloom._store.views import open_runs
 
 _AT_ONCE = 100
 
 
 def refresh_summaries(results: str | None) -> None:
     folder = results_folder(results)
-    if not (folders := run_folders(folder)):
-        raise InputError(f"There are no results in {folder}. Run a campaign, or give --results the folder with them.")
+    folders = stored_runs(folder)
     with open_runs(folders, only=["runs"]) as connection:
         files = connection.execute("select filename from stored.runs where status != 'running'").fetchall()
     ended = survey((Path(file).parent.parent for (file,) in files), COLUMNS, thorough=False)

@@ -21,12 +21,16 @@ def run_query(query: str | None, results: str | None, format: Format) -> None:
     if query is None:
         show(Table(["view", "description"], describe_views()), format)
         return
-    folder = results_folder(results)
-    if not (runs := run_folders(folder)):
-        raise InputError(f"There are no results in {folder}. Run a campaign, or give --results the folder with them.")
+    runs = stored_runs(results_folder(results))
     for stop in (signal.SIGINT, signal.SIGTERM):  # Nothing needs saving, and closing would wait for the query's end.
         signal.signal(stop, lambda *_: os._exit(130))
     show(_answer(runs, query), format)
+
+
+def stored_runs(folder: Path) -> list[Path]:
+    if not (runs := run_folders(folder)):
+        raise InputError(f"There are no results in {folder}. Run a campaign, or give --results the folder with them.")
+    return runs
 
 
 def _answer(runs: list[Path], query: str) -> Table:
