@@ -60,9 +60,17 @@ def compared(before, after):
         return compare(store(results, before).folder, store(results, after).folder)
 
 
-def speeds(comparison):
-    """A row for each case, in order."""
-    return sorted((row for row in comparison.rows if not row.by_product), key=lambda row: int(row.case_id))
+def one_by_one(before, after):
+    """Each case's verdict and advice, in order, as if it were its run's only case. Extra pairs are not corrected."""
+    pairs = """create table pairs as select distinct
+        run_id, case_id, node, device, $1 as baseline_run_id, case_id as baseline_case_id, node as baseline_node,
+        null::varchar as changes, null::varchar as length_changes, true as is_extra from _evidence where run_id != $1"""
+    query = "select verdict, repeats_needed from verdicts where metric = 'samples_per_second' order by case_id::int"
+    with tempfile.TemporaryDirectory() as results:
+        old, new = store(results, before), store(results, after)
+        with open_runs([old.folder, new.folder]) as connection:
+            connection.execute(pairs, [old.id]).execute("create or replace view _pairs as from pairs")
+            return connection.execute(query).fetchall()
 
 
 def peers(before, after):
@@ -76,7 +84,7 @@ def single(noise, slowdown, cases=1000):
     """The share of comparisons that each method calls a change: for a true slowdown, calls slower."""
     random = np.random.default_rng([1, round(1000 * noise), round(1000 * slowdown)])
     before, after = draw(random, cases, noise=noise), draw(random, cases, noise=noise, slowdown=slowdown)
-    ours = np.array([{"slower": 1, "faster": -1}.get(row.verdict, 0) for row in speeds(compared(before, after))])
+    ours = np.array([{"slower": 1, "faster": -1}.get(verdict, 0) for verdict, _ in one_by_one(before, after)])
     return [np.mean(calls > 0 if slowdown else calls != 0) for calls in (ours, *peers(before, after))]
 
 
@@ -92,13 +100,13 @@ def whole_runs(noise, slowdown, pairs=100):
 def settled(noise, slowdown, cases=500):
     """The share that is inconclusive, their median advice, and the share of those that taking it settles."""
     random, drawn = np.random.default_rng(3), {"noise": noise, "iterations": 10}
-    first = compared(draw(random, cases, **drawn), draw(random, cases, slowdown=slowdown, **drawn))
-    advice = [row.repeats_needed for row in speeds(first) if row.verdict == "inconclusive"]
+    first = one_by_one(draw(random, cases, **drawn), draw(random, cases, slowdown=slowdown, **drawn))
+    advice = [needed for verdict, needed in first if verdict == "inconclusive"]
     before, after = (draw(random, len(advice), slowdown=s, repeats=max(advice), **drawn) for s in (0, slowdown))
     for seconds in (before, after):
         seconds[np.arange(max(advice)) >= np.c_[advice]] = np.nan  # Such a process gives no value.
-    again = speeds(compared(before, after))
-    return len(advice) / cases, np.median(advice), np.mean([row.verdict != "inconclusive" for row in again])
+    again = one_by_one(before, after)
+    return len(advice) / cases, np.median(advice), np.mean([verdict != "inconclusive" for verdict, _ in again])
 
 
 def marks(levels, *, drift, repeats=5, spikes=0.0):

@@ -25,8 +25,8 @@ select
         if(is_rate or (own.is_known and not own.is_own), null, length_changes)
     ) as changes,
     -- A speed that a user reports need not restate the timed one.
-    own.is_detail or coalesce(not own.is_own and own.speed_rank > min(own.speed_rank) over one_series, false)
-        as by_product,
+    is_extra or own.is_detail
+        or coalesce(not own.is_own and own.speed_rank > min(own.speed_rank) over one_series, false) as by_product,
     -- A loss says as much about the samples as about the training.
     coalesce(own.seen != base.seen or own.seen_varies or base.seen_varies, false)
         or (own.metric = 'loss' and length_changes is not null) as saw_different_samples,

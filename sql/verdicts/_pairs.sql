@@ -9,5 +9,6 @@ select distinct
     placed_node as baseline_node,
     null::varchar as changes,
     null::varchar as length_changes,
+    false as is_extra,  -- The figures of an extra pair are by-products, and so change no other pair's verdicts.
 from trials
 where baseline_case_id != case_id

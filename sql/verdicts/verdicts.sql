@@ -1,4 +1,5 @@
 -- One row per run, case, placement, series and metric: its ratio to its baseline case, a 95% interval and a verdict.
+-- `verdict` is the final word: no reader corrects it further.
 with bounds as (
     select
         * exclude (runs_margin),
@@ -7,8 +8,30 @@ with bounds as (
         if(on_logs, ln(1 - margin), -margin * abs(baseline_value)) as lowest,
         if(on_logs, ln(1 + margin), margin * abs(baseline_value)) as highest,
         difference not between lowest and highest as is_beyond,
+        not by_product and better is not null and half_width is not null and changes is null as is_judged,
+        -- A figure that never varies raises no false alarm, so it does not count against the others.
+        is_judged and error > 0 as is_tested,
     from _welch
     left join (select run_id, margin as runs_margin from runs) using (run_id)
+),
+
+-- Holm's correction, over the tested figures of one run. Any other figure must clear the bar that a tested one with its
+-- p-value would. So a by-product that restates a speed gets that speed's verdict.
+ranked as (
+    select
+        *,
+        greatest(1, count(*) filter (is_tested) over (partition by run_id order by p_value desc)) as comparisons,
+        p_value * comparisons as scaled_p_value,
+    from bounds
+),
+
+corrected as (
+    select
+        *,
+        max(scaled_p_value) filter (is_tested) over (partition by run_id order by p_value) as surer_p_value,
+        if(p_value is null or changes is not null, null, least(1, greatest(scaled_p_value, surer_p_value)))
+            as corrected_p_value,
+    from ranked
 ),
 
 judged as (
@@ -19,37 +42,18 @@ judged as (
             when half_width is null then null
             when difference - half_width >= lowest and difference + half_width <= highest then 'same'
             -- A sure change that may yet prove to be inside the margin is no verdict either.
-            when abs(difference) <= half_width or not is_beyond then 'inconclusive'
+            when abs(difference) <= half_width or corrected_p_value > 0.05 or not is_beyond then 'inconclusive'
             when better is null then null
             when (difference > 0) = (better = 'higher') then 'faster'
             else 'slower'
         end as verdict,
-        not by_product and better is not null and verdict is not null and changes is null as is_judged,
-        -- A figure that never varies raises no false alarm, so it does not count against the others.
-        is_judged and error > 0 as is_tested,
         -- The interval must shrink until it is clear of no change, or inside the margin. With 2.8 standard errors of
         -- room it is, four times in five. A confidence sequence is wider, and takes 4.
         if(is_beyond, abs(difference), greatest(least(highest - difference, difference - lowest), highest / 2)) as room,
-        ceil((variance + baseline_variance) * (if(is_sequential, 4, 2.8) / room) ^ 2) as enough,
-    from bounds
-),
-
--- Holm's correction, over the figures of one run.
-scaled as (
-    select
-        *,
-        p_value * row_number() over (partition by run_id, is_tested order by p_value desc) as scaled_p_value,
-    from judged
-),
-
-corrected as (
-    select
-        *,
-        case
-            when is_tested then least(1, max(scaled_p_value) over (partition by run_id, is_tested order by p_value))
-            when is_judged then p_value
-        end as corrected_p_value,
-    from scaled
+        -- A change must also survive the correction, whose cost in repeats grows with the logarithm of the comparisons.
+        if(is_beyond, ln(comparisons), 0) as cost,
+        ceil((variance + baseline_variance) * (if(is_sequential, 4, 2.8) ^ 2 + 2.5 * cost) / room ^ 2 + cost) as enough,
+    from corrected
 )
 
 select
@@ -77,7 +81,7 @@ select
     if(on_logs or half_width = 0, ratio * exp(-half_width), null) as ci_low,
     if(on_logs or half_width = 0, ratio * exp(half_width), null) as ci_high,
     verdict,
-    coalesce(verdict = 'slower' and corrected_p_value <= 0.05, false) as regression,
+    coalesce(verdict = 'slower' and is_judged, false) as regression,
     by_product,
     p_value,
     corrected_p_value,
@@ -87,4 +91,4 @@ select
         as repeats_needed,
     changes,
     saw_different_samples,
-from corrected
+from judged

@@ -16,6 +16,7 @@ from benchloom._campaign.placement import Node
 from benchloom._campaign.plan import make_plan
 from benchloom._campaign.source import Source
 from benchloom._runs.reserve import Reserve
+from benchloom._store.views import open_runs
 
 
 def paired(before, after, **row):
@@ -67,7 +68,10 @@ def test_the_simulation_stops_where_the_view_does():
     looks = [(n, count) for n in range(len(ratios)) for count in range(4, repeats[n] + 1)]
     trials = case("base", np.ones(60), against="base", max_repeats=60)
     trials += [t for n, k in looks for t in case(f"{n} {k}", np.exp(ratios[n, :k]), against="base", max_repeats=60)]
-    found = {row.params["v"]: row.verdict for row in within(store(*trials).folder).rows}
+    with open_runs([store(*trials).folder]) as connection:  # Each look stands alone, as an extra pair does.
+        connection.execute("create table alone as select * replace (true as is_extra) from _pairs")
+        connection.execute("create or replace view _pairs as from alone")
+        found = dict(connection.sql("select params ->> 'v', verdict from verdicts").fetchall())
     assert found == {f"{n} {k}": calls[n] if k == repeats[n] else "inconclusive" for n, k in looks}
     assert {"same", "slower", "faster"} <= set(calls)
 

@@ -59,7 +59,7 @@ def test_the_sentence_claims_what_the_verdict_does(seconds, word, opening):
 def test_a_gain_that_could_be_chance_among_many_figures_is_not_claimed():
     noise = [each for name in "cdefg" for each in case(name, [0.9, 1.1, 1], against="a")]
     run = store(*case("a", [1, 1, 1]), *case("b", [0.87, 0.9, 0.93], against="a"), *noise)
-    assert "faster" in command("compare", run.id).stdout
+    assert "faster" not in command("compare", run.id).stdout
     assert summarise(run.folder).steps[0].result.startswith("Could not tell whether 6 of 6 figures differ")
 
 

@@ -13,19 +13,25 @@ from benchloom._core.units import cost, quantity, ratio
 
 _DOES_NOT_FIT, _MOST_PLACES = "does not fit", 4
 # With the first case as their baseline, the ratio of each other case's time is the first one's lead over it.
+# The run's own pairs stay, so that a lead must clear the same bar as the run's verdicts.
 _PAIRS = """
     create table rivals as
         select
             other.run_id, other.case_id, other.node, other.device, best.run_id as baseline_run_id,
-            best.case_id as baseline_case_id, best.node as baseline_node, null::varchar as changes,
-            null::varchar as length_changes,
+            best.case_id as baseline_case_id, best.node as baseline_node, true as is_extra,
         from _ranking as other
         join _ranking as best
             on (best.step, best.node, best.device) is not distinct from (other.step, other.node, other.device)
         where best.place = 1 and other.place > 1;
-    create or replace view _pairs as from rivals
+    create table all_pairs as from _pairs union all by name from rivals;
+    create or replace view _pairs as from all_pairs
 """
-_LEADS = "select case_id, node, device, ratio, ci_low, ci_high, verdict from verdicts where metric = 'epoch_seconds'"
+_LEADS = """
+    select case_id, node, device, ratio, ci_low, ci_high, verdict from verdicts
+    where metric = 'epoch_seconds' and (case_id, node, device, baseline_case_id) in (
+        select (case_id, node, device, baseline_case_id) from rivals
+    )
+"""
 
 Key = tuple[str, str | None, str | None]  # A case, its node and its device.
 

@@ -10,7 +10,7 @@ from benchloom._campaign.cases import describe_params
 from benchloom._core.units import counted, quantity, ratio
 
 UNSURE = "could not tell"
-_LEVEL, _MOST_NAMED = 0.05, 2
+_MOST_NAMED = 2
 _PREDICATES = {
     "faster": "faster",
     "better": "better",
@@ -23,9 +23,7 @@ _PREDICATES = {
 
 
 def outcome(row: VerdictRow) -> str:
-    """Word a verdict. A difference that Holm's correction puts down to chance is not claimed."""
-    may_be_chance = row.verdict in ("faster", "slower") and (row.corrected_p_value or 0) > _LEVEL
-    return UNSURE if may_be_chance or row.word in ("inconclusive", "no verdict") else row.word
+    return UNSURE if row.word in ("inconclusive", "no verdict") else row.word
 
 
 def result(step: StepLines, margin: float) -> str:
@@ -102,9 +100,8 @@ def _advice(rows: list[VerdictRow]) -> str:
     if all(row.saw_different_samples for row in rows):
         return "The cases saw different samples."
     if needed := max(row.repeats_needed or 0 for row in rows):
-        return f"Raise repeats to about {needed:,}."
-    if any(row.verdict in ("faster", "slower") for row in rows):
-        return "Among so many figures, that could be chance. Raise repeats."
+        doubt = "Among so many figures, that could be chance. " * any(row.may_be_chance for row in rows)
+        return f"{doubt}Raise repeats to about {needed:,}."
     is_single = any(min(row.repeats, row.baseline_repeats) == 1 for row in rows)
     return "One repeat gives no interval, so raise repeats." if is_single else "Raise repeats."
 

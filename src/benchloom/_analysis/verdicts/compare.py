@@ -174,9 +174,8 @@ def _replace_pairs(
         "length_changes",
     )
     connection.register("across_runs", pa.Table.from_pylist(rows, pa.schema(dict.fromkeys(names, pa.string()))))
-    connection.execute(
-        "create table chosen_pairs as from across_runs; create or replace view _pairs as from chosen_pairs"
-    )
+    connection.execute("create table chosen_pairs as select *, false as is_extra from across_runs")
+    connection.execute("create or replace view _pairs as from chosen_pairs")
 
 
 def _rows(connection: DuckDBPyConnection) -> list[VerdictRow]:

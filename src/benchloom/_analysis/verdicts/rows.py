@@ -4,6 +4,8 @@ from typing import Any, NamedTuple
 
 from benchloom._campaign.cases import describe_params
 
+_LEVEL = 0.05
+
 
 class VerdictRow(NamedTuple):
     """A row of the `verdicts` view."""
@@ -46,9 +48,14 @@ class VerdictRow(NamedTuple):
     @property
     def is_unsettled(self) -> bool:
         """Whether a check should have an answer for this figure, and more repeats could give one."""
-        if self.by_product or not self.better or self.saw_different_samples or self.regression:
+        if self.by_product or not self.better or self.saw_different_samples:
             return False
-        return self.verdict in (None, "inconclusive", "slower")
+        return self.verdict in (None, "inconclusive")
+
+    @property
+    def may_be_chance(self) -> bool:
+        """Whether a difference would count on its own, and does not among so many figures."""
+        return self.verdict == "inconclusive" and (self.p_value or 0) <= _LEVEL < (self.corrected_p_value or 0)
 
     @property
     def differing(self) -> dict[str, Any]:
@@ -59,8 +66,8 @@ class VerdictRow(NamedTuple):
     def note(self) -> str:
         if self.regression:  # Along other axes, a matrix is expected to have slower cases.
             return "regression" if self.differing.keys() <= {"revision"} else ""
-        if self.verdict == "slower":
-            return "" if self.by_product else "could be chance, among so many figures"
+        if self.may_be_chance:
+            return "could be chance, among so many figures"
         if self.repeats_needed:
             return f"needs about {self.repeats_needed:,} repeats"
         if self.saw_different_samples and not self.changes:

@@ -16,6 +16,8 @@ def loss_of(row: VerdictRow) -> Loss | None:
         return None
     sign = -1 if row.better == "higher" else 1
     low, high = sorted(sign * math.log(bound) for bound in (row.ci_low, row.ci_high))
+    if row.may_be_chance:  # Its verdict claims no change, so neither may the search.
+        low, high = min(low, 0), max(high, 0)
     return Loss(sign * math.log(row.ratio), low, high)
 
 
