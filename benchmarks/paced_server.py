@@ -32,6 +32,7 @@ class Pace:
     fault: str = ""
     faulty: list = field(default_factory=lambda: [0, 10**9, 1])  # A range of the requests, in order of arrival.
     loading: float = 0
+    lazy: bool = False  # As Ollama is: it has no health page, and its first request loads the model.
     journal: str = ""  # A file for what it was sent, and when it truly answered.
 
 
@@ -41,15 +42,20 @@ class Server:
         self.ready, self.prompts = time.monotonic() + pace.loading, []
 
     async def health(self, _):
+        if self.pace.lazy:
+            raise web.HTTPNotFound
         return web.json_response({}, status=200 if time.monotonic() > self.ready else 503)
 
     async def complete(self, request):
         pace, arrived, body = self.pace, time.monotonic(), await request.json()
-        fault = pace.fault if next(self.numbers) in range(*pace.faulty) else ""
+        number = next(self.numbers)
+        fault = pace.fault if number in range(*pace.faulty) else ""
         if pace.key and (given := request.headers.get("Authorization")) != f"Bearer {pace.key}":
             return web.json_response({"error": {"message": f"Incorrect key: {given}"}}, status=401)
         if unknown := [name for name in pace.refuses if name in body]:
             return web.json_response({"detail": f"Unexpected fields: {unknown}"}, status=422)
+        if pace.lazy and not number:
+            await asyncio.sleep(pace.loading)
         if fault.isdigit():
             return web.json_response({"error": {"message": "not now"}}, status=int(fault))
         if fault == "unstreamed":

@@ -19,7 +19,8 @@ def fetch(wanted: HubModel | Hub) -> str | None:
 
     if not constants.HF_HUB_OFFLINE:
         names = [file.rfilename for file in model_info(wanted.name, timeout=30).siblings or ()]
-        snapshot_download(wanted.name, allow_patterns=model_files(names, weights=wanted.weights))
+        files = model_files(names, weights=wanted.weights, consolidated=wanted.consolidated)
+        snapshot_download(wanted.name, allow_patterns=files)
     return _cached_commit(wanted.name)
 
 

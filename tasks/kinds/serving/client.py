@@ -38,11 +38,19 @@ def api_key(config: Serving) -> str:
     return key
 
 
+def authorization(config: Serving) -> dict[str, str]:
+    return {"Authorization": f"Bearer {key}"} if (key := api_key(config)) else {}
+
+
+def endpoint(url: str, config: Serving) -> str:
+    return f"{url}/{'chat/' if config.api == 'chat' else ''}completions"
+
+
 class Client:
     """It is made and used inside one event loop. Its clock counts from `start`, a reading of `time.monotonic`."""
 
     def __init__(self, url: str, config: Serving, start: float) -> None:
-        self._url = f"{url}/{'chat/' if config.api == 'chat' else ''}completions"
+        self._url = endpoint(url, config)
         self._key, self._patience, self._start = api_key(config), config.stall_timeout, start
         self._request = httpx2.Request("POST", self._url)
         self._latest_socket: socket.socket | None = None
@@ -52,8 +60,7 @@ class Client:
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS, socket_factory=self._new_socket),
             timeout=aiohttp.ClientTimeout(),
             # A compressed stream would come in bursts, and a cookie could tie all requests to one replica.
-            headers={"Content-Type": "application/json", "Accept-Encoding": "identity"}
-            | ({"Authorization": f"Bearer {self._key}"} if self._key else {}),
+            headers={"Content-Type": "application/json", "Accept-Encoding": "identity"} | authorization(config),
             cookie_jar=aiohttp.DummyCookieJar(),
             trace_configs=[tracing],
         )

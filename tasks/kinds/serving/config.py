@@ -24,6 +24,7 @@ from benchloom._core.kinds import Kind
 from benchloom._core.paths import paths
 from benchloom._core.step import Natural, Seconds, Strict
 from benchloom._core.unions import must_be
+from benchloom.tasks.kinds.serving.engines import completed, default_command, without_threads
 from benchloom.tasks.packing.config import Columns
 from benchloom.tasks.processes.placeholders import names_in
 from benchloom.tasks.processes.step import Arguments, ProgramStep
@@ -31,7 +32,6 @@ from benchloom.tasks.processes.step import Arguments, ProgramStep
 RANDOM = "random"
 MOST_REQUESTS = 10**6
 OWN_WORDS = 4  # Those that open a prompt, and keep it out of a server's cache.
-_TRANSFORMERS = ["{python}", "-m", "transformers.cli.transformers", "serve", "{model}"]
 _OWN_FIELDS = ("stream", "messages", "prompt", "n", "max_tokens", "max_completion_tokens")
 _CLASHES = (
     ("url", "server"),
@@ -72,7 +72,7 @@ def _model(value: str, info: ValidationInfo) -> str:
 def _model_inputs(key: str, model: str, config: "Serving") -> Iterable[Input | HubInput]:
     if model.startswith("/") and "model" in names_in(config.command):
         return local_files(key, model) if config.server else [Input(key, (model,), "model")]
-    return [HubInput(key, HubModel(model, weights=True))] if config.is_on_hub else []
+    return [HubInput(key, HubModel(model, weights=True, consolidated=bool(config.server)))] if config.is_on_hub else []
 
 
 def _data(value: Any, check_files: ValidatorFunctionWrapHandler) -> Any:
@@ -142,6 +142,8 @@ class Serving(ProgramStep):
     price_per_hour: Price | None = None
     price_per_gpu_hour: Price | None = None
 
+    _sets_threads: bool = False  # By the time a rank reads `threads`, the cluster has filled it in.
+
     @classmethod
     def takes_gpu(cls, settings: Mapping[str, Any]) -> bool:
         return not settings.get("url") or super().takes_gpu(settings)
@@ -149,7 +151,20 @@ class Serving(ProgramStep):
     @property
     def command(self) -> list[str]:
         """The command line that starts the server. It is empty for a server that is running."""
-        return [] if self.url else self.server or [*_TRANSFORMERS, "--host", "{host}", "--port", "{port}"]
+        if self.server:
+            return completed(self.server)
+        return [] if self.url else default_command(has_one_gpu=self.gpus == 1)
+
+    def server_environment(self, env: Mapping[str, str]) -> Mapping[str, str]:
+        """A server chooses its own number of threads. The default one on a CPU keeps to the trial's cores."""
+        if self._sets_threads or not (self.server or self.gpus):
+            return env
+        return without_threads(env, self._own_variables)
+
+    @property
+    def _own_variables(self) -> list[str]:
+        variables = self.runtime_env.get("env_vars")
+        return [*self.env, *(variables if isinstance(variables, dict) else ())]
 
     @property
     def is_on_hub(self) -> bool:
@@ -184,17 +199,22 @@ class Serving(ProgramStep):
         self._check_server()
         self._check_load()
         self._check_prompts()
+        self._sets_threads = self.threads is not None
         return self
 
     def _check_server(self) -> None:
         if self.server and "port" not in names_in(self.server):
             raise ValueError("server must listen on a port that Benchloom chooses. Add '{port}' to its arguments")
+        if self.nodes > 1 and not (self.server or self.url):
+            raise ValueError(
+                "the default server takes no key, so it stays on loopback, where other nodes cannot reach it. "
+                "Remove nodes, or give a url, or a server that listens on '{host}'"
+            )
         if self.server and self.nodes > 1 and "host" not in names_in(self.server):
             raise ValueError("the other nodes must reach the server. Have it listen on '{host}'")
         if self.url and self.price_per_gpu_hour is not None:
             raise ValueError("the GPUs behind a url are not known. Give the whole server's price, as price_per_hour")
-        variables = self.runtime_env.get("env_vars")
-        if self.api_key_env in [*self.env, *(variables if isinstance(variables, dict) else ())]:
+        if self.api_key_env in self._own_variables:
             raise ValueError(f"the results store env, and so would store the key. Export {self.api_key_env} instead")
 
     def _check_load(self) -> None:

@@ -8,6 +8,7 @@ from benchloom._core.errors import ProgramError
 from benchloom._core.rows import Details, Row
 from benchloom.tasks.kinds.serving.config import Serving
 from benchloom.tasks.kinds.serving.driver import Driver
+from benchloom.tasks.kinds.serving.engines import BATCHING
 from benchloom.tasks.kinds.serving.load import Load
 from benchloom.tasks.kinds.serving.prompts import Prompts
 
@@ -35,8 +36,10 @@ def probe(driver: Driver, prompts: Prompts, config: Serving, ranks: int) -> Gene
 def _ways(config: Serving) -> Iterator[dict[str, Any]]:
     """Those of vLLM, SGLang and llama.cpp; of transformers; of any server; and of OpenAI's newer models."""
     tokens = config.output_tokens
+    # Under continuous batching, transformers ignores min_new_tokens.
+    endless = {"eos_token_id": -1} if BATCHING in config.command else {"min_new_tokens": tokens}
     if config.ignore_eos:
         yield {"max_tokens": tokens, "ignore_eos": True}
-        yield {"max_tokens": tokens, "generation_config": json.dumps({"min_new_tokens": tokens})}
+        yield {"max_tokens": tokens, "generation_config": json.dumps(endless)}
     yield {"max_tokens": tokens}
     yield {"max_completion_tokens": tokens}

@@ -12,6 +12,7 @@ from benchloom._core.errors import ProgramError
 from benchloom._core.trial import Site
 from benchloom.tasks.kinds.serving.client import api_key
 from benchloom.tasks.kinds.serving.config import Serving
+from benchloom.tasks.kinds.serving.readiness import is_ready
 from benchloom.tasks.processes.placeholders import filled
 from benchloom.tasks.processes.program import Program
 from benchloom.tasks.processes.surroundings import free_port, surroundings
@@ -33,8 +34,8 @@ def started(site: Site, config: Serving) -> Iterator[Server]:
     words = filled(config.command, config.args | values | config.model_dump(include={"model", "threads", "seed"}))
     with surroundings(site, config) as (folder, env), httpx2.Client(trust_env=False) as client:
         start = time.monotonic()
-        with Program(words, folder, env, api_key(config)) as program:
-            _await_health(program, client, root, config.server_wait)
+        with Program(words, folder, config.server_environment(env), api_key(config)) as program:
+            _await_health(program, client, root, config)
             try:
                 yield Server(f"{root}/v1", time.monotonic() - start)
             except ProgramError:
@@ -44,12 +45,12 @@ def started(site: Site, config: Serving) -> Iterator[Server]:
                 raise ProgramError(f"The server died. {program.ending()}")
 
 
-def _await_health(program: Program, client: httpx2.Client, root: str, seconds: float) -> None:
-    """A server that still loads its model answers 503. One that has no such page is taken to be ready."""
+def _await_health(program: Program, client: httpx2.Client, root: str, config: Serving) -> None:
+    seconds = config.server_wait
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:
         with suppress(httpx2.TransportError):
-            if client.get(f"{root}/health", timeout=min(seconds, 30)).status_code < 500:
+            if is_ready(client, root, config):
                 return
         if program.ends_within(0.05):
             raise ProgramError(f"The server ended before it answered. {program.ending()}")
