@@ -67,6 +67,7 @@ def campaign(
                     revisions=compared_with(against),
                     margin=margin_of(margin),
                     strict=strict,
+                    dry_run=dry_run,
                 )
             )
             request = handover.request

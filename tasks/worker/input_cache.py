@@ -85,7 +85,7 @@ class InputCache:
 
     def room_bytes(self) -> float:
         """The most that one trial can have here."""
-        nearest = next(folder for folder in (self.folder, *self.folder.parents) if os.path.exists(folder))  # noqa: PTH110
+        nearest = next(folder for folder in (self.folder, *self.folder.parents) if os.path.exists(folder))
         if not os.access(nearest, os.W_OK):
             return 0
         stored = sum(entry.size for entry in entries(self.folder, _PREFIX))

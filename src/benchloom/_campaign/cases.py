@@ -16,6 +16,7 @@ from benchloom._campaign.schema import Campaign, StepEntry, validated
 from benchloom._campaign.source import KeyPath, Source
 from benchloom._core.errors import InputError, suggestion
 from benchloom._core.expect import is_among
+from benchloom._core.guard.guard import Guard
 from benchloom._core.inputs import Reads, marked
 from benchloom._core.kinds import KINDS
 from benchloom._core.references import references
@@ -32,6 +33,7 @@ class Case:
     baseline: str | None = None  # The id of the case that this one is compared with.
     without_gpus: Step | None = None  # Its config on a cluster that has none, if that differs.
     revision: Revision | None = None  # Where its files come from, unless they are read from the checkout as it is.
+    guard: Guard | None = None  # What keeps its trials to that revision.
 
     @property
     def id(self) -> str:
@@ -161,7 +163,14 @@ def _config(
         return "steps", step, *(["without_gpus"] if instead else []), *key
 
     export = revision.export if revision else None
-    config = validated(kind.config, settings, source, locate=locate, other_keys=StepEntry.model_fields, export=export)
+    try:
+        config = validated(
+            kind.config, settings, source, locate=locate, other_keys=StepEntry.model_fields, export=export
+        )
+    except InputError as error:
+        if revision and revision.awaits_build and all("there is no f" in line for line in str(error).splitlines()):
+            return kind.config.model_construct(**settings)  # The build may make the files that are missing.
+        raise
     if (names := config.metric_names()) is not None:
         for metric in (metric for metric in config.expect if not is_among(metric, names)):
             message = f"this step gives no such metric. Choose from: {', '.join(sorted(names))}."

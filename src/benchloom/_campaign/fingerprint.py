@@ -14,6 +14,7 @@ from benchloom._core.step import Step
 _FILES_NAMED = 30
 _CONTENT = "the content of "
 _WITHOUT_GPUS = " without GPUs"
+_CODE = "the digest of the working tree's code"
 _VERSION = "Benchloom's version"
 _RESUMABLE_RELEASES = ("0.1.0",)  # Earlier releases whose runs this one can finish. See tests/cluster/test_upgrade.py.
 
@@ -23,7 +24,7 @@ def fingerprint(plan: Plan, inputs: Inputs) -> dict[str, Any]:
         step.name: {
             "repeats": len(step.rounds),
             "cases": {case.label: _case(case, inputs) for case in step.cases},
-            "at_default": {case.label: _keys_at_default(case) for case in step.cases},
+            "at_default": {case.label: [*_keys_at_default(case), _CODE] for case in step.cases},
         }
         for step in plan.steps
     }
@@ -47,6 +48,8 @@ def _case(case: Case, inputs: Inputs) -> dict[str, Any]:
     differing = {key + _WITHOUT_GPUS: value for key, value in instead.items() if value != settings.get(key)}
     if case.revision and case.config.revision not in (None, WORKING_TREE):  # A branch may have moved on.
         settings["the revision's commit"] = case.revision.version.git_commit
+    elif case.revision:  # Its processes may load any of it.
+        settings[_CODE] = case.revision.export.code_digest
     return {"kind": case.kind, "baseline": case.baseline, **settings, **differing}
 
 

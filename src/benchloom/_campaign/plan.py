@@ -9,6 +9,7 @@ from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
 from benchloom._campaign.cases import Case, own_cases, with_inputs
+from benchloom._campaign.guards import with_guards
 from benchloom._campaign.overrides import override, pairs
 from benchloom._campaign.revision_axis import check_revisions, check_something_differs, with_revisions
 from benchloom._campaign.revisions import Revisions
@@ -90,28 +91,35 @@ class Plan:
 
 
 def load_plan(
-    campaign: str, settings: Iterable[str] = (), tags: Iterable[str] = (), compared: Sequence[str] = ()
+    campaign: str,
+    settings: Iterable[str] = (),
+    tags: Iterable[str] = (),
+    compared: Sequence[str] = (),
+    *,
+    dry_run: bool = False,
 ) -> Plan:
     """Read and plan a campaign. Every step runs with each revision in `compared`, and the first is the baseline."""
     source = read_source(campaign)
     for key, value in pairs("--set", settings):
         override(source, key, value)
     source.data.setdefault("name", Path(source.name).stem)
-    return make_plan(source, tags, compared)
+    return make_plan(source, tags, compared, dry_run=dry_run)
 
 
-def make_plan(source: Source, tags: Iterable[str] = (), compared: Sequence[str] = ()) -> Plan:
+def make_plan(source: Source, tags: Iterable[str] = (), compared: Sequence[str] = (), *, dry_run: bool = False) -> Plan:
+    """A dry run builds no revision, so its plan can be shown and not run."""
     campaign = validated(Campaign, source.data, source)
     campaign = campaign.model_copy(update={"tags": campaign.tags | dict(pairs("--tag", tags))})
     for name in campaign.steps:
         if not re.fullmatch(r"\w[\w-]{0,63}", name):
             raise source.error(("steps", name), "a step's name has up to 64 letters, digits, - and _. Rename it.")
-    revisions = Revisions(source, campaign.build)
+    revisions = Revisions(source, campaign, dry_run=dry_run)
     check_revisions(campaign, compared, source, revisions)
     campaign = with_revisions(campaign, compared) if compared else campaign
     counts = {name: math.prod(map(len, entry.matrix.values())) for name, entry in campaign.steps.items()}
     _check_size(counts, campaign, source)
     cases = {name: own_cases(name, campaign, source, revisions) for name in campaign.steps}
+    cases = with_guards(cases, campaign, source)
     check_something_differs([case for each in cases.values() for case in each], source)
     after = {name: _dependencies(name, cases[name], campaign, source) for name in campaign.steps}
     steps = []

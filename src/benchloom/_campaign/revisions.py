@@ -1,28 +1,25 @@
 """Clean, built copies of a repository's revisions. They are kept in the cache, so that each is built once."""
 
-import fcntl
 import logging
-import os
 import shlex
-import shutil
 import subprocess
-import time
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable
 from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
+from benchloom._campaign.exports.benchmark import Script, check_not_renamed, scripts_of, to_borrow
+from benchloom._campaign.exports.cache import Entry
+from benchloom._campaign.exports.checkouts import Checkout, Checkouts
+from benchloom._campaign.exports.export import Export, mend_links
+from benchloom._campaign.exports.placeholders import lfs_pointers, unbuilt_code, write_placeholders
 from benchloom._campaign.repository import Repository, Version, unhooked_environment
+from benchloom._campaign.schema import Campaign
 from benchloom._campaign.source import Source
-from benchloom._core.bundle import digest_of
 from benchloom._core.errors import InputError
 from benchloom._core.imports import EXPORT_MARK
-from benchloom._core.inputs import strings
-from benchloom._core.paths import Export, Paths, cache_root
 
 WORKING_TREE = "working-tree"
-_KEPT_SECONDS = 14 * 24 * 3600
 _LINES_SHOWN = 20
 _log = logging.getLogger(__name__)
 
@@ -30,6 +27,16 @@ _log = logging.getLogger(__name__)
 class Revision(NamedTuple):
     export: Export
     version: Version
+    awaits_build: bool = False  # In a dry run.
+
+
+class _Content(NamedTuple):
+    """A revision's own files."""
+
+    version: Version
+    names: list[str]
+    key: object  # It changes whenever the files do.
+    write: Callable[[Path], None]
 
 
 def repository_of(source: Source) -> Repository:
@@ -48,8 +55,8 @@ def repository_of(source: Source) -> Repository:
 class Revisions:
     """The revisions of one campaign. If the campaign names none, git is not needed."""
 
-    def __init__(self, source: Source, build: Sequence[str]) -> None:
-        self._source, self._build = source, list(build)
+    def __init__(self, source: Source, campaign: Campaign, *, dry_run: bool = False) -> None:
+        self._source, self._campaign, self._build, self._dry_run = source, campaign, campaign.build, dry_run
         self._made: dict[str, Revision] = {}
 
     def check(self, name: str) -> None:
@@ -58,69 +65,77 @@ class Revisions:
 
     def get(self, name: str) -> Revision:
         if name not in self._made:
-            self._made[name] = self._of_working_tree() if name == WORKING_TREE else self._of_commit(name)
+            try:
+                self._made[name] = self._export(
+                    name, self._working_tree() if name == WORKING_TREE else self._commit(name)
+                )
+            except OSError as error:
+                raise InputError(f"{name} cannot be exported: {error}. See BENCHLOOM_CACHE.") from None
         return self._made[name]
+
+    @cached_property
+    def checkouts(self) -> Checkouts:
+        return Checkouts(map(Checkout, self._repository.working_trees()))
 
     @cached_property
     def _repository(self) -> Repository:
         return repository_of(self._source)
 
-    def _of_working_tree(self) -> Revision:
-        names = self._repository.working_files()
-        export = self._export(WORKING_TREE, self._stamps(names), partial(self._repository.copy, names))
-        return Revision(export, self._repository.version())
-
-    def _of_commit(self, name: str) -> Revision:
-        commit = self._repository.commit(name).hash
-        borrowed = [script for script in self._scripts if not self._repository.has(commit, script)]
-        if borrowed:
-            _log.info("%s lacks %s, and takes the working tree's", name, ", ".join(borrowed))
-
-        def write(folder: Path) -> None:
-            self._repository.export(commit, folder)
-            self._repository.copy([script for script in borrowed if not os.path.lexists(folder / script)], folder)
-
-        return Revision(self._export(name, [commit, self._stamps(borrowed)], write), Version(commit, git_dirty=False))
-
     @cached_property
-    def _scripts(self) -> list[str]:
-        """The Python files that the campaign names.
+    def _scripts(self) -> list[Script]:
+        return scripts_of(self._campaign, self._source, self.checkouts)
 
-        They are copied into commits that lack them, so that a new benchmark can measure older code.
-        """
-        paths, root = Paths(self._source.folder, self._source.typed), self._repository.root
-        files = {text: text.rpartition(":")[0] or text for text in strings(self._source.data)}
-        found = (path for text, file in files.items() if file.endswith(".py") for path in paths.candidates(text, file))
-        real = (path.resolve() for path in found if os.path.isfile(path))
-        return sorted({str(path.relative_to(root)) for path in real if path.is_relative_to(root)})
+    def _working_tree(self) -> _Content:
+        names = self._repository.working_files()
+        return _Content(self._repository.version(), names, self._stamps(names), partial(self._repository.copy, names))
 
-    def _stamps(self, names: Iterable[str]) -> list[object]:
-        facts = {name: (self._repository.root / name).lstat() for name in names}
+    def _commit(self, name: str) -> _Content:
+        """A submodule may be absent only if the checkout does without the very same."""
+        repository = self._repository
+        commit = repository.commit(name).hash
+        absent = repository.absent_submodules(commit)
+        for path, _ in absent.items() - (repository.absent_submodules("HEAD").items() if absent else set()):
+            raise InputError(
+                f"Revision {name} needs a commit of the submodule {path} that this clone lacks. "
+                f"Run `git submodule update --init --recursive` and `git -C {shlex.quote(path)} fetch`."
+            )
+        for path in absent:
+            _log.warning("Revision %s goes without the submodule %s, which is not checked out", name, path)
+        version = Version(commit, git_dirty=False)
+        return _Content(version, repository.files(commit), [commit, absent], partial(repository.export, commit))
+
+    def _stamps(self, names: Iterable[str | Path]) -> list[object]:
+        facts = {str(name): (self._repository.root / name).lstat() for name in names}
         return [(name, each.st_size, each.st_mtime_ns, each.st_ctime_ns) for name, each in facts.items()]
 
-    def _export(self, name: str, content: object, write: Callable[[Path], None]) -> Export:
-        """Write and build an export, unless the cache has it.
+    def _export(self, name: str, content: _Content) -> Revision:
+        checkout, names = self.checkouts[0], set(content.names)
+        own = to_borrow(self._scripts, checkout, names)
+        versions = [each for each in checkout.version_files if str(each.with_name("__init__.py")) in names]
+        borrowed = [each for each in (*own, *versions) if str(each) not in names]
+        missing = {} if self._build else unbuilt_code(self.checkouts, {*names, *map(str, borrowed)}, name)
+        key = [str(checkout.root), content.key, self._stamps(borrowed), sorted(missing)]
+        entry = Entry([*key, self._build], checkout.root.name)
+        if awaits_build := bool(self._dry_run and self._build and entry.cached() is None):
+            entry = Entry([*key, []], checkout.root.name)
 
-        It is built in its final place, because a build may record its own path.
-        """
-        root = self._repository.root
-        entry = cache_root().resolve() / "revisions" / digest_of([str(root), content, self._build])
-        folder, ready = entry / "tree" / root.name, entry / "ready"
-        try:
-            entry.mkdir(parents=True, exist_ok=True)
-            with (entry / "lock").open("w") as lock:  # Opening it marks the entry as used.
-                fcntl.flock(lock, fcntl.LOCK_EX)
-                if not ready.exists():
-                    _remove_stale(entry.parent)
-                    shutil.rmtree(folder, ignore_errors=True)
-                    folder.mkdir(parents=True)
-                    write(folder)
-                    (folder / EXPORT_MARK).touch()
-                    self._run_build(name, folder, entry / "build.log")
-                    ready.touch()
-        except OSError as error:
-            raise InputError(f"{name} cannot be exported to {entry}: {error}. See BENCHLOOM_CACHE.") from None
-        return Export(root, folder)
+        def make(folder: Path) -> bool:
+            content.write(folder)
+            check_not_renamed(own, self._scripts, checkout.root, folder, name)
+            self._repository.copy(list(map(str, borrowed)), folder)
+            write_placeholders(missing, folder)
+            mend_links(folder, self.checkouts)
+            (folder / EXPORT_MARK).touch()
+            if not awaits_build:
+                self._run_build(name, folder, entry.home / "build.log")
+            return not lfs_pointers(folder, names, name)
+
+        files = entry.files(make)
+        if entry.cached() is None:
+            missing |= lfs_pointers(entry.folder, names, name)
+        export = Export(name, self.checkouts, entry.folder, files, missing, borrowed)
+        export.remove_stale_links()
+        return Revision(export, content.version, awaits_build)
 
     def _run_build(self, name: str, folder: Path, log: Path) -> None:
         if not self._build:
@@ -142,11 +157,3 @@ class Revisions:
         if code:
             lines = log.read_text(errors="replace").splitlines()[-_LINES_SHOWN:]
             raise self._source.error(("build",), "\n".join([f"{failed} exited with {code}. Its log is {log}", *lines]))
-
-
-def _remove_stale(cache: Path) -> None:
-    for lock in cache.glob("*/lock"):
-        with suppress(OSError):
-            if time.time() - lock.stat().st_mtime > _KEPT_SECONDS:
-                (lock.parent / "ready").unlink(missing_ok=True)
-                shutil.rmtree(lock.parent)

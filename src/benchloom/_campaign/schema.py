@@ -16,7 +16,7 @@ from pydantic_core import ErrorDetails
 
 from benchloom._campaign.source import KeyPath, Source
 from benchloom._core.errors import InputError, suggestion
-from benchloom._core.paths import Export, Paths
+from benchloom._core.paths import Paths, Revised
 from benchloom._core.step import Count, Environment, Retries, Seconds, Seed, Strict
 from benchloom._core.unions import must_be
 
@@ -78,7 +78,7 @@ def validated(
     *,
     locate: Callable[[KeyPath], KeyPath] = lambda key: key,
     other_keys: Iterable[str] = (),
-    export: Export | None = None,
+    export: Revised | None = None,
 ) -> Model:
     """Check `data`, and raise one error that lists all its faults. `locate` finds a key of `data` in the file."""
     context = Paths(source.folder, source.typed, export)

@@ -32,7 +32,7 @@ def run_campaign(
     folder = results_folder(results)
     gate: dict[str, Any] = {"revisions": compared_with(against), "margin": margin_of(margin), "strict": strict}
     with showing_progress():  # Building the revisions reports its progress.
-        request = checked_request(campaign, settings, tags, ray, folder, resume, compare_to, **gate)
+        request = checked_request(campaign, settings, tags, ray, folder, resume, compare_to, **gate, dry_run=dry_run)
     if dry_run:
         show(trial_table(request.to_run()), format)
         return

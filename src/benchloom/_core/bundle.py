@@ -79,7 +79,7 @@ def listing(folder: Path, scope: Scope) -> list[str]:
 
 def is_by_product(root: Path, name: str) -> bool:
     """Whether a file under `root` is a log, bytecode, or part of an environment or of a run's results."""
-    return name.endswith(_LOGS) or any(_is_generated(root / folder) for folder in Path(name).parents[:-1])
+    return name.endswith(_LOGS) or any(is_generated(root / folder) for folder in Path(name).parents[:-1])
 
 
 def stamp(path: Path) -> Stamp:
@@ -93,7 +93,7 @@ def digest_of(value: object) -> str:
 
 def _file(folder: Path, name: str) -> File:
     path = folder / name
-    return File(name, now := stamp(path), _digest(path, now), os.access(path, os.X_OK))
+    return File(name, now := stamp(path), _digest(path.resolve(), now), os.access(path, os.X_OK))
 
 
 def _walk(folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[str]:
@@ -101,7 +101,7 @@ def _walk(folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[str]:
 
     Links are followed, except in a circle.
     """
-    if (real := folder.resolve()) in above or (prefix and _is_generated(folder)):
+    if (real := folder.resolve()) in above or (prefix and is_generated(folder)):
         return
     for path in folder.iterdir():
         if path.name.startswith("."):
@@ -112,8 +112,8 @@ def _walk(folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[str]:
             yield prefix + path.name
 
 
-def _is_generated(folder: Path) -> bool:
-    return folder.name == "__pycache__" or (folder / "pyvenv.cfg").exists() or (folder / "runs/run.parquet").exists()
+def is_generated(folder: Path) -> bool:
+    return folder.name == "__pycache__" or any(os.path.isfile(folder / n) for n in ("pyvenv.cfg", "runs/run.parquet"))
 
 
 def _is_same(path: Path, file: File) -> bool:

@@ -4,14 +4,13 @@ import glob
 import io
 import os
 from collections.abc import Iterable
-from itertools import product
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, PlainValidator, ValidationError, ValidationInfo
 
 from benchloom._core.errors import suggestion
 from benchloom._core.inputs import HubInput, Input, Reads, local_files
-from benchloom._core.paths import Paths, paths, user_path
+from benchloom._core.paths import Paths, paths
 from benchloom._core.step import Count, Strict
 
 DOCSTRINGS = "builtin:docstrings"
@@ -114,9 +113,9 @@ def expand(name: str, start: Paths) -> list[str]:
     for path in candidates:
         if os.path.isfile(path) or os.path.isdir(path):
             return [str(path)]
-    patterns = candidates if user_path(name).is_absolute() else [name]
-    for folder, pattern in product(start.candidates(name, "."), patterns):
-        matches = glob.glob(str(pattern), root_dir=folder, recursive=True)  # noqa: PTH207
+    for pattern in candidates:
+        folder = next(filter(os.path.isdir, pattern.parents))  # Its own name may look like a pattern.
+        matches = glob.glob(str(pattern.relative_to(folder)), root_dir=folder, recursive=True)  # noqa: PTH207
         if files := [str(folder / match) for match in sorted(matches) if os.path.isfile(folder / match)]:
             return files
     raise ValueError(

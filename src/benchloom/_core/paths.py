@@ -1,25 +1,20 @@
 """Finds the files that a campaign names."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
 from pydantic import ValidationInfo
 
 
-@dataclass(frozen=True)
-class Export:
-    """A copy of one revision of the repository at `checkout`."""
+class Revised(Protocol):
+    """The files of one revision. See `_campaign/exports/export.py`."""
 
-    checkout: Path
-    folder: Path
+    def in_place_of(self, path: Path) -> Path: ...
 
-    def in_place_of(self, path: Path) -> Iterator[Path]:
-        """The export's counterpart of a path in the checkout, if it is one."""
-        forms = map(Path, (os.path.normpath(path), os.path.realpath(path)))
-        if inside := next((form for form in forms if form.is_relative_to(self.checkout)), None):
-            yield self.folder / inside.relative_to(self.checkout)
+    def counterpart(self, path: Path) -> Path: ...
 
 
 @dataclass(frozen=True)
@@ -27,19 +22,22 @@ class Paths:
     """Resolves a campaign's relative paths.
 
     They start at the campaign file. A path from `--set` is first looked for in the current folder. With an `export`, a
-    path into the repository means the export's file. If the export lacks it, as it lacks data that git ignores, the
-    checkout's file is used.
+    path into the repository means the export's file. Only data that git ignores is the checkout's.
     """
 
     folder: Path
     typed: frozenset[str] = frozenset()
-    export: Export | None = None
+    export: Revised | None = None
 
     def candidates(self, value: str, name: str | None = None) -> list[Path]:
         """Where to look for the file that `value` names. `name` is the file's part of `value`, if that holds more."""
         folders = [Path.cwd(), self.folder] if value in self.typed else [self.folder]
         found = list(dict.fromkeys(folder / user_path(name or value) for folder in folders))
-        return [each for path in found for each in (*self.export.in_place_of(path), path)] if self.export else found
+        return list(map(self.export.in_place_of, found)) if self.export else found
+
+    def beside_code(self, path: Path) -> Path:
+        """The path by which code finds this file relative to its own. For ignored data, it is the export's link."""
+        return self.export.counterpart(path) if self.export else path
 
     def file(self, value: str, name: str | None = None) -> Path:
         candidates = self.candidates(value, name)

@@ -90,6 +90,7 @@ def checked_request(
     revisions: Sequence[str] = (),
     margin: float | None = None,
     strict: bool = False,
+    dry_run: bool = False,
 ) -> Request:
     """Plan and check a run. With `revisions`, every step runs with each of them, and the first is the baseline."""
     resumed = Resumed(folder := find_run(results, resume), Origin.load(folder)) if resume else None
@@ -105,7 +106,7 @@ def checked_request(
     if order.revisions and compare_to:
         raise InputError("--against and --compare-to each name a baseline. Give only one of them.")
     with chdir(order.folder if os.path.isdir(order.folder) else "."):
-        plan, inputs = load_plan(order.campaign, order.settings, tags, order.revisions), Inputs()
+        plan, inputs = load_plan(order.campaign, order.settings, tags, order.revisions, dry_run=dry_run), Inputs()
     if resumed and (found := changes(resumed.origin.fingerprint, fingerprint(plan, inputs))):
         more = [f"and {len(found) - _CHANGES_SHOWN} more"] if len(found) > _CHANGES_SHOWN else []
         raise InputError(

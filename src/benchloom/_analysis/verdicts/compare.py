@@ -11,6 +11,7 @@ from duckdb import DuckDBPyConnection
 
 from benchloom._analysis.verdicts.cases import CaseKey, ComparedRun, StoredCase, parsed, read_run
 from benchloom._analysis.verdicts.comparison import Comparison
+from benchloom._analysis.verdicts.coverage import unexercised
 from benchloom._analysis.verdicts.environment import between_cases, between_runs
 from benchloom._analysis.verdicts.rows import Lost, VerdictRow
 from benchloom._analysis.verdicts.settings import changed_length, changed_settings
@@ -112,7 +113,16 @@ def within(run: Path, margin: float | None = None) -> Comparison:
         lost += _vanished(connection, stored) if stored.against else ()
         found = _rows(connection), lost, between_cases(pairs)
         return Comparison(
-            stored.id, None, margin, *found, stored.status, None, stored.against, unmatched, _run_once(stored)
+            stored.id,
+            None,
+            margin,
+            *found,
+            stored.status,
+            None,
+            stored.against,
+            unmatched,
+            _run_once(stored),
+            unexercised(pairs),
         )
 
 

@@ -41,6 +41,7 @@ class Comparison:
     against: str | None = None  # The baseline's revision, in a run with `--against`.
     unmatched: Sequence[Lost] = ()  # Within a run, the cases whose baseline did not pass.
     run_once: Collection[str] = ()  # Steps that only prepare data, and so need no repeats.
+    unexercised: Sequence[str] = ()  # Sentences on the revisions that loaded none of the changed files.
 
     @property
     def is_gate(self) -> bool:
@@ -84,7 +85,7 @@ class Comparison:
         else:
             gains = ", except for the better" if words["faster"] or words["better"] else ""
             lead = f"{answer} of {100 * self.margin:g}%{gains}."
-        return f"{lead} Figures: {tally}." if tally else lead
+        return " ".join([f"{lead} Figures: {tally}." if tally else lead, *self.unexercised])
 
     def tables(self) -> dict[str, Table]:
         """By title, rounded for reading, with the worst news first. By-products are left out."""

@@ -21,14 +21,17 @@ _COLUMNS = ("commit", "subject", "result", "ratio", "ci_low", "ci_high", "repeat
 
 
 class Bisection:
-    def __init__(self, asked: Range, run: Callable[[Request], Run]) -> None:
+    def __init__(self, asked: Range, run: Callable[[Request], Run], figure: VerdictRow | None = None) -> None:
+        """Unless a `figure` is given, the search follows the one that lost most."""
+        self._given = figure
         self._asked, self._run, self._commits = asked, run, asked.commits
         self._ends = 0, len(asked.commits) - 1
         self._measured: dict[Span, tuple[VerdictRow | None, str | None]] = {}  # With the id of its run.
 
     def result(self) -> Bisected:
         ends = self._compare(self._asked.request(self._ends), self._ends, _needs_more_at_the_ends)
-        losses = {loss: row for row in ends.rows if row.regression and (loss := loss_of(row))}
+        rows = (row for row in ends.rows if not self._given or is_like(row, self._given))
+        losses = {loss: row for row in rows if row.regression and (loss := loss_of(row))}
         if not losses:
             return self._without_a_loss(ends)
         figure = losses[whole := max(losses)]
@@ -40,7 +43,20 @@ class Bisection:
         finding, spans = search.run()
         culprit = next(iter(spans))[1] if finding == Finding.CULPRIT else None
         table = self._table(culprit, lambda row: "bad" if _is_over(row, whole.estimate / 2) else "good")
-        return Bisected(table, self._sentence(finding, list(spans), figure), finding != Finding.UNSURE)
+        found = Bisected(table, self._sentence(finding, list(spans), figure), finding != Finding.UNSURE)
+        return self._traced(found, culprit, figure) if culprit else found
+
+    def _traced(self, found: Bisected, merge: int, figure: VerdictRow) -> Bisected:
+        """If the good end lies on a merged branch, the merge brings all that the main line did since. Search that."""
+        if not (line := self._asked.merged_into(merge)):
+            return found
+        log.info("The loss came with the merge %s, so the search goes on before it", self._commits[merge])
+        try:
+            earlier = Bisection(line, self._run, figure).result()
+        except InputError as error:
+            log.warning("Skipping the commits before that merge: %s", error)
+            return found._replace(sentence=f"{found.sentence} It is a merge, and what it merged could not be searched.")
+        return found.traced_to(earlier, self._commits[merge])
 
     def _measure(self, figure: VerdictRow, span: Span, is_enough: Callable[[Loss], bool]) -> Loss | None:
         def is_unsettled(row: VerdictRow) -> bool:
@@ -72,7 +88,7 @@ class Bisection:
         is_absent = ends.answer == Answer.UNCHANGED
         lead = "There is no slowdown to find" if is_absent else "No search was made"
         sentence = f"{lead} between {self._commits[0]} and {self._commits[-1]}. {ends.headline}"
-        return Bisected(self._table(None, lambda _: "good" if is_absent else "unsure"), sentence, is_absent)
+        return Bisected(self._table(None, lambda _: "good" if is_absent else "unsure"), sentence, is_absent, False)
 
     def _table(self, culprit: int | None, result: Callable[[VerdictRow], str]) -> Table:
         rows: list[tuple[Any, ...]] = [(*self._commits[0], "good", 1.0, None, None, None, False, None)]

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from benchloom._campaign.repository import Commit
 from benchloom._core.errors import TrialsFailedError
 from benchloom._core.tables import Table, escaped, markdown
 from benchloom._runs.bisect.figure import interval
@@ -11,6 +12,18 @@ class Bisected(NamedTuple):
     table: Table  # A row for each commit that was tried, against the good one.
     sentence: str
     is_answered: bool
+    has_loss: bool = True
+
+    def traced_to(self, earlier: "Bisected", merge: Commit) -> "Bisected":
+        """This search, whose culprit is a merge, with the search of the line that the merge joined."""
+        if not earlier.has_loss:
+            unsure = (
+                "" if earlier.is_answered else f" It is a merge, which may have brought the loss. {earlier.sentence}"
+            )
+            return self._replace(sentence=self.sentence + unsure)
+        rows = [*((*row[:-2], False, row[-1]) for row in self.table.rows), *earlier.table.rows]
+        sentence = f"{earlier.sentence} The loss reached the good commit's branch with the merge {merge}."
+        return Bisected(Table(self.table.columns, rows), sentence, earlier.is_answered)
 
     def readable(self) -> Table:
         rows = [

@@ -1,6 +1,6 @@
 """The commits that `bisect` is asked about, and the run that compares two of them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +29,11 @@ class Range:
         asked = cls(campaign, repository_of(read_source(campaign)).history(good, bad), *options)
         asked.request((0, len(asked.commits) - 1))
         return asked
+
+    def merged_into(self, place: int) -> "Range | None":
+        """The other line of commits that ends in this one, if the range reaches it through a merged branch."""
+        commits = repository_of(read_source(self.campaign)).merged_line(*self.commits[place - 1 : place + 1])
+        return replace(self, commits=commits) if commits else None
 
     def request(self, span: Span) -> Request:
         """The request that compares the span's two commits. It uses `repeats: auto`, whatever the campaign sets."""

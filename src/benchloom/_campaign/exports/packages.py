@@ -1,0 +1,134 @@
+"""The names under which a revision's Python code is imported, however it is laid out and installed."""
+
+import re
+import sys
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from importlib import metadata
+from pathlib import Path
+
+from benchloom._campaign.exports.export import Export
+
+_PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
+_USUAL_ROOTS = (".", "src", "lib", "python")
+_NOT_INSTALLED = re.compile(r"tests?|testing|testdata|fixtures|docs?|examples?|stubs|_?vendor(ed)?|third_?party|\..+")
+_NEVER = {*sys.stdlib_module_names, "setup", "conftest", "sitecustomize", "usercustomize", "__main__"}
+_NAME = re.compile(r"""(?:^|[(,])\s*name\s*=\s*["']?([\w.-]+)""", re.MULTILINE | re.IGNORECASE)
+_SCRIPT = re.compile(r"""([\w-]+)["']?\s*=\s*["']?[\w.]+:\w""")
+
+
+class Packages:
+    """Folders are relative to the export."""
+
+    def __init__(self, export: Export) -> None:
+        self._folder = export.folder
+        self._files = [Path(name) for name in export.files if name not in export.placeholders]
+
+    @cached_property
+    def roots(self) -> list[Path]:
+        """The usual import folders of the repository, and of each project in it."""
+        projects = {Path(), *(file.parent for file in self._project_files)}
+        roots = {project / each for project in projects for each in _USUAL_ROOTS}
+        found = (root for root in roots if (self._folder / root).is_dir() and root not in self._regular - {Path()})
+        return sorted(found, key=_depth)
+
+    @cached_property
+    def declared(self) -> set[str]:
+        """The names of the repository's distributions."""
+        texts = ((self._folder / file).read_text(errors="replace") for file in self._project_files)
+        return {normalized(name) for text in texts for name in _NAME.findall(text)}
+
+    @cached_property
+    def homes(self) -> dict[str, Path]:
+        """The folder that holds each package or module, by every name that it may be installed under."""
+        found: dict[str, Path] = {}
+        for path in sorted(self._outermost, key=lambda path: (path.parent not in self.roots, _depth(path))):
+            for name in self._names(path):
+                if name.partition(".")[0] not in _NEVER and not self._is_namesake(name, path.parent):
+                    found.setdefault(name, path.parent)
+        return found
+
+    @cached_property
+    def namespaces(self) -> dict[str, list[Path]]:
+        found: dict[str, set[Path]] = defaultdict(set)
+        for name, folder in self.homes.items():
+            while name := name.rpartition(".")[0]:
+                found[name].add(folder)
+                folder = folder.parent
+        return {name: sorted(folders) for name, folders in found.items()}
+
+    @cached_property
+    def _project_files(self) -> list[Path]:
+        files = (file for file in self._files if file.name in _PROJECT_FILES and (self._folder / file).is_file())
+        return [file for file in files if _may_be_installed(file.parent)]
+
+    @cached_property
+    def _regular(self) -> set[Path]:
+        return {file.parent for file in self._files if file.name == "__init__.py"}
+
+    @cached_property
+    def _outermost(self) -> set[Path]:
+        """The packages and modules that are in no package, without their suffixes."""
+        modules = (
+            f.with_name(f.name.partition(".")[0])
+            for f in self._files
+            if f.suffix in (".py", ".so") and f.name[0] != "."
+        )
+        packages = self._regular - {Path(), *(path for path in self._regular if path.name == "src")}
+        found = {
+            path for path in (*modules, *packages) if path.name != "__init__" and packages.isdisjoint(path.parents)
+        }
+        return {path for path in found if _may_be_installed(path.parent)}
+
+    def _names(self, path: Path) -> Iterator[str]:
+        """Any folder above it may be a namespace package."""
+        for start in reversed(range(len(path.parts))):
+            if not path.parts[start].isidentifier():
+                return
+            yield ".".join(path.parts[start:])
+
+    def _is_namesake(self, name: str, folder: Path) -> bool:
+        """Whether an installed package is another project's, as `datasets` often is beside a folder of that name."""
+        if "." in name or normalized(name) in self.declared or folder.name == "src":
+            return False
+        if folder in self.roots and not self.declared:
+            return False
+        return any(not each.read_text("direct_url.json") for each in metadata.distributions(name=name))
+
+
+def commands_of(export: Export) -> set[str]:
+    """The names of the console scripts that the revision's projects declare."""
+    files = (export.folder / name for name in export.files if Path(name).name in _PROJECT_FILES)
+    return {name for file in files if file.is_file() for name in _SCRIPT.findall(file.read_text(errors="replace"))}
+
+
+def installed(declared: Iterable[str]) -> list[metadata.Distribution]:
+    return [each for name in sorted(declared) for each in metadata.distributions(name=name)]
+
+
+def top_level(distribution: metadata.Distribution) -> set[str]:
+    """Its modules and packages, but not its namespaces, which it shares with others."""
+    files = [file for file in distribution.files or () if file.suffix in (".py", ".so")]
+    found = {file.parts[0].partition(".")[0] for file in files if file.parts[1:] in ((), ("__init__.py",))}
+    return {name for name in found if name.isidentifier() and not name.startswith("__")} - _NEVER
+
+
+def is_required(distribution: metadata.Distribution) -> bool:
+    """Whether another installed distribution needs it."""
+    lines = (
+        line for each in metadata.distributions() if each.name != distribution.name for line in each.requires or ()
+    )
+    return any(normalized(re.split(r"[^\w.-]", line)[0]) == normalized(distribution.name) for line in lines)
+
+
+def normalized(name: str) -> str:
+    return re.sub(r"[-_.]+", "_", name).lower()
+
+
+def _may_be_installed(folder: Path) -> bool:
+    return not any(map(_NOT_INSTALLED.fullmatch, folder.parts))
+
+
+def _depth(path: Path) -> tuple[int, Path]:
+    return len(path.parts), path
