@@ -2,11 +2,13 @@
 
 import csv
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from itertools import accumulate
 from typing import NamedTuple
 
 from benchloom._core.data_source import how_to_set
 from benchloom._core.errors import InputError
+from benchloom.tasks.data.first_row import sign_of_a_row
 
 WITHIN_LINES = 20
 DELIMITERS = ",;\t|"
@@ -29,12 +31,15 @@ def find_header(top: list[str], delimiters: str, names: Collection[str], file: s
     """Return the first line that has a known name, or else the first that has two filled cells.
 
     Lines above it are left out as titles. If one of them looks like a row, it would be lost, so the file is refused.
+    So it is if the line itself looks like a row.
     """
     lines = list(_readings(top, delimiters, names))
     named = [line for line in lines if line.known]
     if credible := [line for line in named if _is_set_off(line, top) or _row_above(line, top) is None]:
         # A title may hold a known name too, as in "Source". It has a blank line after it, or fewer such names.
-        return max(credible, key=lambda line: (_has_line_under(line, top) * line.known, -line.above, *_merit(line)))
+        header = max(credible, key=lambda line: (_has_line_under(line, top) * line.known, -line.above, *_merit(line)))
+        _refuse_a_row(header, top, names, file)
+        return header
     if named:
         raise InputError(
             f"{file}:{(_row_above(named[0], top) or 0) + 1}: this line names no known column, so the file seems to "
@@ -43,6 +48,20 @@ def find_header(top: list[str], delimiters: str, names: Collection[str], file: s
         )
     blank = Header(0, delimiters[0], [], 0)
     return max(lines, key=lambda line: (_filled(line.cells) > 1, -line.above, len(line.cells)), default=blank)
+
+
+def _refuse_a_row(header: Header, top: list[str], names: Collection[str], file: str) -> None:
+    lines = (line.replace("\r", "") + "\n" for line in top[header.above :])
+    quoting = csv.QUOTE_NONE if header.delimiter == "\t" and '"' not in top[header.above] else csv.QUOTE_MINIMAL
+    rows: list[list[str]] = []
+    with suppress(csv.Error):  # It is reported when the reading reaches it.
+        for row in csv.reader(lines, delimiter=header.delimiter, skipinitialspace=True, quoting=quoting):
+            rows.append([cell.strip() for cell in row])
+    if rows and (sign := sign_of_a_row(rows[0], rows[1:], _known(names))):
+        raise InputError(
+            f"{file}:{header.above + 1}: this line has a column's name, but may be a row: {sign}. {NO_HEADER}. "
+            f"If this line is the header, set header: {header.above + 1}."
+        )
 
 
 def delimiter_of(line: str, delimiters: str, width: int | None) -> str:
@@ -67,12 +86,16 @@ def starts_a_table(top: list[str], names: Collection[str]) -> bool:
 
 def _readings(top: list[str], delimiters: str, names: Collection[str]) -> Iterator[Header]:
     """Yield each line as each delimiter splits it, except for blank lines and those inside a quoted cell."""
-    known = _USUAL_NAMES.union(name.strip().lower() for name in names)
+    known = _known(names)
     quotes_above = accumulate((line.count('"') for line in top), initial=0)
     for index, (line, quotes) in enumerate(zip(top, quotes_above, strict=False)):
         for delimiter in delimiters if quotes % 2 == 0 else ():
             if _filled(cells := _cells(line, delimiter)):
                 yield Header(index, delimiter, cells, len(known.intersection(cell.lower() for cell in cells)))
+
+
+def _known(names: Collection[str]) -> set[str]:
+    return _USUAL_NAMES.union(name.strip().lower() for name in names)
 
 
 def _row_above(header: Header, top: list[str]) -> int | None:

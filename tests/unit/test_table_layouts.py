@@ -201,3 +201,40 @@ def test_messages_as_python_prints_them_are_not_taken_for_words(turn):
     with pytest.raises(InputError, match="as Python prints them"):
         read_corpus(Seq2seq(model="any", data=saved("a.jsonl", json.dumps({"src": str([turn])}))))
     assert recognise({"prompt": "Make a list", "completion": "[{'role': 1}]"}, {})[0] == "prompt/completion"
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.csv", "text,Der Text steht hier\nThe sky is blue,Der Himmel ist blau\n"),
+        ("a.tsv", "Why is it blue?\tquestion\nIt scatters light.\tanswer\n"),
+        ("a.txt", "source\tfuente\nhouse\tcasa\ndog\tperro\n"),
+        ("a.csv", "Hi,text\nHow are you today,greeting\n"),
+        ("a.csv", "text,0\nA longer text,1\n"),
+        ("a.csv", "Text,good\nA fine film,good\nToo long,bad\n"),
+        ("a.csv", 'text,"One line\nand one more"\nSome words,A second long text\n'),
+        ("a.csv", "text,This is the only row.\n"),
+        ("a.csv", "house,casa\n\ntext,texto\ndog,perro\n"),
+    ],
+)
+def test_a_first_row_that_has_a_columns_name_is_not_lost_as_a_header(name, text):
+    with pytest.raises(InputError, match=r"may be a row: .*header: \[NAME"):
+        list(read_rows(saved(name, text), COLUMNS))
+    rows = [row for row in csv.reader(io.StringIO(text), delimiter="\t" if "\t" in text else ",") if row]
+    assert cells(saved(name, text, header=["a", "b"])) == rows
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "text,label\ngood,pos\n",
+        "uid,text\n1,Stop\n",
+        "text,Customer name\nA fine film,Ann Lee\n",
+        "text,How much did you like it?\nA fine film,5\n",
+        "prompt,completion,Notes for the reader\nSay it again,It is so,There are none here\n",
+        ",text,origin\n0,A fine film,web\n",
+    ],
+)
+def test_a_header_may_have_names_of_its_own(text):
+    [row] = read_rows(saved("a.csv", text), COLUMNS)
+    assert list(row.fields) == [name for name in text.partition("\n")[0].split(",") if name]
