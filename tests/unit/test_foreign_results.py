@@ -46,7 +46,9 @@ RULES = {
         ({"a": LEADS, "b": RAN | {"ib/return_code:1": 32}, "c": RAN}, {"b"}),
         ({"a": LEADS, "b": {"ib/return_code:0": 0}, "c": RAN}, {"b"}),
         ({"a": LEADS, "b": {}, "c": RAN}, {"b"}),
-        ({"a": LEADS, "b": LEADS, "c": RAN}, {"c"}),
+        ({"a": LEADS, "b": LEADS, "c": RAN}, set()),
+        ({"a": LEADS, "b": LEADS, "c": LEADS, "d": RAN, "e": RAN}, set()),
+        ({"a": LEADS, "b": LEADS, "c": RAN | {"ib/write_bw": 2.0}, "d": RAN}, {"c"}),
         ({"a": LEADS | {"ib/write_big_bw": 20}, "b": LEADS}, {"b"}),
         ({"a": RAN | {"ib/write_bw:0": 20, "ib/write_bw:1": 20}, "b": RAN}, {"b"}),
     ],
@@ -60,6 +62,16 @@ def test_under_mpi_only_the_first_rank_has_figures(nodes, defective):
         "superbench": {"rules": RULES | {"codes": RULES["slow"] | {"criteria": "lambda x: x > 0", "metrics": "ib/r"}}}
     }
     assert {row["index"] for row in diagnosed(path, "--rules", save("rules.yaml", rules))[1]} == defective
+
+
+def test_a_node_with_no_figure_is_named_if_most_have_one():
+    _, rows = diagnosed(fleet(a=LEADS, b=LEADS, c=LEADS, d=RAN))
+    assert [(row["verdict"], row["node"], row["check"]) for row in rows] == [("warning", "d", "ib")]
+
+
+def test_a_benchmark_can_span_nodes_whatever_its_name_starts_with():
+    ran = {"gpu-allreduce/return_code": 0}
+    assert diagnosed(fleet(a=ran | {"gpu-allreduce/bus_bw": 9}, b=ran))[0] == 0
 
 
 def test_a_burn_with_no_result_is_not_put_down_to_mpi():

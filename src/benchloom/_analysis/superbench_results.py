@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from typing import Any, TypeGuard
 
 from duckdb import DuckDBPyConnection
@@ -11,7 +11,10 @@ from duckdb import DuckDBPyConnection
 from benchloom._analysis.superbench_keys import parse_key
 
 Results = dict[str, dict[str, Any]]  # By node, then key.
-_ON_ONE_NODE = re.compile(r"(gpu|cpu|cublas|cudnn|hipblas|gemm|mem|disk|kernel|nvbandwidth|ib-loopback|tensorrt|ort-)")
+_ON_ONE_NODE = re.compile(
+    r"gpu-(burn|copy|sm-copy|stream)|cpu-(hpl|stream|memory)|cublas|cudnn|hipblas|gemm-flops|mem-bw|disk-benchmark"
+    r"|kernel-launch|nvbandwidth|ib-loopback|tensorrt-|ort-|directx-"
+)
 
 
 def is_number(value: object) -> TypeGuard[float]:
@@ -43,8 +46,8 @@ def left_to_others(results: Results) -> dict[str, set[str]]:
     """Return, for each node, the keys that it lacks only because another node records them for it.
 
     Under MPI or DDP every rank stores a return code, but only rank 0 of each group stores figures. So a node is not
-    missing a figure if its return codes for that benchmark are all 0, at most half of the nodes that ran the benchmark
-    have the figure, and those have it for one rank and share no figure of the benchmark with this node.
+    missing a figure if its return codes for that benchmark are all 0, and the nodes that have the figure have it for
+    one rank and share no figure of the benchmark with this node.
     """
     parsed = {key: parse_key(key) for key in expected_keys(results)}
     codes: dict[tuple[str, str], dict[str, list[Any]]] = defaultdict(lambda: defaultdict(list))
@@ -58,11 +61,10 @@ def left_to_others(results: Results) -> dict[str, set[str]]:
     excused: dict[str, set[str]] = defaultdict(set)
     for benchmark, ran in codes.items():
         recorded = figures[benchmark]
-        holders = Counter(key for keys in recorded.values() for key in keys)
-        has_other_ranks = any(key != without_rank(key) and not key.endswith(":0") for key in holders)
+        leaders = set(map(frozenset, recorded.values()))
+        has_other_ranks = any(key != without_rank(key) and not key.endswith(":0") for keys in leaders for key in keys)
         if has_other_ranks or _ON_ONE_NODE.match(benchmark[0]):
             continue
-        leaders = {frozenset(keys) for keys in recorded.values() if 2 * max(map(holders.__getitem__, keys)) <= len(ran)}
         for node in (node for node, own in ran.items() if all(code == 0 for code in own)):
             excused[node].update(*(keys for keys in leaders if keys.isdisjoint(recorded.get(node, ()))))
     return excused

@@ -2,7 +2,8 @@
 
 import operator
 import re
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
 
 from benchloom._analysis.diagnosis.outliers import Finding, Reading, outliers
 from benchloom._analysis.superbench_keys import parse_key
@@ -42,8 +43,18 @@ def file_findings(results: Results) -> Iterator[Finding]:
         elif not healthy and not check.endswith("/return_code"):
             unknown.add(check)
     yield from outliers(readings)
+    yield from _rare_followers(results, excused)
     if unknown:
         detail = (
             f"{len(unknown)} metric(s), such as {min(unknown)}, do not say which way is better. Judge them with --rules"
         )
         yield Finding("warning", None, None, None, detail)
+
+
+def _rare_followers(results: Results, excused: Mapping[str, set[str]]) -> Iterator[Finding]:
+    """Name the nodes that lack a figure which most have. The file does not say whether another's figure covers them."""
+    holders = Counter(key for values in results.values() for key in values)
+    for node, keys in excused.items():
+        for benchmark in sorted({key.partition("/")[0] for key in keys if 2 * holders[key] > len(results)}):
+            detail = "it passed with no figure of its own, as it does if another node led its MPI job"
+            yield Finding("warning", node, None, benchmark, detail)
