@@ -8,9 +8,19 @@ from benchloom._core.documents import loads
 from benchloom._core.errors import ProgramError, UnreadableError
 from benchloom._core.rows import Metric, Row
 from benchloom.tasks.programs.parsers import gives
-from benchloom.tasks.programs.reading import amount, document, rate, seconds
+from benchloom.tasks.programs.reading import (
+    amount,
+    document,
+    has_json,
+    rate,
+    refuse_any,
+    refuse_several,
+    seconds,
+    several,
+)
 
 _WAYS = {"forward": "", "reverse": "_bidir_reverse"}
+_EVENT = r'^[ \t]*\{\s*"event":\s*"'  # From --json-stream.
 
 
 @gives("bytes_per_second", "retransmits", "lost_share", "jitter_seconds")
@@ -25,6 +35,8 @@ def parse(text: str) -> Iterator[Row]:
     if not (end := report.get("end")):
         raise UnreadableError("The output of iperf3 has no result under 'end'.")
     ways = {way: suffix for way, suffix in _WAYS.items() if {f"sum_received{suffix}", f"sum{suffix}"} & end.keys()}
+    if len(ways) < len({each["sender"].get("sender") for each in end.get("streams", []) if "sender" in each}):
+        raise UnreadableError("iperf3 sent both ways, but gives the total of only one. For --bidir, upgrade it.")
     rates = {way: _received(end, suffix) for way, suffix in ways.items()}
     if not all(rates.values()):
         raise ProgramError("iperf3's receiver got no data. Give the client's output.")
@@ -36,9 +48,15 @@ def parse(text: str) -> Iterator[Row]:
 
 
 def _report(text: str) -> dict[str, Any]:
-    if events := re.findall(r'^\{"event":.*', text, re.MULTILINE):  # From --json-stream.
-        return {event["event"]: event["data"] for event in map(loads, events)}
-    return document(text, "Run iperf3 with -J.")
+    refuse_any(r"^\s*iperf3: (parameter error|error|interrupt)", text, "iperf3")
+    others, count = re.subn(f"{_EVENT}.*", "", text, flags=re.MULTILINE)
+    if not count:
+        return document(text, "Run iperf3 with -J.")
+    refuse_several(text, "iperf3", f'{_EVENT}start"', f'{_EVENT}end"')
+    events = [loads(line) for line in re.findall(f"{_EVENT}.*", text, re.MULTILINE)]
+    if has_json(others) or any(event["event"] == "start" for event in events[1:]):
+        raise several("iperf3")
+    return {event["event"]: event["data"] for event in events}
 
 
 def _received(end: dict[str, Any], suffix: str) -> float:

@@ -1,7 +1,7 @@
 """The table of nccl-tests and rccl-tests: a series per message size, with the out-of-place figures."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from statistics import fmean, harmonic_mean
 from typing import NamedTuple
@@ -9,18 +9,20 @@ from typing import NamedTuple
 from benchloom._core.errors import UnreadableError, WrongResultError
 from benchloom._core.rows import Flag, Row
 from benchloom.tasks.programs.parsers import gives
-from benchloom.tasks.programs.reading import amount, rate, refuse_any, seconds, unreadable, untagged
+from benchloom.tasks.programs.ranks import listed_ranks
+from benchloom.tasks.programs.reading import amount, cut_short, rate, refuse_any, refuse_several, seconds, unreadable
 
 # A row is printed in parts, so one of NCCL's log lines can cut it in two. Taking out the line's end joins them again.
 _LOG_LINE = re.compile(r"(?<!\S)(\S*?)(\[[-\d :.]+\] \S*)?:\d+:\d+ \[\d+\] (\S+ )?NCCL (INFO|WARN).*\n")
 _LIKE_A_RESULT = re.compile(r"^\s*\d+(\s+\d+\b|\s*$)|(\s+(\d[\d.,e+-]*|N/A)){5}")
 _TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d\s*$")
+_OPENING, _HEADER, _ENDING = r"# nThread \d", r"#\s+size\s+count\s", "Out of bounds values"
+_ONCE = (_OPENING, _HEADER, _ENDING, "# nccl-tests version", "# Collective test starting", r"#\s+Rank\s+0\s")
 _LEAST_EXACT = 0.5e9  # A bandwidth is printed to 0.01 GB/s, so below this the time says more.
 
 
 class _Result(NamedTuple):
-    table: int
-    variant: tuple[str, ...]  # Its collective, type, reduction and root.
+    variant: tuple[str, ...]  # Its type, reduction and root.
     size: int
     seconds: float
     algorithm_rate: float
@@ -31,10 +33,12 @@ class _Result(NamedTuple):
 @gives("bus_bytes_per_second", "algorithm_bytes_per_second", "mean_seconds")
 def parse(text: str) -> Iterator[Row]:
     refuse_any(r"Test (NCCL |CUDA |HIP )?failure", text, "nccl-tests")
-    text = untagged(text)
+    refuse_several(text, "nccl-tests", *_ONCE)
     if not (results := list(_results(_without_log_lines(text)))):
         raise UnreadableError("The output has no table of nccl-tests, or an empty one.")
-    _check_endings(text, len({result.table for result in results}))
+    _check_ending(text)
+    if hosts := re.findall(r"#\s+Rank\s+\d+\s.*?\son\s+(\S+)\s+device", text):
+        yield listed_ranks(dict(Counter(hosts)))
     for series, same in _by_series(results).items():
         bus_rate = harmonic_mean([each.bus_rate for each in same])
         time = fmean(each.seconds for each in same)
@@ -59,19 +63,18 @@ def _without_log_lines(text: str) -> str:
 
 def _results(text: str) -> Iterator[_Result]:
     columns: list[str] = []
-    table, collective = 0, ""
     for line in text.splitlines():
-        if named := re.match(r"# Collective test starting: (\w+)", line):
-            collective = named[1].removesuffix("_perf")
-        elif re.match(r"\s*#\s+size\s+count\s", line):
-            table, columns = table + 1, [name for name in line.split()[1:] if name != "timestamp"]
-        elif "Out of bounds values" in line:
+        if re.search(_HEADER, line):
+            columns = [name for name in line.partition("#")[2].split() if name != "timestamp"]
+            if "cputime" in columns:
+                raise UnreadableError("The table has the CPU's time, and not the collective's. Run without -C 1.")
+        elif _ENDING in line:
             columns = []
         elif columns and _LIKE_A_RESULT.search(line):
-            yield _result(line, columns, table, collective)
+            yield _result(line, columns)
 
 
-def _result(line: str, columns: list[str], table: int, collective: str) -> _Result:
+def _result(line: str, columns: list[str]) -> _Result:
     """Read one row of the table. Its cells are counted from the right, because `redop` may be blank."""
     names = columns[columns.index("algbw") - 1 :]
     cells = _TIMESTAMP.sub("", line).split()
@@ -86,18 +89,18 @@ def _result(line: str, columns: list[str], table: int, collective: str) -> _Resu
         raise WrongResultError(f"Wrong result: nccl-tests counts {wrong:g} wrong value(s) at {size} bytes.")
     time, algorithm_rate, bus_rate = (amount(value, line) for value in values[:3])
     is_checked = values[3] is not None
-    return _Result(
-        table, (collective, *variant), int(size), time / 1e6, algorithm_rate * 1e9, bus_rate * 1e9, is_checked
-    )
+    return _Result(tuple(variant), int(size), time / 1e6, algorithm_rate * 1e9, bus_rate * 1e9, is_checked)
 
 
-def _check_endings(text: str, tables: int) -> None:
-    endings = re.findall(r"Out of bounds values\s*:\s*(\S+)[ \t]*(\w*)", text)
+def _check_ending(text: str) -> None:
+    endings = re.findall(rf"{_ENDING}\s*:\s*(\S+)[ \t]*(\w*)", text)
     if wrong := [count for count, word in endings if count != "0" or word == "FAILED"]:
         raise WrongResultError(f"Wrong result: nccl-tests counts {wrong[0]} value(s) out of bounds.")
     refuse_any(r"Avg bus bandwidth.*FAILED", text, "nccl-tests")
-    if len(endings) < tables:
-        raise UnreadableError("The table of nccl-tests is cut short: it lacks the line 'Out of bounds values'.")
+    if not any(word for _, word in endings):
+        raise cut_short("nccl-tests", f"the line '{_ENDING}'")
+    if re.search(_OPENING, text) and not re.search(r"Avg bus bandwidth\s*:\s*\S+\s", text):
+        raise cut_short("nccl-tests", "the line 'Avg bus bandwidth'")
 
 
 def _by_series(results: list[_Result]) -> dict[str, list[_Result]]:
@@ -110,6 +113,4 @@ def _by_series(results: list[_Result]) -> dict[str, list[_Result]]:
     found = defaultdict(list)
     for result in results:
         found["/".join([*(part for part in result.variant if part not in common), str(result.size)])].append(result)
-    if any(len({each.table for each in same}) > 1 for same in found.values()):
-        raise UnreadableError("The output has several tables of the same sizes. Give the output of one run.")
     return found

@@ -1,6 +1,5 @@
 """Finds the parsers by their entry points, and says which metrics each can give."""
 
-import re
 from collections.abc import Callable, Iterable
 from functools import cache
 from importlib import metadata
@@ -8,11 +7,17 @@ from pkgutil import resolve_name
 
 from benchloom._core.errors import InputError, UnreadableError, suggestion
 from benchloom._core.rows import Iteration, Metric, Row
+from benchloom.tasks.programs.prefixes import without_prefixes
+from benchloom.tasks.programs.ranks import check_ranks
+from benchloom.tasks.programs.reading import refuse_any
 
 Parser = Callable[[str], Iterable[Row]]
 MOST_BYTES = 100 * 2**20  # Of one output.
 
-_COLOUR = re.compile(r"\x1b\[[\d;]*[mK]")
+_LAUNCH_FAILURE = (
+    r"^\s*(mpirun|mpiexec|prterun) (noticed|detected|has exited)|MPI_ABORT was invoked|BAD TERMINATION OF ONE"
+    r"|^\s*srun: error: .*tasks? [\d,-]+: |slurmstepd.*error: .*CANCELLED"
+)
 _METRICS: dict[Parser, tuple[str, ...]] = {}
 
 
@@ -43,10 +48,25 @@ def metrics_of(parser: str) -> tuple[str, ...] | None:
     return _METRICS.get(resolve_name(parser))
 
 
-def parse(parser: str, text: str) -> list[Row]:
-    """Run a parser to its end before returning any row, so that an output which ends badly gives no figure."""
+def parse(parser: str, text: str, *, nodes: int = 1, processes: int = 1) -> list[Row]:
+    """Run a parser to its end before returning any row, so that an output which ends badly gives no figure.
+
+    `nodes` and `processes` are what the program was given to run on.
+    """
+    text = without_prefixes(text, thorough=parser.startswith(f"{__package__}."))
     try:
-        rows = list(resolve_name(parser)(_COLOUR.sub("", re.sub(r"\r\n?", "\n", text))))
+        rows = _rows(resolve_name(parser), text)
+    except UnreadableError:
+        refuse_any(_LAUNCH_FAILURE, text, "The launcher")
+        raise
+    refuse_any(_LAUNCH_FAILURE, text, "The launcher")
+    check_ranks(rows, nodes, processes)
+    return rows
+
+
+def _rows(parser: Parser, text: str) -> list[Row]:
+    try:
+        rows = list(parser(text))
     except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
         raise UnreadableError(f"The output is not laid out as the parser expects: {error!r}.") from None
     if not any(isinstance(row, Metric | Iteration) for row in rows):

@@ -9,6 +9,7 @@ import psutil
 import pytest
 from commands import ROOT, alive, query
 from fleets import command
+from outputs import nccl
 from tiny import run_here
 
 from benchloom._campaign.plan import load_plan
@@ -111,6 +112,7 @@ def test_figures_come_by_pattern_from_either_stream_and_from_json(run):
         ("echo 1,234 MB", {"metrics": {"x": {"pattern": r"(\d+) MB"}}}, "a part of the number in: 1,234 MB"),
         ("true", {"metrics": NUMBER, "result_file": "out"}, "out cannot be read"),
         ("""echo '{"error": "refused"}'""", {"parser": "iperf3"}, "iperf3 failed: refused"),
+        (f"echo '{nccl('a')}'; exit 4", {"parser": "nccl-tests"}, "exited with 4"),
         (
             "true",
             {"server": ["sh", "-c", "echo busy; exit 1"]},

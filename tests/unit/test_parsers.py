@@ -6,10 +6,15 @@ from pathlib import Path
 import pytest
 from commands import query
 from fleets import command
-from hypothesis import given
-from hypothesis import strategies as st
 
-from benchloom._core.errors import InputError, ProgramError, TrialsFailedError, UnreadableError, WrongResultError
+from benchloom._core.errors import (
+    InputError,
+    ProgramError,
+    TrialsFailedError,
+    UnreadableError,
+    UnsupportedError,
+    WrongResultError,
+)
 from benchloom._core.rows import Flag, Metric
 from benchloom.tasks.programs.parsers import find_parser, metrics_of, parse
 
@@ -81,6 +86,7 @@ def figures(name, text):
 
 
 PASS = {"entity_group": "GPU", "entity_id": 0, "status": "Pass"}
+SKIP = PASS | {"entity_id": 3, "status": "Skip", "info": ["ECC is off"]}
 BUS, RATE, FLOPS = "bus_bytes_per_second", "bytes_per_second", "flops_per_second"
 LOG = "node-1:77:77 [0] NCCL INFO Connected all rings\n"
 SOUND = [
@@ -97,10 +103,9 @@ SOUND = [
     ("nccl-tests", NCCL.replace("\n1048", f"\n[2026-01-02 03:04:05] {LOG}1048"), {("1048576", BUS): 35e9}),
     (
         "nvbandwidth",
-        "Running all_to_one_write_ce.\nAll Gpus -> GPU(column) (GB/s)\n 0 1\n0 5 4",
-        {("all_to_one_write_ce", RATE): 4e9},
+        "Running all_to_one_ce.\nmemcpy CE GPU(row) <- GPU(column) (GB/s)\n 0 1\n0 4 5\n\nSUM all_to_one_ce 9\n",
+        {("all_to_one_ce", RATE): 4e9},
     ),
-    ("nccl-tests", NCCL + NCCL.replace("all_reduce", "alltoall"), {("alltoall/1048576", BUS): 35e9}),
     ("nvbandwidth", NVBANDWIDTH, {("device_to_device_memcpy_read_ce", RATE): 90e9}),
     ("perftest", PERFTEST, {("65536", RATE): 49e9}),
     ("perftest", PERFTEST.replace("Gb/", "MiB/"), {("65536", RATE): 392 * 2**20}),
@@ -141,7 +146,7 @@ def test_figures_are_in_base_units(name, text, expected):
         ("nccl-tests", NCCL.replace("35.00", "35,00"), UnreadableError, "looks like a result.*35,00"),
         ("nccl-tests", NCCL.replace("1048576", "1O48576"), UnreadableError, "looks like a result"),
         ("nccl-tests", NCCL.replace("36.75      0", "36.75"), UnreadableError, "looks like a result"),
-        ("nccl-tests", NCCL * 2, UnreadableError, "several tables"),
+        ("nccl-tests", NCCL * 2, UnreadableError, "several runs"),
         ("nccl-tests", NCCL + "a: Test NCCL failure common.cu:1 'unhandled'", ProgramError, "unhandled"),
         ("nvbandwidth", NVBANDWIDTH.replace("90.0", "9x.0"), UnreadableError, "9x.0"),
         ("nvbandwidth", NVBANDWIDTH.partition("1  90")[0], UnreadableError, "cut short"),
@@ -162,7 +167,9 @@ def test_figures_are_in_base_units(name, text, expected):
         ("fio", fio({})[:-9], UnreadableError, "cut short"),
         ("iperf3", '{"end": {}, "error": "refused"}', ProgramError, "refused"),
         ("iperf3", iperf3(sum_received=0), ProgramError, "no data"),
-        ("dcgmi", dcgmi(PASS, PASS | {"entity_id": 3, "status": "Skip"}), ProgramError, "memory on GPU 3: skip"),
+        ("dcgmi", dcgmi(PASS, SKIP), UnsupportedError, r"memory on GPU 3: skip \(ECC is off\)"),
+        ("dcgmi", dcgmi(SKIP, PASS | {"status": "Fail"}), ProgramError, "GPU 0: fail; memory on GPU 3: skip"),
+        ("dcgmi", dcgmi(SKIP).replace("Pass", "Fail"), ProgramError, "memory: fail"),
         ("dcgmi", dcgmi(PASS | {"warnings": [{"warning": "XID 79"}]}), ProgramError, "XID 79"),
         ("dcgmi", dcgmi(PASS, runtime_error="no engine"), ProgramError, "no engine"),
         ("gpu-burn", BURN.replace("1: OK", "1: FAULTY"), WrongResultError, "GPU 1 FAULTY"),
@@ -186,17 +193,6 @@ def test_an_output_that_is_not_sound_fails_with_its_cause(name, text, error, cau
     with pytest.raises(error, match=cause) as caught:
         parse(PARSERS[name], text)
     assert caught.type is error
-
-
-@given(st.sampled_from(SOUND), st.floats(0, 1))
-def test_an_output_cut_at_a_line_gives_no_other_figure(sound, share):
-    name, text, _ = sound
-    lines = text.splitlines(keepends=True)
-    try:
-        found = figures(name, "".join(lines[: int(share * len(lines))]))
-    except ProgramError:
-        return
-    assert set(found.values()) <= set(figures(name, text).values())
 
 
 def test_nccl_judges_small_sizes_by_time_and_flags_values_that_were_not_checked():

@@ -11,15 +11,18 @@ FLAGS = {
     "dropped-samples": "Some samples were left out of the packs. Raise max_length to keep long ones.",
     "ecc-errors": "The GPU's memory has had uncorrected errors. Have the GPU checked before you rely on it.",
     "empty-inputs": "Some inputs have no text. Remove those rows, or check that the right column is read.",
+    "excerpt": "The log lacks the program's ending, so some results may be missing. Give the whole output.",
     "failed-requests": "Some requests failed, and each ranks as the slowest. The view requests has their errors.",
     "few-requests": "A p99 of fewer than 100 requests is little more than the slowest one. Raise requests.",
     "graphs-failed": "CUDA graphs failed, so the fast engine decoded far slower without them. The log has the cause.",
+    "forced-kill": "gpu-burn had to kill a process, so a GPU may have hung at the very end. Burn it again.",
     "forked-rows": "A forked child yielded rows, which were left out. Yield them from the rank's own process.",
     "hidden-reasoning": "The chat template hid earlier answers' reasoning. To train on it, give each answer a row.",
     "inexact-prompts": "The server counted random prompts as of different lengths. Name its tokenizer in the step.",
     "late-capture": "CUDA graphs were captured during the timed pass, which counts that time. Give more data.",
     "limits-never-met": "No rate that was tried kept the limits, so the figures are of the lowest. Loosen the limits.",
     "limits-never-missed": "Every rate that was tried kept the limits, so the server may bear more. Try a fixed rate.",
+    "missing-links": "Some pairs of GPUs have no figure. Check with nvidia-smi topo -m that this is by design.",
     "no-padding": "A padded batch of one sample has no padding, so it misleads as a baseline. Raise batch_size.",
     "no-telemetry": (
         "The GPU gave no telemetry, so heat, power, memory errors and other processes were not checked. "
@@ -40,6 +43,7 @@ FLAGS = {
     "short-load": "The load was not full for over 5% of the time, so the throughput reads low. Raise requests.",
     "short-outputs": "Some replies ended early, which flatters their latency. Ask for their full length with body.",
     "skipped-updates": "Gradients overflowed, and skipping those updates made the steps faster. Raise warmup.",
+    "small-arrays": "STREAM's arrays may fit the cache, so its rates may read high. Raise STREAM_ARRAY_SIZE.",
     "small-set": "The set is too small to trust speed or scores. Give more data, or raise limit.",
     "started-apart": "The node's GPUs, or the trial's ranks, did not start together. Run the step again.",
     "throttled": "Heat or its power supply slowed the GPU. Check its cooling and power, and run the step again.",
@@ -48,5 +52,6 @@ FLAGS = {
     "truncated-references": "The loss left out the end of some references. Use a model that takes longer texts.",
     "unchecked": "The program did not check its values, so a wrong one would not show. Turn its check on.",
     "uneven-ranks": "The processes ran different numbers of iterations, which understates a rate. Give each as many.",
+    "waived-tests": "nvbandwidth left out tests that need peer access. With several GPUs, check their links.",
     "wrong-result": "The device computed something other than the reference. Have it checked before you rely on it.",
 }

@@ -40,8 +40,11 @@ def import_path(path: Path, tags: list[str], results: str | None, format: Format
 def import_output(path: Path, parser: str, tags: list[str], results: str | None, format: Format) -> None:
     run = read_output(path, parser)
     show(Table(_COLUMNS, [_stored(run, results, dict(pairs("--tag", tags)))]), format)
-    if error := run.trials[0].error:
-        raise TrialsFailedError(f"{path} is stored as a failed trial. {error}")
+    [trial] = run.trials
+    if trial.status == "unsupported":
+        raise TrialsFailedError(f"{path} is stored as an unsupported trial. {trial.error}")
+    if trial.error:
+        raise TrialsFailedError(f"{path} is stored as a failed trial. {trial.error}")
 
 
 def _stored(run: ForeignRun, results: str | None, tags: dict[str, str]) -> tuple[object, ...]:

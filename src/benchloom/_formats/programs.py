@@ -4,7 +4,7 @@ import codecs
 import re
 from pathlib import Path
 
-from benchloom._core.errors import InputError, ProgramError, UnreadableError, WrongResultError
+from benchloom._core.errors import InputError, ProgramError, UnreadableError, UnsupportedError, WrongResultError
 from benchloom._formats.foreign import ForeignRun, ForeignTrial, time_of
 from benchloom.tasks.programs.parsers import MOST_BYTES, find_parser, parse
 
@@ -20,6 +20,8 @@ def read_output(path: Path, parser: str) -> ForeignRun:
         raise InputError(f"{path} cannot be read as the output of {parser}. {error}") from None
     except (ProgramError, WrongResultError) as error:
         trial.status, trial.error = "failed", str(error)
+    except UnsupportedError as error:
+        trial.status, trial.error = "unsupported", str(error)
     content, time = [parser, text.replace("\r\n", "\n").strip()], time_of(path)
     return ForeignRun("command", step, path, content, [trial], time, time, {"unknown": {}})
 

@@ -10,6 +10,7 @@ from pydantic import AfterValidator, ConfigDict, Field, model_validator
 from benchloom._core.errors import UnreadableError
 from benchloom._core.rows import Metric
 from benchloom._core.step import Strict
+from benchloom.tasks.programs.prefixes import without_prefixes
 from benchloom.tasks.programs.reading import document, unreadable
 
 
@@ -66,7 +67,7 @@ def _matched(figure: Figure, name: str, text: str) -> float:
 
 
 def _at(path: str, name: str, text: str) -> float:
-    value: Any = document(text, f"{name} is read from an object that starts a line.")
+    value: Any = document(without_prefixes(text), f"{name} is read from an object that starts a line.")
     parts = path.split(".")
     while parts:
         # A key may have dots of its own, like fio's 99.000000.

@@ -39,7 +39,9 @@ def command(trial: Trial, config: Command) -> Iterator[Row]:
         else:
             with team.gathered(site) as servers_port:
                 words = filled(config.run, values | {"port": port or servers_port})
-                yield from _timed(trial, words, folder, env) if config.is_timed else _read(config, words, folder, env)
+                yield from (
+                    _timed(trial, words, folder, env) if config.is_timed else _read(trial, config, words, folder, env)
+                )
         if server and server.has_failed:
             raise ProgramError(f"The server failed. {server.ending()}")
 
@@ -53,7 +55,7 @@ def _timed(trial: Trial, words: list[str], folder: Path, env: dict[str, str]) ->
         yield Iteration(seconds, warmup=warmup)
 
 
-def _read(config: Command, words: list[str], folder: Path, env: dict[str, str]) -> list[Row]:
+def _read(trial: Trial, config: Command, words: list[str], folder: Path, env: dict[str, str]) -> list[Row]:
     """Run the program and parse its output. Both the exit code and the output must show success.
 
     The output is read even after a bad exit code, because it may name the cause.
@@ -64,10 +66,14 @@ def _read(config: Command, words: list[str], folder: Path, env: dict[str, str]) 
         output, errors = program.texts()
         if config.result_file:
             output = _result_file(folder, config.result_file)
-        rows = parse(config.parser_function, output) if config.parser_function else []
+        held = {"nodes": len(trial._site.names), "processes": trial.world_size}
+        rows = parse(config.parser_function, output, **held) if config.parser_function else []
         rows += read_figures(config.metrics, output, errors)
     except UnreadableError as error:
         raise ProgramError(f"{error} {program.ending()}") from None
+    except UnsupportedError:
+        if not program.has_failed:
+            raise
     if program.has_failed:
         raise ProgramError(program.ending())
     return rows

@@ -28,6 +28,9 @@ _FLAGS = {
     "started-apart": ("warning", "the node's GPUs did not start together"),
     "shared-gpu": ("warning", "another process was on the GPU"),
     "drifted": ("warning", "its speed changed as it ran"),
+    "forced-kill": ("warning", "gpu-burn had to kill a process, so a GPU may have hung at the very end"),
+    "missing-links": ("warning", "some pairs of its GPUs have no link"),
+    "small-arrays": ("warning", "STREAM's arrays may fit the cache, which would hide slow memory"),
 }
 _TRIALS = """
     select
@@ -58,6 +61,7 @@ def run_findings(run: Path) -> Iterator[Finding]:
         yield from gpus.with_uuids([*_missing(readings, connection), *blamed], connection)
         yield from gpus.far_below_peak(connection)
         yield from gpus.skipped_checks(connection)
+        yield from _left_out_by_programs(connection)
         yield from _unmeasured_nodes(connection)
 
 
@@ -205,6 +209,16 @@ def _blame_nodes(findings: list[Finding], connection: DuckDBPyConnection) -> Ite
             yield by_pair[own[0]]._replace(node=node, detail=detail)
             blamed |= {("defective", pair, check) for pair in own}
     yield from (each for each in findings if (each.verdict, each.node, each.check) not in blamed)
+
+
+def _left_out_by_programs(connection: DuckDBPyConnection) -> Iterator[Finding]:
+    """Warn of each program that ran, but did not test what it is for."""
+    query = """
+        select placed_node, placed_device, step, params, error from _last_trials
+        where kind = 'command' and status = 'unsupported' and error not like '%lacks the program%' order by all
+    """
+    for node, device, step, params, error in connection.execute(query).fetchall():
+        yield Finding("warning", node, device, check_name(step, params), error)
 
 
 def _unmeasured_nodes(connection: DuckDBPyConnection) -> Iterator[Finding]:
