@@ -51,7 +51,7 @@ def bisect(
     with handled_by(PrefectHandler(logging.INFO)):
         try:
             options = listed(set), listed(tag), existing_ray(ray), results_folder(results), margin_of(margin)
-            asked = Range.checked(config, str(good), str(bad), *options)
+            asked = Range.received() or Range.checked(config, str(good), str(bad), *options)
             with ray_address(asked.ray) as address:
                 from benchloom.flows.cluster.connection import connected  # Ray reads its settings when it is imported.
 

@@ -9,6 +9,7 @@ import pytest
 import tiny
 from commands import GUARD, serving
 
+from benchloom._core import masking
 from benchloom.tasks.hardware import nvml
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
@@ -71,6 +72,7 @@ def _own_environment(tmp_path, monkeypatch):
     yield
     os.environ.clear()
     os.environ.update(before)
+    masking.forget()
 
 
 @pytest.fixture(autouse=True)

@@ -15,6 +15,7 @@ from benchloom._campaign.inputs import Inputs, local_inputs, relocated
 from benchloom._campaign.placement import Node, Turn, shape
 from benchloom._core.errors import InputError
 from benchloom._core.kinds import KINDS
+from benchloom._core.masking import masked
 from benchloom._core.step import Step
 from benchloom._runs.progress import log
 from benchloom.flows.cluster.connection import runtime_env
@@ -158,9 +159,8 @@ class Preflight:
             if wanted and not config.runtime_env and Version(version).base_version not in wanted:
                 yield f"{where} has {package} {version}, and Benchloom needs {wanted}."
             # Without GPUs, a CPU build and a CUDA build do the same.
-            subject = json.dumps(
-                [package, case.step, config.labels, config.runtime_env, _steering(config), bool(gpus)], sort_keys=True
-            )
+            setting = [package, case.step, config.labels, config.runtime_env, _steering(config), bool(gpus)]
+            subject = json.dumps(masked(setting), sort_keys=True)  # The run stores it.
             self._found[subject][node.name] = version if gpus else version.partition("+")[0]
         if tries_gpus:
             checks_nodes = config.placement != "any"

@@ -239,7 +239,6 @@ def test_python_iterations_that_overlapped_are_flagged(tmp_path):
         ({"url": "127.0.0.1:8000"}, "no address of an API"),
         ({"url": f"http://me:{KEY}@127.0.0.1"}, "no password"),
         ({"api_key_env": KEY}, "not the key itself"),
-        ({"api_key_env": "K", "env": {"K": KEY}}, "would store the key"),
         ({"url": "http://127.0.0.1", "price_per_gpu_hour": 1}, "as price_per_hour"),
         ({"concurrency": 8, "requests": 4}, "Raise requests"),
         ({"data": "builtin:docstrings", "input_tokens": 9}, "is for random prompts"),

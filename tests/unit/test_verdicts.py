@@ -365,11 +365,10 @@ def test_a_damaged_baseline_is_refused_and_costs_the_report_only_its_verdicts(ro
     assert "can no longer be read" in (new.folder / "report.html").read_text()
 
 
-def test_a_secret_that_differs_is_named_but_not_shown():
+def test_a_new_secret_is_named_but_not_shown_and_a_rotated_one_is_no_difference():
     before = {"env": {"HF_TOKEN": "hf_1", "TOKENIZERS_PARALLELISM": "0"}}
     after = {"env": {"HF_TOKEN": "hf_2"}, "runtime_env": {"env_vars": {"WANDB_API_KEY": "k"}}}
     assert set(between(case("a", config=before), case("a", config=after)).differences) == {
-        ("env.HF_TOKEN", "(hidden)", "(hidden)"),
         ("env.TOKENIZERS_PARALLELISM", "0", ""),
-        ("runtime_env.env_vars.WANDB_API_KEY", "", "(hidden)"),
+        ("runtime_env.env_vars.WANDB_API_KEY", "", "[hidden]"),
     }

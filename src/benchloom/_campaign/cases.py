@@ -13,12 +13,14 @@ from typing import Any
 from benchloom._campaign.overrides import assign, key_parts
 from benchloom._campaign.revisions import WORKING_TREE, Revision, Revisions
 from benchloom._campaign.schema import Campaign, StepEntry, validated
+from benchloom._campaign.secrets import masking_axes, values_of
 from benchloom._campaign.source import KeyPath, Source
 from benchloom._core.errors import InputError, suggestion
 from benchloom._core.expect import is_among
 from benchloom._core.guard.guard import Guard
 from benchloom._core.inputs import Reads, marked
 from benchloom._core.kinds import KINDS
+from benchloom._core.masking import remember
 from benchloom._core.references import references
 from benchloom._core.step import Step
 
@@ -78,7 +80,8 @@ def with_inputs(step: str, entry: StepEntry, cases: Mapping[str, list[Case]], so
     crossed = [each for case in cases[step] for each in _crossed(case, cases)]
     _check_rules(step, entry, crossed, source)
     if kept := [case for case in crossed if not _excluded(case.params, entry)]:
-        return _with_baselines(kept, entry.baseline)
+        shown = masking_axes([case.params for case in kept])
+        return _with_baselines([replace(case, params=shown(case.params)) for case in kept], shown(entry.baseline))
     raise source.error(("steps", step, "exclude"), "this leaves no case. Exclude less, or remove the step.")
 
 
@@ -150,7 +153,7 @@ def _config(
     if not kind.needs_torch and fields["gpus"].default is None and not kind.config.takes_gpu(settings):
         settings.setdefault("gpus", 0)
     if isinstance(env := settings.get("env", {}), dict):
-        settings["env"] = campaign.env | env
+        settings["env"] = campaign.env | env | values_of([*campaign.secrets, *entry.secrets])
 
     def locate(key: KeyPath) -> KeyPath:
         axes = (
@@ -171,6 +174,7 @@ def _config(
         if revision and revision.awaits_build and all("there is no f" in line for line in str(error).splitlines()):
             return kind.config.model_construct(**settings)  # The build may make the files that are missing.
         raise
+    remember(config.runtime_env)  # It now has the content of its files of requirements.
     if (names := config.metric_names()) is not None:
         for metric in (metric for metric in config.expect if not is_among(metric, names)):
             message = f"this step gives no such metric. Choose from: {', '.join(sorted(names))}."

@@ -9,6 +9,8 @@ from benchloom._campaign.cases import Case
 from benchloom._campaign.inputs import Inputs, local_inputs, moved, relocated
 from benchloom._campaign.plan import Plan
 from benchloom._campaign.revisions import WORKING_TREE
+from benchloom._campaign.secrets import without_secret_variables
+from benchloom._core.masking import has_mark, masked
 from benchloom._core.step import Step
 
 _FILES_NAMED = 30
@@ -29,7 +31,16 @@ def fingerprint(plan: Plan, inputs: Inputs) -> dict[str, Any]:
         for step in plan.steps
     }
     facts = {"name": plan.campaign.name, _VERSION: metadata.version("benchloom"), "steps": steps}
-    return json.loads(json.dumps(facts))  # type: ignore[no-any-return]
+    return without_secrets(json.loads(json.dumps(facts)))
+
+
+def without_secrets(facts: dict[str, Any]) -> dict[str, Any]:
+    """The fingerprint with its secrets masked, so that a token can be rotated."""
+    steps = {
+        name: step | {"cases": {label: masked(settings) for label, settings in step["cases"].items()}}
+        for name, step in facts["steps"].items()
+    }
+    return facts | {"steps": steps}
 
 
 def changes(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
@@ -78,6 +89,9 @@ def _settings(config: Step, inputs: Inputs) -> dict[str, Any]:
 def _of_step(before: dict[str, Any], now: dict[str, Any]) -> Iterator[str]:
     if before["repeats"] != now["repeats"]:
         yield _change("repeats", before["repeats"], now["repeats"])
+    if any(map(has_mark, now["cases"])) and not any(map(has_mark, before["cases"])):
+        yield "its matrix has a secret, and an earlier release made the cases' ids from that"
+        return
     yield from _comings_and_goings("case", before["cases"], now["cases"])
     for label, new in now["cases"].items():
         yield from _of_case(before["cases"].get(label, new), new, now["at_default"][label])
@@ -88,6 +102,7 @@ def _of_case(old: dict[str, Any], new: dict[str, Any], at_default: list[str]) ->
 
     A key that only `new` has was added by a later release, so it is no change while it has its default.
     """
+    old, new = without_secret_variables(old), without_secret_variables(new)
     for key in old | new:
         is_added = key not in old and key.removesuffix(_WITHOUT_GPUS) not in old and not key.startswith(_CONTENT)
         if is_added and key not in at_default:

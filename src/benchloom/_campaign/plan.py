@@ -14,9 +14,11 @@ from benchloom._campaign.overrides import override, pairs
 from benchloom._campaign.revision_axis import check_revisions, check_something_differs, with_revisions
 from benchloom._campaign.revisions import Revisions
 from benchloom._campaign.schema import Campaign, validated
+from benchloom._campaign.secrets import with_secrets
 from benchloom._campaign.source import Source, read_source
 from benchloom._core.errors import suggestion
 from benchloom._core.kinds import KINDS
+from benchloom._core.masking import remember, remember_environment
 from benchloom._core.references import references
 from benchloom._core.tables import Table
 
@@ -108,8 +110,10 @@ def load_plan(
 
 def make_plan(source: Source, tags: Iterable[str] = (), compared: Sequence[str] = (), *, dry_run: bool = False) -> Plan:
     """A dry run builds no revision, so its plan can be shown and not run."""
-    campaign = validated(Campaign, source.data, source)
-    campaign = campaign.model_copy(update={"tags": campaign.tags | dict(pairs("--tag", tags))})
+    remember_environment()
+    remember([source.data, given_tags := dict(pairs("--tag", tags))])  # Before any message can quote them.
+    campaign = with_secrets(validated(Campaign, source.data, source), source)
+    campaign = campaign.model_copy(update={"tags": campaign.tags | given_tags})
     for name in campaign.steps:
         if not re.fullmatch(r"\w[\w-]{0,63}", name):
             raise source.error(("steps", name), "a step's name has up to 64 letters, digits, - and _. Rename it.")

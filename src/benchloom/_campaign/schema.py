@@ -1,10 +1,12 @@
 """The campaign file's own keys, and the wording of what is wrong with any key."""
 
+import re
 import shlex
 from collections.abc import Callable, Iterable
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -41,6 +43,16 @@ Repeats = Annotated[Count | Literal["auto"], must_be("a whole number from 1, or 
 MaxRepeats = Annotated[int, Field(ge=2)]
 
 
+def _variable(name: str) -> str:
+    if not re.fullmatch(r"[A-Z_][A-Z0-9_]*|[a-z]+(_[a-z]{1,16})+", name):
+        raise ValueError("give the name of a variable, such as HF_TOKEN, and not its value")
+    return name
+
+
+Names = Annotated[list[str], BeforeValidator(_listed, json_schema_input_type=list[str] | str)]
+Variables = list[Annotated[str, AfterValidator(_variable)]]
+
+
 class StepEntry(Strict):
     """The keys that shape a step's cases and edges. All its other keys are its kind's settings."""
 
@@ -50,9 +62,8 @@ class StepEntry(Strict):
     matrix: dict[str, Annotated[list[JsonValue], Field(min_length=1)]] = Field(default_factory=dict)
     exclude: list[Annotated[dict[str, JsonValue], Field(min_length=1)]] = Field(default_factory=list)
     baseline: dict[str, JsonValue] = Field(default_factory=dict)
-    needs: Annotated[list[str], BeforeValidator(_listed, json_schema_input_type=list[str] | str)] = Field(
-        default_factory=list
-    )
+    needs: Names = Field(default_factory=list)
+    secrets: Variables = Field(default_factory=list)
     repeats: Repeats | None = None
     max_repeats: MaxRepeats | None = None
     without_gpus: dict[str, JsonValue] = Field(default_factory=dict)
@@ -67,6 +78,7 @@ class Campaign(Strict):
     retries: Retries = 0
     wait_for_nodes: Seconds | None = None
     env: Environment = Field(default_factory=dict)
+    secrets: Variables = Field(default_factory=list)
     tags: dict[str, str] = Field(default_factory=dict)
     steps: Annotated[dict[str, StepEntry], Field(min_length=1)]
 

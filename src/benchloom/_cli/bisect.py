@@ -1,11 +1,14 @@
 """`benchloom bisect`."""
 
 import sys
+from dataclasses import replace
 
 from benchloom._analysis.verdicts.compare import margin_of
+from benchloom._campaign.secrets import masked_pairs
 from benchloom._cli.flows import services
 from benchloom._cli.output import Format, say, show
 from benchloom._cli.progress import showing_progress
+from benchloom._core.masking import masked
 from benchloom._runs.bisect.outcome import Bisected, UnansweredError
 from benchloom._runs.bisect.range import Range
 from benchloom._services.embedded import existing_ray
@@ -31,8 +34,10 @@ def bisect_range(
     with services(asked.ray, asked.results) as address:
         from benchloom.flows.bisect import bisect
 
+        shown = masked_pairs(settings), masked_pairs(tags), masked(address)  # Prefect stores a flow's parameters.
         try:
-            found: Bisected = bisect(campaign, good, bad, settings, tags, address, str(asked.results), margin)
+            with replace(asked, ray=address).handed_over():
+                found: Bisected = bisect(campaign, good, bad, *shown, str(asked.results), margin)
         except UnansweredError as error:
             found = error.found
     _show(found, format)

@@ -6,10 +6,12 @@ from typing import Any
 from benchloom._analysis.verdicts.compare import margin_of
 from benchloom._campaign.plan import trial_table
 from benchloom._campaign.revision_axis import compared_with
+from benchloom._campaign.secrets import masked_pairs
 from benchloom._cli.flows import services
 from benchloom._cli.output import Format, show
 from benchloom._cli.progress import showing_progress
 from benchloom._cli.summary import show_summary
+from benchloom._core.masking import masked
 from benchloom._runs.request import HANDOVER, Handover, checked_request
 from benchloom._store.files import results_folder
 
@@ -46,7 +48,8 @@ def run_campaign(
                 replace(request, ray=address),
                 request.resumed.folder.name if request.resumed else None,
             )
-            flow(campaign, settings, tags, ray, str(folder), dry_run, resume, compare_to, against, margin, strict)
+            shown = masked_pairs(settings), masked_pairs(tags), masked(ray)  # Prefect stores a flow's parameters.
+            flow(campaign, *shown, str(folder), dry_run, resume, compare_to, against, margin, strict)
     finally:
         HANDOVER.reset(token)
         if handover.run:

@@ -6,11 +6,16 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 
+from benchloom._core.masking import masked_text
+
 _LINE_CHARACTERS, _MESSAGE_CHARACTERS = 1000, 8000
 
 
 class InputError(ValueError):
     """Something that the user can mend. The message names the cause and the remedy."""
+
+    def __str__(self) -> str:
+        return masked_text(super().__str__())  # Many messages quote the input.
 
 
 class StorageError(InputError):
@@ -53,8 +58,11 @@ def writing_to(place: object, remedy: str = "Free some space") -> Iterator[None]
 
 
 def shortened(message: str) -> str:
-    """Cut the middle out of each very long line, and then out of the whole, and say how much is missing."""
-    lines = (_without_middle(line, _LINE_CHARACTERS) for line in message.split("\n"))
+    """Cut the middle out of each very long line, and then out of the whole, and say how much is missing.
+
+    Secrets are masked first, because what a cut leaves of one would no longer be recognised.
+    """
+    lines = (_without_middle(line, _LINE_CHARACTERS) for line in masked_text(message).split("\n"))
     return _without_middle("\n".join(lines), _MESSAGE_CHARACTERS)
 
 

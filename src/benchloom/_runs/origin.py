@@ -6,8 +6,11 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
+from benchloom._campaign.fingerprint import without_secrets
 from benchloom._campaign.placement import Node
+from benchloom._campaign.secrets import masked_pairs
 from benchloom._core.errors import InputError
+from benchloom._core.masking import masked
 from benchloom._store.files import write_text
 
 _NAME = "plan.json"
@@ -26,6 +29,9 @@ class Order:
     margin: float | None = None
     strict: bool = False
 
+    def without_secrets(self) -> Self:
+        return replace(self, settings=masked_pairs(self.settings), ray=masked(self.ray))
+
 
 @dataclass(frozen=True)
 class Origin:
@@ -36,18 +42,27 @@ class Origin:
 
     def save(self, run: Path) -> None:
         nodes = [replace(node, info={key: node.info[key] for key in ("cpu", "accelerators")}) for node in self.nodes]
+        stored = replace(self, order=self.order.without_secrets(), nodes=nodes)
         with _saving:
-            write_text(run / _NAME, json.dumps(asdict(replace(self, nodes=nodes, versions=self.versions.copy()))))
+            write_text(run / _NAME, json.dumps(asdict(replace(stored, versions=self.versions.copy()))))
 
     @classmethod
     def load(cls, run: Path) -> Self:
         try:
             stored = json.loads((run / _NAME).read_text("utf-8"))
+            # Earlier releases stored secrets.
+            stored["fingerprint"] = without_secrets(stored["fingerprint"])
+            stored["versions"] = {_masked_subject(subject): version for subject, version in stored["versions"].items()}
             return cls(**stored | {"order": Order(**stored["order"]), "nodes": [Node(**n) for n in stored["nodes"]]})
         except FileNotFoundError:
             raise InputError(
                 f"Run {run.name} has no {_NAME}, so it cannot be resumed: it was imported, was a single trial, or is "
                 "from an earlier Benchloom. Start a new run."
             ) from None
-        except (OSError, ValueError, TypeError, KeyError) as error:
+        except (OSError, ValueError, TypeError, KeyError, AttributeError) as error:
             raise InputError(f"{run / _NAME} is damaged: {error}. Start a new run.") from None
+
+
+def _masked_subject(subject: str) -> str:
+    """A package's version is kept under a JSON list of the settings that decide it."""
+    return json.dumps(masked(json.loads(subject)), sort_keys=True) if subject.startswith("[") else subject

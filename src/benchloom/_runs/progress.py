@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from benchloom._campaign.plan import Plan, PlannedTrial
+from benchloom._core.masking import masked_text
 from benchloom._core.records import Outcome
 from benchloom._core.rows import Stage
 
@@ -29,12 +30,18 @@ def handled_by(handler: logging.Handler) -> Iterator[None]:
     logger = logging.getLogger("benchloom")
     logger.setLevel(logging.DEBUG)
     logger.propagate = False  # Prefect gives the root logger a console, which would repeat each line.
+    handler.addFilter(_mask)
     logger.addHandler(handler)
     try:
         yield
     finally:
         logger.removeHandler(handler)
         handler.close()
+
+
+def _mask(record: logging.LogRecord) -> bool:
+    record.msg, record.args = masked_text(record.getMessage()), None
+    return True
 
 
 def planned(plan: Plan) -> None:

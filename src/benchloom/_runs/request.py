@@ -12,6 +12,7 @@ from benchloom._campaign.fingerprint import changes, fingerprint
 from benchloom._campaign.inputs import Inputs
 from benchloom._campaign.locations import spread
 from benchloom._campaign.plan import Plan, PlannedStep, TrialKey, load_plan
+from benchloom._campaign.secrets import with_secrets_again
 from benchloom._core.errors import InputError
 from benchloom._runs.attempts import PASSING, Attempt, last_attempts
 from benchloom._runs.origin import Order, Origin
@@ -97,7 +98,7 @@ def checked_request(
     if campaign:
         order = Order(campaign, settings, str(Path.cwd()), ray)
     elif resumed:
-        order = replace(resumed.origin.order, settings=[*resumed.origin.order.settings, *settings])
+        order = replace(resumed.origin.order, settings=with_secrets_again(resumed.origin.order.settings, settings))
     else:
         raise InputError("Name a campaign, such as quickstart, or a run to resume.")
     first = resumed.origin.order if resumed else order

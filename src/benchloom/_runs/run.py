@@ -15,6 +15,7 @@ from benchloom._campaign.inputs import local_inputs
 from benchloom._campaign.placement import Node
 from benchloom._campaign.plan import Plan, PlannedTrial, TrialKey
 from benchloom._campaign.repository import Version, version_at
+from benchloom._core.masking import masked
 from benchloom._runs import progress
 from benchloom._runs.attempts import PASSING, close_unfinished, found_batch_sizes, last_attempts
 from benchloom._runs.ending import running
@@ -110,5 +111,5 @@ def _resolved(plan: Plan) -> str:
         entry = plan.campaign.steps[step.name].model_dump(exclude_unset=True)
         steps[step.name] = entry | shared | {"repeats": "auto" if step.max_repeats else len(step.rounds)}
     yaml, text = YAML(pure=True), io.StringIO()
-    yaml.dump(plan.campaign.model_dump(exclude={"steps"}) | {"steps": steps}, text)
+    yaml.dump(masked(plan.campaign.model_dump(exclude={"steps"}) | {"steps": steps}), text)
     return text.getvalue()

@@ -8,6 +8,7 @@ from typing import Any
 
 from benchloom._campaign.plan import PlannedTrial
 from benchloom._core.errors import shortened
+from benchloom._core.masking import masked_text
 from benchloom._core.records import Outcome
 from benchloom._core.rows import Stage
 from benchloom._core.step import Step
@@ -112,6 +113,7 @@ class TrialRecorder:
             outcome = Outcome("failed", _NOTHING)
         if outcome.status == "ok" and self._uneven():
             self.writer.flags.add("uneven-ranks")
+        outcome = outcome._replace(error=outcome.error and masked_text(outcome.error))
         error = outcome.error and shortened(outcome.error)
         if error != outcome.error or (outcome.status in ("failed", "timeout") and self.log.written):
             self._note(f"{outcome.status}: {outcome.error}")

@@ -1,9 +1,10 @@
-"""What a trial's ranks print, as one file that grows while they run."""
+"""What a trial's ranks print, without secrets, as one file that grows while they run."""
 
 import re
 from collections import defaultdict
 from pathlib import Path
 
+from benchloom._core.masking import masked_text
 from benchloom._store.writer import storing
 
 _RAYS_MARKS = re.compile(rb":(job_id|task_name|actor_name):.*\n")
@@ -27,7 +28,8 @@ class Log:
         data = self._unended.pop((rank, stream), b"") + data
         end = data.rfind(b"\n") + 1
         if len(data) - end > _LINE_BYTES:  # A progress bar prints one endless line.
-            data, end = data + b"\n", len(data) + 1
+            end = _break_in(data)
+            data, end = data[:end] + b"\n" + data[end:], end + 1
         self._unended[rank, stream] = data[end:]
         prefix = b"" if rank is None else b"[rank %d] " % rank
         lines = (line + b"\n" for line in data[:end].split(b"\n")[:-1])
@@ -39,8 +41,14 @@ class Log:
 
     def _append(self, data: bytes) -> None:
         if data:
+            data = masked_text(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
             with storing(self._run):
                 self.path.parent.mkdir(exist_ok=True)
                 with self.path.open("ab") as file:
                     file.write(data)
             self.written = True
+
+
+def _break_in(line: bytes) -> int:
+    """Where to break a line that goes on: after its last space, since its last word may be the start of a secret."""
+    return max(line.rfind(space, -_LINE_BYTES // 2) for space in (b" ", b"\r")) + 1 or len(line)

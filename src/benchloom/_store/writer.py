@@ -5,7 +5,7 @@ import re
 import secrets
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from importlib import metadata
@@ -16,9 +16,17 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from benchloom._core.errors import InputError, StorageError
+from benchloom._core.masking import masked, masked_text, masked_values, remember_environment
 from benchloom._store.columns import COLUMNS, FORMAT_VERSION
 from benchloom._store.files import write_parquet
 from benchloom._store.schema import SCHEMAS
+
+# The columns that can hold a secret. A name such as `token` marks one in settings, but not among packages' versions.
+_MASKS: dict[str, Callable[[Any], Any]] = {
+    **dict.fromkeys(("tags", "params", "config", "details"), masked),
+    **dict.fromkeys(("series", "metric", "label", "source", "text", "reference"), masked_values),
+    "error": masked_text,
+}
 
 
 class RunWriter:
@@ -29,6 +37,7 @@ class RunWriter:
 
     def __init__(self, folder: Path, tags: Mapping[str, str], **facts: Any) -> None:
         self.folder, self.id = folder, folder.name
+        remember_environment()
         own = {"benchloom_version": metadata.version("benchloom"), "format_version": FORMAT_VERSION}
         stored = next(self._stored("runs"), {})
         self.row: dict[str, Any] = {"started_at": datetime.now(UTC), **own, **facts, **stored}
@@ -37,7 +46,7 @@ class RunWriter:
 
     def write(self, table: str, name: str, rows: Iterable[Mapping[str, Any]], *, into: str | None = None) -> None:
         columns = COLUMNS[table]
-        stamped = [{k: _storable(v, columns.get(k)) for k, v in row.items()} | {"run_id": self.id} for row in rows]
+        stamped = [_storable_row(row, columns) | {"run_id": self.id} for row in rows]
         if self._held is not None:
             self._held[table] += stamped
             return
@@ -74,6 +83,11 @@ class RunWriter:
 
 def new_run_folder(results: Path) -> Path:
     return results / "runs" / f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
+
+
+def _storable_row(row: Mapping[str, Any], columns: Mapping[str, str]) -> dict[str, Any]:
+    safe = {name: mask(row[name]) for name, mask in _MASKS.items() if row.get(name)}
+    return {name: _storable(value, columns.get(name)) for name, value in {**row, **safe}.items()}
 
 
 def _storable(value: Any, column: str | None) -> Any:

@@ -32,7 +32,7 @@ def api_key(config: Serving) -> str:
     if not (name := config.api_key_env):
         return ""
     if not (key := os.environ.get(name, "").strip()):
-        raise InputError(f"The variable {name}, which api_key_env names, is not set. Export it where Ray is started.")
+        raise InputError(f"The variable {name}, which api_key_env names, is not set. Export it, and add it to secrets.")
     if not (key.isascii() and key.isprintable()):
         raise InputError(f"The variable {name} holds characters that no key has. Set it again.")
     return key

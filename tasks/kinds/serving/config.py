@@ -214,8 +214,6 @@ class Serving(ProgramStep):
             raise ValueError("the other nodes must reach the server. Have it listen on '{host}'")
         if self.url and self.price_per_gpu_hour is not None:
             raise ValueError("the GPUs behind a url are not known. Give the whole server's price, as price_per_hour")
-        if self.api_key_env in self._own_variables:
-            raise ValueError(f"the results store env, and so would store the key. Export {self.api_key_env} instead")
 
     def _check_load(self) -> None:
         if self.rate == "auto" and not self.limits:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from duckdb import DuckDBPyConnection
 
 from benchloom._core.errors import InputError
+from benchloom._core.masking import masked
 
 _CASES = """
     with hardware as (select trial_id, list(device_name) as devices, list(node) as hosts from ranks group by trial_id),
@@ -105,4 +106,6 @@ def parsed(text: str | None) -> dict[str, Any]:
 def _case(case_id: str, node: str | None, device: str | None, *row: Any) -> StoredCase:
     baseline, step, kind, params, stored, *outcome = row
     objects: dict[str, Any] = {name: parsed(text) for name, text in stored.items()}
-    return StoredCase(CaseKey(case_id, node, device), baseline, step, kind, parsed(params), *outcome, **objects)
+    objects["config"] = masked(objects["config"])  # Earlier releases stored secrets.
+    key, params = CaseKey(case_id, node, device), masked(parsed(params))
+    return StoredCase(key, baseline, step, kind, params, *outcome, **objects)

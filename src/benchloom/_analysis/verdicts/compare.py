@@ -16,6 +16,7 @@ from benchloom._analysis.verdicts.environment import between_cases, between_runs
 from benchloom._analysis.verdicts.rows import Lost, VerdictRow
 from benchloom._analysis.verdicts.settings import changed_length, changed_settings
 from benchloom._core.errors import InputError
+from benchloom._core.masking import has_mark, masked
 from benchloom._store.baseline import baseline_of, noted_baseline
 from benchloom._store.views import open_runs
 
@@ -154,9 +155,13 @@ def _run_id(folder: Path) -> str:
 
 def _partner(case: StoredCase, baseline: ComparedRun, run: ComparedRun) -> StoredCase | None:
     """The same case in `run`. If each run has one node, their names may differ, as a CI runner's does each time."""
-    if case.key.node and len(baseline.nodes) == len(run.nodes) == 1:
-        return run.cases.get(case.key._replace(node=next(iter(run.nodes))))
-    return run.cases.get(case.key)
+    key = case.key
+    if key.node and len(baseline.nodes) == len(run.nodes) == 1:
+        key = key._replace(node=next(iter(run.nodes)))
+    if key not in run.cases and has_mark(case.params):  # Earlier releases made its id from the secret in its matrix.
+        alike = (each for each in run.cases.values() if (each.step, each.params) == (case.step, case.params))
+        return next((each for each in alike if each.key[1:] == key[1:]), None)
+    return run.cases.get(key)
 
 
 def _replace_pairs(
@@ -191,7 +196,7 @@ def _replace_pairs(
 def _rows(connection: DuckDBPyConnection) -> list[VerdictRow]:
     place = VerdictRow._fields.index("baseline_params")
     return [
-        VerdictRow(*row)._replace(params=parsed(row[1]), baseline_params=parsed(row[place]))
+        VerdictRow(*row)._replace(params=masked(parsed(row[1])), baseline_params=masked(parsed(row[place])))
         for row in connection.execute(_ROWS).fetchall()
     ]
 

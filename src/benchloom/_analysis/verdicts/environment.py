@@ -1,12 +1,12 @@
 """Lists what differs around two runs' cases: code, software and hardware."""
 
-import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from benchloom._analysis.verdicts.cases import ComparedRun, StoredCase, describe_version
 from benchloom._analysis.verdicts.settings import ENVIRONMENT, FROM_HARDWARE, LENGTH, as_text, leaves
+from benchloom._core.masking import HIDDEN
 
 # Disks fill up, virtual interfaces come and go, Ray's id is new at each start, and the rest is said elsewhere.
 _NOT_OF_NOTE = (
@@ -20,8 +20,7 @@ _NOT_OF_NOTE = (
     "memory.total",
 )
 _OF_A_GPU = ("name", "vbios", "power_limit_watts", "max_sm_clock_hz", "ecc", "pcie_width")
-# Secrets must stay out of comparisons, which are posted and mailed.
-_SECRET = re.compile(r"(runtime_)?env.*[._](token|secret|password|passwd|(api)?key|credentials?)(_.*)?", re.IGNORECASE)
+_LISTED = (*ENVIRONMENT, *FROM_HARDWARE, *LENGTH)
 
 Facts = Iterable[tuple[str, Any]]
 Pairs = Sequence[tuple[StoredCase, StoredCase]]
@@ -59,8 +58,7 @@ def _differing(before: Facts, after: Facts) -> Iterator[Difference]:
     old, new = _worded(before), _worded(after)
     for name in old | new:
         if old.get(name) != new.get(name):
-            values = (each.get(name, "") for each in (old, new))
-            yield Difference(name, *("(hidden)" if value and _SECRET.fullmatch(name) else value for value in values))
+            yield Difference(name, old.get(name, ""), new.get(name, ""))
 
 
 def _worded(facts: Facts) -> dict[str, str]:
@@ -95,7 +93,9 @@ def _of_process(case: StoredCase, other: StoredCase) -> Facts:
 
 def _of_case(case: StoredCase, other: StoredCase) -> Facts:
     yield from _of_process(case, other)
-    yield from leaves({key: case.config.get(key) for key in (*ENVIRONMENT, *FROM_HARDWARE, *LENGTH)}).items()
+    own, others = (leaves({key: each.config.get(key) for key in _LISTED}) for each in (case, other))
+    # An earlier release stored as it was a value that the other run was told to keep secret.
+    yield from ((name, HIDDEN if value and others.get(name) == HIDDEN else value) for name, value in own.items())
     if "function" in other.inputs:
         yield "function's code", _short(case.inputs.get("function"))
     if case.config.get("batch_size") == other.config.get("batch_size") == "auto":

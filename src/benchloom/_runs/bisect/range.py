@@ -1,5 +1,8 @@
 """The commits that `bisect` is asked about, and the run that compares two of them."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -9,6 +12,8 @@ from benchloom._campaign.repository import Commit
 from benchloom._campaign.revisions import repository_of
 from benchloom._campaign.source import read_source
 from benchloom._runs.request import Request, checked_request
+
+_HANDED_OVER: ContextVar["Range | None"] = ContextVar("range", default=None)
 
 
 @dataclass(frozen=True)
@@ -34,6 +39,19 @@ class Range:
         """The other line of commits that ends in this one, if the range reaches it through a merged branch."""
         commits = repository_of(read_source(self.campaign)).merged_line(*self.commits[place - 1 : place + 1])
         return replace(self, commits=commits) if commits else None
+
+    @contextmanager
+    def handed_over(self) -> Iterator[None]:
+        """Give the range to the flow that the block calls, whose parameters can then go without their secrets."""
+        token = _HANDED_OVER.set(self)
+        try:
+            yield
+        finally:
+            _HANDED_OVER.reset(token)
+
+    @staticmethod
+    def received() -> "Range | None":
+        return _HANDED_OVER.get()
 
     def request(self, span: Span) -> Request:
         """The request that compares the span's two commits. It uses `repeats: auto`, whatever the campaign sets."""
