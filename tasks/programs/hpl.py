@@ -15,6 +15,8 @@ from benchloom.tasks.programs.reading import amount, check_ending, rate, refuse_
 @gives("flops_per_second")
 def parse(text: str) -> Iterator[Row]:
     """Read the rows under the header `T/V`. Progress lines mention Gflops too, and are ignored."""
+    check_hpcc(text)
+    text = text.rpartition("Begin of HPL section")[2]  # HPCC's other tests print some of the same lines.
     if error := re.search(r"HPL ERROR.*(\s*>>>.*)?", text):
         raise ProgramError(f"HPL failed: {' '.join(error[0].split())[:400]}")
     refuse_any(r"[1-9]\d* tests skipped", text, "HPL")
@@ -36,13 +38,11 @@ def parse(text: str) -> Iterator[Row]:
 
 def _check_whole(text: str, counts: list[int]) -> list[Flag]:
     """Check the rows against HPL's own count of its tests. `counts` says how often each problem was solved."""
-    check_hpcc(text)
-    own = text.rpartition("Begin of HPL section")[2]  # HPCC prints HPL's opening at its own start too.
-    refuse_several(own, "HPL", "HPLinpack", "The following parameter values", r"Finished\s+\d+ tests", "End of Tests")
-    is_opened = bool(re.search("HPLinpack|HPL-NVIDIA|The following parameter values", own))
-    is_ended = "End of Tests" in own and "HPLinpack" not in own.partition("End of Tests")[2]
+    refuse_several(text, "HPL", "HPLinpack", "The following parameter values", r"Finished\s+\d+ tests", "End of Tests")
+    is_opened = bool(re.search("HPLinpack|HPL-NVIDIA|The following parameter values", text))
+    is_ended = "End of Tests" in text and "HPLinpack" not in text.partition("End of Tests")[2]
     flags = check_ending("HPL", "the line 'End of Tests'", is_opened=is_opened, is_ended=is_ended)
-    if finished := re.search(r"Finished\s+(\d+) tests", own):
+    if finished := re.search(r"Finished\s+(\d+) tests", text):
         if int(finished[1]) != sum(counts):
             raise UnreadableError(
                 f"HPL counts {finished[1]} test(s), but the output has {sum(counts)}. Give one whole run."

@@ -92,6 +92,9 @@ Solution Validates: avg error less than 1.000000e-13 on all three arrays
 """
 HPCC = f"""This is the DARPA/DOE HPC Challenge Benchmark version 1.5.0
 HPLinpack 2.0
+Begin of PTRANS section.
+  1 tests skipped because of illegal input values.
+End of PTRANS section.
 Begin of StarSTREAM section.
 {STREAM.replace("9155.3", "1000.0")}Minimum Triad GB/s 1.250000
 End of StarSTREAM section.
