@@ -12,7 +12,7 @@ from ruamel.yaml.nodes import MappingNode, Node
 from benchloom._campaign.parsing import read_yaml
 from benchloom._core.errors import InputError
 from benchloom._core.inputs import strings
-from benchloom._core.paths import user_path
+from benchloom._core.paths import local_path
 
 KeyPath = Sequence[str | int]
 
@@ -68,7 +68,7 @@ def shipped_campaigns() -> dict[str, Path]:
 
 
 def _find(campaign: str) -> Path:
-    path, shipped = user_path(campaign).absolute(), shipped_campaigns()
+    path, shipped = local_path(campaign), shipped_campaigns()
     if os.path.isfile(path):
         return path
     if campaign in shipped:

@@ -14,6 +14,7 @@ from benchloom._analysis.sorting import in_order
 from benchloom._analysis.superbench_results import Results, expected_keys
 from benchloom._cli.output import WIDTH, Format, draw, say, show
 from benchloom._core.errors import InputError
+from benchloom._core.paths import refuse_url
 from benchloom._core.tables import Table
 from benchloom._core.units import quantity
 from benchloom._formats.superbench import summary, tables
@@ -105,6 +106,7 @@ def write_baseline(
 
 def _run(source: str, results: str | None) -> Path | None:
     """Return the folder of the run that `source` names, or None if it names a file."""
+    refuse_url(source)
     if os.path.isfile(source):
         return None
     if os.path.isfile(f"{source}/runs/run.parquet"):

@@ -16,7 +16,7 @@ from benchloom._cli.sql import query_table
 from benchloom._cli.summary import show_summary
 from benchloom._core.documents import read_json
 from benchloom._core.errors import InputError, TrialsFailedError
-from benchloom._core.paths import user_path
+from benchloom._core.paths import local_path
 from benchloom._runs.in_process import DRAFT_PREFIX, Destination, run_here
 from benchloom._store.views import open_runs
 from benchloom.tasks.packing.config import COLUMNS
@@ -53,7 +53,7 @@ def run_pack(
     plan = make_plan(
         Source("benchloom pack", Path.cwd(), {"name": "pack", "steps": {"pack": {"kind": "pack", **settings}}}), tags
     )
-    folder = user_path(output).absolute()
+    folder = local_path(output, "--output")
     _check_free(folder, overwrite)
     with showing_progress():
         run, bad_input = run_here(plan, results, Destination(_nearest(folder), partial(_deliver, folder, overwrite)))

@@ -10,7 +10,7 @@ from pydantic import Field, PlainValidator, ValidationError, ValidationInfo
 
 from benchloom._core.errors import suggestion
 from benchloom._core.inputs import HubInput, Input, Reads, local_files
-from benchloom._core.paths import Paths, paths
+from benchloom._core.paths import Paths, paths, refuse_url
 from benchloom._core.step import Count, Strict
 
 DOCSTRINGS = "builtin:docstrings"
@@ -109,6 +109,7 @@ def _hub(keys: dict[str, Any]) -> Hub:
 
 def expand(name: str, start: Paths) -> list[str]:
     """Return the file or folder of this name, or the files that match it as a glob."""
+    refuse_url(name)
     candidates = start.candidates(name)
     for path in candidates:
         if os.path.isfile(path) or os.path.isdir(path):

@@ -14,7 +14,7 @@ from pydantic import AfterValidator, BaseModel, Field, ValidationInfo
 from benchloom._core.bundle import Scope
 from benchloom._core.errors import InputError, suggestion
 from benchloom._core.hub import HubModel
-from benchloom._core.paths import paths
+from benchloom._core.paths import paths, refuse_url
 
 PRESET = "preset:"
 _Mark = TypeVar("_Mark")
@@ -106,6 +106,7 @@ def pretrained_or_preset(presets: Collection[str]) -> AfterValidator:
 
 
 def _hub_name_or_folder(value: str, info: ValidationInfo) -> str:
+    refuse_url(value)
     candidates = paths(info).candidates(value)
     if folder := next((path for path in candidates if os.path.isdir(path)), None):
         return str(folder)

@@ -1,12 +1,17 @@
 """Finds the files that a campaign names."""
 
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
 from pydantic import ValidationInfo
+
+from benchloom._core.errors import InputError
+
+_URL = re.compile(r"([A-Za-z][A-Za-z\d+.-]+):/")  # With one slash, since a Path has lost the second.
 
 
 class Revised(Protocol):
@@ -40,6 +45,7 @@ class Paths:
         return self.export.counterpart(path) if self.export else path
 
     def file(self, value: str, name: str | None = None) -> Path:
+        refuse_url(value)
         candidates = self.candidates(value, name)
         for path in candidates:
             if os.path.isfile(path):
@@ -53,9 +59,24 @@ def user_path(text: str | os.PathLike[str]) -> Path:
     return Path(os.path.expanduser(text))
 
 
+def local_path(text: str | os.PathLike[str], what: str = "") -> Path:
+    """A user's path, made absolute. `what` names the option or variable that gave it."""
+    refuse_url(text, what)
+    return user_path(text).absolute()
+
+
+def refuse_url(path: str | os.PathLike[str], what: str = "") -> None:
+    """A URL would be taken for a path inside a local folder such as `s3:`."""
+    if match := _URL.match(os.fspath(path)):
+        raise InputError(
+            f"{what and f'{what}: '}{match[1]}://… is a URL, and Benchloom reads and writes only local files here. "
+            "Give a local path, and copy or mount the files there."
+        )
+
+
 def cache_root(env: Mapping[str, str] = os.environ) -> Path:
     usual = user_path(env.get("XDG_CACHE_HOME") or "~/.cache") / "benchloom"
-    return user_path(env.get("BENCHLOOM_CACHE") or usual).absolute()
+    return local_path(env.get("BENCHLOOM_CACHE") or usual, "BENCHLOOM_CACHE")
 
 
 def paths(info: ValidationInfo) -> Paths:

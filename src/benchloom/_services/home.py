@@ -9,10 +9,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from benchloom._core.errors import InputError
+from benchloom._core.paths import local_path
 
 
 def home() -> Path:
-    folder = Path(os.environ.get("BENCHLOOM_HOME") or "~/.benchloom").expanduser().absolute()
+    folder = local_path(os.environ.get("BENCHLOOM_HOME") or "~/.benchloom", "BENCHLOOM_HOME")
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     return folder
 

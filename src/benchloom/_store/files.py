@@ -7,12 +7,15 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from benchloom._core.paths import local_path
+
 if TYPE_CHECKING:
     import pyarrow as pa
 
 
 def results_folder(results: str | os.PathLike[str] | None) -> Path:
-    return Path(os.path.expanduser(results or os.environ.get("BENCHLOOM_RESULTS") or "results")).absolute()
+    given = results or os.environ.get("BENCHLOOM_RESULTS") or "results"
+    return local_path(given, "The results folder" if results else "BENCHLOOM_RESULTS")
 
 
 @contextmanager

@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from benchloom._core.errors import InputError
+from benchloom._core.paths import refuse_url
 from benchloom._store.views import open_runs, run_folders
 
 _FORMS = "Give a run's id or its start, latest, CAMPAIGN@latest or CAMPAIGN@previous"
@@ -12,6 +13,7 @@ _RELATIVE = re.compile(r"(?:(.+)@)?(latest|previous)")
 
 
 def find_run(results: Path, name: str) -> Path:
+    refuse_url(name)
     if not (folders := run_folders(results)):
         raise InputError(f"There is no run '{name}', as {results} has none. Run a campaign, or give --results.")
     if match := _RELATIVE.fullmatch(name):

@@ -12,7 +12,7 @@ import duckdb
 
 from benchloom._core.errors import InputError
 from benchloom._core.tables import printable
-from benchloom._store import checksums, parquet
+from benchloom._store import checksums, copies, parquet
 from benchloom._store.checksums import Checksums, stamp, unchanged
 from benchloom._store.columns import COLUMNS, FORMAT_VERSION, MEASURED
 from benchloom._store.definitions import KEPT, digest, tables_behind
@@ -20,7 +20,6 @@ from benchloom._store.files import write_text
 
 _log = logging.getLogger("benchloom.store")
 _PARTS = [table for table, columns in COLUMNS.items() if "trial_id" in columns and table != "trials"]
-_RUN_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{6}|[a-z]+-[0-9a-f]{16}")
 
 
 class StoredRun:
@@ -50,6 +49,15 @@ class StoredRun:
         ]
         if self.unread[table] or len(names) != len(known):
             self._changed.add(table)
+
+    def may_have_copies(self, table: str) -> bool:
+        names = self._names[table]
+        return bool(self.unread[table]) or (len(names) > 1 and any(map(copies.is_renamed, names)))
+
+    def leave_out(self, table: str, copy: str, original: str) -> None:
+        self._names[table].remove(copy.rpartition("/")[2])
+        self._changed.add(table)
+        warn(f"{copy} is a copy of {original}, so it is left out. Delete it.")
 
     def judge(self, faults: dict[str, str]) -> None:
         """Record the files that could not be read, and find those that differ from their checksums."""
@@ -183,29 +191,32 @@ def survey(folders: Iterable[Path], tables: Collection[str], *, thorough: bool) 
                 _refuse_newer([path])
     for run in runs:
         run.judge(faults)
-    return _without_copies([run for run in runs if run.files("runs")])
+    ids = _without_copies([run for run in runs if run.files("runs")])
+    for table in listed[1:]:
+        _leave_out_copied_files(table, {run: ids[run] for run in ids if run.may_have_copies(table)})
+    return list(ids)
 
 
 def warn(message: str) -> None:
     _log.warning("%s", printable(message))
 
 
-def _without_copies(runs: list[StoredRun]) -> list[StoredRun]:
-    """Drop second copies of a run, which would count as more repeats.
-
-    A folder's name is taken as its run's id if it looks like one. Otherwise the id is read from its files.
-    """
-    ids = {run: run.folder.name for run in runs}
-    renamed = {run.files("runs")[0]: run for run in runs if not _RUN_ID.fullmatch(run.folder.name)}
-    if renamed and len(runs) > 1:
-        with parquet.scratch().cursor() as connection:
-            rows = connection.execute(f"select filename, run_id from {parquet.scan(renamed, {'run_id': 'VARCHAR'})}")
-            ids |= {renamed[file]: run_id for file, run_id in rows.fetchall()}
+def _without_copies(runs: list[StoredRun]) -> dict[StoredRun, str]:
+    """Each run once, with its id. Of several folders with one run, the one that is named for it stays."""
+    stored = copies.run_ids([run.files("runs")[0] for run in runs])
+    ids = {run: stored.get(run.files("runs")[0], run.folder.name) for run in runs}
     originals: dict[str, StoredRun] = {}
     for run in sorted(runs, key=lambda run: run.folder.name != ids[run]):
         if (original := originals.setdefault(ids[run], run)) is not run:
             warn(f"{run.folder} holds the same run as {original.folder}, so it is left out. Move it away.")
-    return [run for run in runs if originals[ids[run]] is run]
+    return {run: ids[run] for run in runs if originals[ids[run]] is run}
+
+
+def _leave_out_copied_files(table: str, ids: dict[StoredRun, str]) -> None:
+    if holders := {file: run for run in ids for file in run.files(table)}:
+        new = {file for run in ids for file in run.unread[table]}
+        for copy, original in copies.copies_among(table, {file: ids[run] for file, run in holders.items()}, new):
+            holders[copy].leave_out(table, copy, original)
 
 
 def _trial_of(name: str) -> str | None:

@@ -36,10 +36,11 @@ class RunWriter:
     """
 
     def __init__(self, folder: Path, tags: Mapping[str, str], **facts: Any) -> None:
-        self.folder, self.id = folder, folder.name
+        self.folder = folder
         remember_environment()
         own = {"benchloom_version": metadata.version("benchloom"), "format_version": FORMAT_VERSION}
         stored = next(self._stored("runs"), {})
+        self.id: str = stored.get("run_id") or folder.name  # Its folder may have been renamed.
         self.row: dict[str, Any] = {"started_at": datetime.now(UTC), **own, **facts, **stored}
         self.row["tags"] = json.loads(stored.get("tags", "{}")) | dict(tags)
         self._held: dict[str, list[dict[str, Any]]] | None = None

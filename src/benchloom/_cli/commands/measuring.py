@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from benchloom._cli.commands.options import CompareTo, Margin, Ray, Results, RowFormat, Settings, Strict, Tags
+from benchloom._cli.commands.options import CompareTo, Margin, Ray, Results, RowFormat, Settings, Strict, Tags, local
 from benchloom._cli.output import Format
 
 app = typer.Typer()
@@ -15,7 +15,10 @@ app = typer.Typer()
 def init(
     campaign: Annotated[str, typer.Argument(help="A shipped campaign, such as recipes or node-check.")] = "quickstart",
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", metavar="FILE", help="The file to write. Default: CAMPAIGN.yaml.")
+        Path | None,
+        typer.Option(
+            "--output", "-o", metavar="FILE", callback=local, help="The file to write. Default: CAMPAIGN.yaml."
+        ),
     ] = None,
 ) -> None:
     """Copy a shipped campaign to start from. No file is overwritten."""

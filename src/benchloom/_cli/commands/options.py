@@ -1,10 +1,21 @@
 """The options that several commands share."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from benchloom._cli.output import Format
+
+
+def local(parameter: typer.CallbackParam, path: Path | None) -> Path | None:
+    """The callback of each parameter that is a Path."""
+    if path:
+        from benchloom._core.paths import refuse_url
+
+        refuse_url(path, max(parameter.opts, key=len))
+    return path
+
 
 Results = Annotated[
     str | None, typer.Option(metavar="DIR", help="The results folder. Default: BENCHLOOM_RESULTS, or ./results.")

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from benchloom._cli.commands.options import A_RUN, CompareTo, Margin, Results, RowFormat, Strict
+from benchloom._cli.commands.options import A_RUN, CompareTo, Margin, Results, RowFormat, Strict, local
 from benchloom._cli.output import Format
 from benchloom._core.errors import InputError
 
@@ -57,7 +57,11 @@ def report(
     output: Annotated[
         Path | None,
         typer.Option(
-            "--output", "-o", metavar="FILE", help="The file to write. Default: report.html in the run's folder."
+            "--output",
+            "-o",
+            metavar="FILE",
+            callback=local,
+            help="The file to write. Default: report.html in the run's folder.",
         ),
     ] = None,
     compare_to: CompareTo = None,
@@ -72,15 +76,21 @@ def report(
 @app.command()
 def diagnose(
     source: Annotated[str, typer.Argument(metavar="RUN_OR_FILE", help="A run, or SuperBench's results-summary.jsonl.")],
-    rules: Annotated[Path | None, typer.Option(metavar="FILE", help="SuperBench's diagnosis rules.")] = None,
-    baseline: Annotated[Path | None, typer.Option(metavar="FILE", help="The baseline for the rules.")] = None,
+    rules: Annotated[
+        Path | None, typer.Option(metavar="FILE", callback=local, help="SuperBench's diagnosis rules.")
+    ] = None,
+    baseline: Annotated[
+        Path | None, typer.Option(metavar="FILE", callback=local, help="The baseline for the rules.")
+    ] = None,
     all_nodes: Annotated[bool, typer.Option("--all", help="With --rules, list every node and value.")] = False,
     write_baseline: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write a baseline, and no verdict.")
+        Path | None, typer.Option(metavar="FILE", callback=local, help="Write a baseline, and no verdict.")
     ] = None,
     summary_rules: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="SuperBench's summary rules, which choose the keys to summarise."),
+        typer.Option(
+            metavar="FILE", callback=local, help="SuperBench's summary rules, which choose the keys to summarise."
+        ),
     ] = None,
     results: Results = None,
     format: RowFormat = Format.table,

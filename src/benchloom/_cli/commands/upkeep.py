@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from benchloom._cli.commands.options import A_RUN, Ray, Results, RowFormat, Tags
+from benchloom._cli.commands.options import A_RUN, Ray, Results, RowFormat, Tags, local
 from benchloom._cli.output import Format
 
 app = typer.Typer()
@@ -16,7 +16,8 @@ app = typer.Typer()
 def export(
     to: Annotated[str, typer.Option(metavar="TOOL", help="The format: superbench, torchbench, fastseq or duckdb.")],
     output: Annotated[
-        Path, typer.Option("--output", "-o", metavar="DIR", help="A new or empty folder, or FILE.duckdb.")
+        Path,
+        typer.Option("--output", "-o", metavar="DIR", callback=local, help="A new or empty folder, or FILE.duckdb."),
     ],
     run: Annotated[str | None, typer.Argument(help=f"{A_RUN} Default: latest, or every run for duckdb.")] = None,
     iter_metrics: Annotated[
@@ -32,7 +33,9 @@ def export(
 
 @app.command("import")
 def import_(
-    path: Annotated[Path, typer.Argument(help="A result file of SuperBench or TorchBench, or a folder of them.")],
+    path: Annotated[
+        Path, typer.Argument(callback=local, help="A result file of SuperBench or TorchBench, or a folder of them.")
+    ],
     parser: Annotated[
         str | None,
         typer.Option("--from", metavar="PARSER", help="Read a program's output, such as that of nccl-tests."),
