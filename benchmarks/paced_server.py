@@ -22,6 +22,14 @@ class Pace:
     per_chunk: int = 1
     reasoning: int = 0  # Tokens that come before the answer.
     usage: bool = True
+    context: int = 10**9  # It reads no more tokens of a prompt.
+    tokens_per_word: float = 1  # In its count of a prompt.
+    default_tokens: int = 100  # If it is not asked for a length.
+    ignores: list = field(default_factory=list)  # Fields of a request.
+    holds: bool = False  # As a proxy that buffers does: the chunks come once the reply has ended.
+    trickle: float = 0  # The time between the chunks that it held.
+    content_type: str = "text/event-stream"
+    parses_calls: bool = True
     most_tokens: int = 10**9
     template: int = 10  # Tokens that it adds to each prompt.
     cache: bool = False
@@ -30,15 +38,16 @@ class Pace:
     hangs_up: bool = False  # After the whole reply, with no end of the stream.
     key: str = ""
     fault: str = ""
-    faulty: list = field(default_factory=lambda: [0, 10**9, 1])  # A range of the requests, in order of arrival.
+    faulty: list = field(default_factory=lambda: [0, 10**9, 1])  # A range of the requests. Probes are number 0.
     loading: float = 0
     lazy: bool = False  # As Ollama is: it has no health page, and its first request loads the model.
-    journal: str = ""  # A file for what it was sent, and when it truly answered.
+    journal: str = ""  # A file for what it was sent, except probes, and when it truly answered.
 
 
 class Server:
     def __init__(self, pace):
-        self.pace, self.numbers, self.slots = pace, count(), asyncio.Semaphore(pace.slots)
+        self.pace, self.numbers, self.slots = pace, count(1), asyncio.Semaphore(pace.slots)
+        self.is_loaded = not pace.lazy
         self.ready, self.prompts = time.monotonic() + pace.loading, []
 
     async def health(self, _):
@@ -48,24 +57,26 @@ class Server:
 
     async def complete(self, request):
         pace, arrived, body = self.pace, time.monotonic(), await request.json()
-        number = next(self.numbers)
+        is_probe = len(words_of(body)) == 4 or body.get("max_tokens") == 1
+        number = 0 if is_probe else next(self.numbers)
         fault = pace.fault if number in range(*pace.faulty) else ""
         if pace.key and (given := request.headers.get("Authorization")) != f"Bearer {pace.key}":
             return web.json_response({"error": {"message": f"Incorrect key: {given}"}}, status=401)
-        if unknown := [name for name in pace.refuses if name in body]:
+        if unknown := self.refused(body):
             return web.json_response({"detail": f"Unexpected fields: {unknown}"}, status=422)
-        if pace.lazy and not number:
+        if not self.is_loaded:
             await asyncio.sleep(pace.loading)
+            self.is_loaded = True
         if fault.isdigit():
             return web.json_response({"error": {"message": "not now"}}, status=int(fault))
         if fault == "unstreamed":
             return web.json_response({"choices": []})
-        response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+        response = web.StreamResponse(headers={"Content-Type": pace.content_type})
         await response.prepare(request)
         await response.write(event({"choices": [{"index": 0, "delta": {"role": "assistant", "content": ""}}]}))
         async with self.slots:
             times = await self.generate(request, response, body, fault)
-        if pace.journal:
+        if pace.journal and not is_probe:
             with Path(pace.journal).open("a") as file:
                 port = request.transport and request.transport.get_extra_info("peername")[1]
                 print(json.dumps({"body": body, "arrived": arrived, "times": times, "port": port}), file=file)
@@ -80,12 +91,18 @@ class Server:
             request.protocol.force_close()
         return response
 
+    def refused(self, body):
+        wants_calls = "tools" in body and body.get("tool_choice") != "none"
+        return [name for name in self.pace.refuses if name in body] + ["tools"] * (wants_calls > self.pace.parses_calls)
+
     async def generate(self, request, response, body, fault):
         pace, start, times = self.pace, time.monotonic(), []
-        tokens = min(body.get("max_tokens") or body["max_completion_tokens"], pace.most_tokens)
+        asked = (body.get(name) for name in ("max_tokens", "max_completion_tokens") if name not in pace.ignores)
+        tokens = min(next(filter(None, asked), pace.default_tokens), pace.most_tokens)
+        first, step = (pace.ttft + pace.tpot * (tokens - 1), pace.trickle) if pace.holds else (pace.ttft, pace.tpot)
         for made in range(0, tokens, pace.per_chunk):
             size = min(pace.per_chunk, tokens - made)
-            await asyncio.sleep(start + pace.ttft + pace.tpot * (made + size - pace.per_chunk) - time.monotonic())
+            await asyncio.sleep(start + first + step * (made + size - pace.per_chunk) - time.monotonic())
             if fault and made:
                 await misbehave(fault, request, response)
                 return times
@@ -101,7 +118,8 @@ class Server:
 
     def usage(self, body, tokens):
         words = words_of(body)
-        usage = {"prompt_tokens": self.pace.template + len(words), "completion_tokens": tokens}
+        read = min(self.pace.template + round(self.pace.tokens_per_word * len(words)), self.pace.context)
+        usage = {"prompt_tokens": read, "completion_tokens": tokens}
         if self.pace.cache:
             shared = max((len(os.path.commonprefix([words, each])) for each in self.prompts), default=0)  # noqa: RUF071
             usage["prompt_tokens_details"] = {"cached_tokens": self.pace.template + shared}

@@ -7,13 +7,26 @@ with measured as (
 ),
 
 -- Leaving failed requests out would flatter a percentile. Each counts as the slowest, or as long as it waited.
+-- A delay that cannot be known ranks above all others, and a percentile that reaches one is left out.
 ranked as (
     select
         * exclude (ttft_seconds, tpot_seconds, latency_seconds),
         coalesce(ttft_seconds, ended_seconds - due_seconds) as waited,
-        if(is_ok, waited, greatest(waited, max(ttft_seconds) over stage)) as ttft,
-        if(is_ok, tpot_seconds, max(tpot_seconds) over stage) as tpot,
-        if(is_ok, latency_seconds, greatest(ended_seconds - due_seconds, max(latency_seconds) over stage)) as latency,
+        case
+            when not has_token_times then 'infinity'::double
+            when is_ok then waited
+            else greatest(waited, max(ttft_seconds) over stage)
+        end as ttft,
+        case
+            when not has_token_times then 'infinity'::double
+            when is_ok then tpot_seconds
+            else max(tpot_seconds) over stage
+        end as tpot,
+        case
+            when not is_asked_work then 'infinity'::double
+            when is_ok then latency_seconds
+            else greatest(ended_seconds - due_seconds, max(latency_seconds) over stage)
+        end as latency,
     from measured
     window stage as (partition by trial_id, stage)
 ),
@@ -32,20 +45,21 @@ stages as (
         min(rate) as rate,
         count(*) as requests,
         nullif(max(ended_seconds) - min(due_seconds), 0) as wall_seconds,
-        count(*) filter (is_ok) / wall_seconds as requests_per_second,
-        if(bool_or(is_ok and output_tokens is null), null, sum(output_tokens) filter (is_ok)) / wall_seconds
-            as tokens_per_second,
+        -- If over 1% of the replies were other work, the throughput is not that of the step's load.
+        if(avg(is_asked_work::int) < 0.99, null, count(*) filter (is_ok)) / wall_seconds as requests_per_second,
+        if(requests_per_second is null or bool_or(is_ok and output_tokens is null), null, sum(output_tokens) filter (is_ok))
+            / wall_seconds as tokens_per_second,
         if(bool_and(has_limits and meets_limits is not null), avg(meets_limits::int), null) as good_share,
         good_share * count(*) / wall_seconds as goodput_per_second,
         avg((not is_ok)::int) as error_share,
-        median(ttft) as ttft_p50_seconds,
-        quantile_cont(ttft, 0.99) as ttft_p99_seconds,
-        median(tpot) as tpot_p50_seconds,
-        quantile_cont(tpot, 0.99) as tpot_p99_seconds,
-        median(latency) as latency_p50_seconds,
-        quantile_cont(latency, 0.99) as latency_p99_seconds,
+        _finite(median(ttft)) as ttft_p50_seconds,
+        _finite(quantile_cont(ttft, 0.99)) as ttft_p99_seconds,
+        _finite(median(tpot)) as tpot_p50_seconds,
+        _finite(quantile_cont(tpot, 0.99)) as tpot_p99_seconds,
+        _finite(median(latency)) as latency_p50_seconds,
+        _finite(quantile_cont(latency, 0.99)) as latency_p99_seconds,
         -- Only for a model that reasons first, and only if every request got as far as its answer.
-        if(bool_or(answer_seconds > chunk_seconds[1]) and count(answer_seconds) = count(*), median(first_answer_seconds), null)
+        if(bool_or(answer_seconds > chunk_seconds[1]) and count(first_answer_seconds) = count(*), median(first_answer_seconds), null)
             as first_answer_p50_seconds,
         sum(cached_tokens) / nullif(sum(input_tokens) filter (cached_tokens is not null), 0) as cached_share,
     from ranked

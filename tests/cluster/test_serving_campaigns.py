@@ -23,7 +23,7 @@ def test_ranks_on_two_nodes_share_the_load_of_one_server(served, tmp_path):
     )
     expected = [("closed", 0, 4), ("closed", 1, 3), ("closed", 2, 3), ("open", 0, 5), ("open", 1, 4)]
     assert query("results", f"{shares} group by all order by all") == expected, result.stderr
-    assert len(journal.read_text().splitlines()) == (4 + 10) + (2 + 9)  # Each rank has its probe.
+    assert len(journal.read_text().splitlines()) == 10 + 9
     [(error, log)] = query("results", "select error, log from trials where status != 'ok'")
     assert error.startswith("Rank 0: The server died.")
     assert "it fell off the bus" in next(Path("results").glob(f"runs/*/{log}")).read_text()

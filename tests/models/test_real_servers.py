@@ -27,7 +27,7 @@ def test_llama_cpp_counts_and_times_as_the_client_does(tmp_path, keys, flags):
     ran = Served(model=model, server=server, data="prompts.txt", output_tokens=24, requests=5, **keys)
     assert (ran.error, ran.flags, ran.details["length_fields"]) == (None, flags, ["max_tokens", "ignore_eos"])
     for each in ran.requests:
-        assert (each.output_tokens, each.first_tokens, each.finish_reason) == (24, 1, "length")
+        assert (each.output_tokens, each.finish_reason) == (24, "length")
         # The client's spans hold the server's own. benchmarks/serving.py measures how closely.
         assert each.ttft_seconds > each.server_prefill_seconds > 0
         assert each.latency_seconds > each.server_prefill_seconds + each.server_decode_seconds

@@ -84,7 +84,7 @@ def test_tools_share_no_prefix_either():
     tool = {"type": "function", "function": {"name": "f", "description": "Adds.", "parameters": {}}}
     Path("d.jsonl").write_text(json.dumps({"messages": [{"role": "user", "content": "Hi"}], "tools": [tool]}))
     served(data="d.jsonl", requests=3, warmup=0)
-    sent = {each["body"]["tools"][0]["function"]["description"] for each in journal()[1:]}
+    sent = {each["body"]["tools"][0]["function"]["description"] for each in journal()}
     assert [text.split()[4:] for text in sent] == [["Adds."]] * 3
 
 
@@ -117,7 +117,7 @@ def test_rows_are_sent_without_their_last_answer_and_need_none():
     Path("d.jsonl").write_text("\n".join(map(json.dumps, rows)))
     assert "d.jsonl:6" in served(data="d.jsonl").error
     ran = served(data="d.jsonl", skip_broken_rows=True, unique_prompts=False, requests=5, warmup=0)
-    sent = {" ".join(words_of(each["body"])): each["body"]["messages"] for each in journal()[1:]}
+    sent = {" ".join(words_of(each["body"])): each["body"]["messages"] for each in journal()}
     assert (sorted(sent), ran.flags) == (["five six", "four", "one", "three", "two"], {"broken-rows"})
     [called] = sent["five six"][1]["tool_calls"]
     assert (called["function"]["arguments"], called["id"]) == ('{"a": 1}', sent["five six"][2]["tool_call_id"])

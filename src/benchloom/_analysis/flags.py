@@ -2,10 +2,18 @@
 
 FLAGS = {
     "broken-rows": "Some rows of the data could not be read. Mend them, or accept the smaller set.",
+    "buffered-stream": (
+        "Some replies were held back and came at once, so they keep no limit, and their tokens' times are left out. "
+        "Turn off the buffering of the server or its proxy."
+    ),
     "cache-hits": "The server had some prompts in its cache, so their first token came early. Turn its cache off.",
     "cached-tokens": "The tokens came from the cache, so tokenizing was not timed. To time it, set cache: false.",
     "client-lag": "The client fell behind, so some of the time is its own. Give it more ranks, or a node of its own.",
     "compiled-while-measured": "The model was compiled during a measured iteration. Raise warmup.",
+    "cut-prompts": (
+        "The server read only a part of some prompts, so they keep no limit, and their figures are left out. "
+        "Raise the server's context length, or shorten the prompts."
+    ),
     "cut-samples": "Some samples were cut to the maximum length. Raise max_length to keep them whole.",
     "drifted": "The speed changed while the trial ran. Raise warmup, and look for heat or other work on the node.",
     "dropped-samples": "Some samples were left out of the packs. Raise max_length to keep long ones.",
@@ -18,10 +26,17 @@ FLAGS = {
     "forced-kill": "gpu-burn had to kill a process, so a GPU may have hung at the very end. Burn it again.",
     "forked-rows": "A forked child yielded rows, which were left out. Yield them from the rank's own process.",
     "hidden-reasoning": "The chat template hid earlier answers' reasoning. To train on it, give each answer a row.",
-    "inexact-prompts": "The server counted random prompts as of different lengths. Name its tokenizer in the step.",
+    "inexact-prompts": "The server counted random prompts as far from input_tokens. Name its tokenizer in the step.",
     "late-capture": "CUDA graphs were captured during the timed pass, which counts that time. Give more data.",
-    "limits-never-met": "No rate that was tried kept the limits, so the figures are of the lowest. Loosen the limits.",
+    "limits-never-met": (
+        "No rate that was tried kept the limits, so the figures are of the lowest. "
+        "Loosen the limits, unless another flag gives the cause."
+    ),
     "limits-never-missed": "Every rate that was tried kept the limits, so the server may bear more. Try a fixed rate.",
+    "long-outputs": (
+        "Some replies were longer than asked, so they keep no limit, and their latency and throughput are left out. "
+        "Give the server's own field for the length in body."
+    ),
     "missing-links": "Some pairs of GPUs have no figure. Check with nvidia-smi topo -m that this is by design.",
     "no-padding": "A padded batch of one sample has no padding, so it misleads as a baseline. Raise batch_size.",
     "no-telemetry": (

@@ -46,13 +46,15 @@ def conclusion(lines: list["Line"]) -> str:
 
 def _within_limits(lines: list["Line"]) -> str:
     """Name the case with the most throughput of those that kept their limits. A search's own figure says that."""
-    judged = [line for line in lines if {"good_share", "tokens_per_second"} <= line.figures.keys()]
+    judged = [line for line in lines if "good_share" in line.figures]
     if not judged or all("max_rate_per_second" in line.figures for line in judged):
         return ""
     if not (kept := [line for line in judged if keeps_limits(line.figures["good_share"].value)]):
         return f"{'It did not keep' if len(lines) == 1 else 'No case kept'} the limits for 99% of its requests."
     if len(lines) == 1:
         return "It kept the limits for 99% of its requests."
+    if any("tokens_per_second" not in line.figures for line in kept):
+        return ""
     best = max(kept, key=lambda line: line.figures["tokens_per_second"].value)
     name = " ".join(filter(None, [best.case, best.place]))
     return f"Within the limits, {name} measured the most: {best.worded('tokens_per_second')}."

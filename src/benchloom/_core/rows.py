@@ -89,7 +89,7 @@ class Request:
     rate: float | None  # That of its stage, in an open loop.
     due_seconds: float
     sent_seconds: float | None = None
-    chunk_seconds: list[float] = field(default_factory=list)  # Of each chunk that held text, reasoning or a tool call.
+    chunk_seconds: list[float] = field(default_factory=list)  # Of each chunk that held a token.
     answer_seconds: float | None = None  # Of the first chunk that was no reasoning.
     ended_seconds: float = 0  # When the server said that it had finished, or when the request failed.
     input_tokens: int | None = None
@@ -102,6 +102,7 @@ class Request:
     status: str = "ok"
     http_status: int | None = None
     error: str | None = None
+    mismatches: list[str] = field(default_factory=list)  # How a whole reply differed from the one that was asked for.
 
 
 @dataclass

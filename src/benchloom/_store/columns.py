@@ -114,6 +114,7 @@ COLUMNS = {
         "status": _TEXT,
         "http_status": _INDEX,
         "error": _TEXT,
+        "mismatches": _TEXTS,
     },
     "telemetry": {
         **_TRIAL,

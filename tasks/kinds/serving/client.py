@@ -5,6 +5,7 @@ import errno
 import os
 import socket
 import time
+from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from types import SimpleNamespace
 
@@ -19,7 +20,8 @@ from benchloom.tasks.processes.program import HIDDEN
 
 _IDLE_SECONDS = 4  # uvicorn and llama.cpp close an idle connection after 5, and a request sent just then would fail.
 _CLOSING_SECONDS = 0.25
-_LONGEST_ERROR = 400
+_LONGEST_ERROR, _MOST_QUOTED_BYTES = 400, 2**16
+_EVENT_STREAM = {"Content-Type": "text/event-stream"}
 _ADVICE = {
     401: "Check the key in the variable that api_key_env names.",
     403: "Check the key in the variable that api_key_env names.",
@@ -82,7 +84,7 @@ class Client:
         self._session.headers["Connection"] = "close"
         return False
 
-    async def send(self, body: bytes, row: Request) -> None:
+    async def send(self, body: bytes, row: Request) -> Reply:
         """Fill the row in. A failure is written there, and is not raised."""
         reply = Reply(row)
         try:
@@ -97,34 +99,33 @@ class Client:
             self.fail(row, error.status, str(error))
         except (aiohttp.ClientError, httpx2.HTTPError, OSError) as error:
             self.fail(row, *self._cause(error, is_overdue=deadline.expired()))
+        return reply
 
     def fail(self, row: Request, status: str, message: str) -> None:
         message = message.replace(self._key, HIDDEN) if self._key else message
         row.status, row.ended_seconds = status, self.now()
         row.error = " ".join(message[:_LONGEST_ERROR].split())
 
-    async def _stream(self, body: bytes, row: Request, reply: Reply, deadline: asyncio.Timeout) -> None:
-        async with self._session.post(self._url, data=body, allow_redirects=False, trace_request_ctx=row) as response:
+    async def _stream(self, data: bytes, row: Request, reply: Reply, deadline: asyncio.Timeout) -> None:
+        async with self._session.post(self._url, data=data, allow_redirects=False, trace_request_ctx=row) as response:
             row.http_status = response.status
-            if response.status != 200 or response.content_type != "text/event-stream":
+            if response.status != 200:
                 raise await _refusal(response)
-            stream = httpx2.Response(
-                200,
-                headers={"Content-Type": "text/event-stream"},
-                content=response.content.iter_any(),
-                request=self._request,
-            )
-            renewed = 0.0
+            body, renewed = _Body(response, self.now), 0.0
+            # Routers mislabel streams, so only the body can tell whether it is one.
+            stream = httpx2.Response(200, headers=_EVENT_STREAM, content=body.reads(), request=self._request)
             async for event in httpx2.EventSource(stream):
                 if reply.is_done:
                     continue
-                reply.add(event.event, event.data, now := self.now())
+                reply.add(event.event, event.data, now := body.read_at)
                 if reply.is_done and not response.content.at_eof():
                     return None if "Connection" in self._session.headers else await _let_end(response)
                 # Only a token renews the deadline, and not each one, as a timer for each chunk would cost too much.
                 if row.ended_seconds == now and now - renewed > self._patience / 100:
                     renewed = now
                     deadline.reschedule(asyncio.get_running_loop().time() + 1.01 * self._patience)
+            if not (reply.is_done or row.chunk_seconds or row.finish_reason):
+                body.check_streamed()
         return None
 
     def _new_socket(self, address: aiohttp.AddrInfoType) -> socket.socket:
@@ -149,13 +150,29 @@ class Client:
         return "cut", "The connection broke before the server had finished its reply."
 
 
+class _Body:
+    """A reply's body. All events of one read get that read's time, so the time to parse them is in no figure."""
+
+    def __init__(self, response: aiohttp.ClientResponse, now: Callable[[], float]) -> None:
+        self._response, self._now, self._first = response, now, b""
+        self.read_at = 0.0
+
+    async def reads(self) -> AsyncIterator[bytes]:
+        async for data in self._response.content.iter_any():
+            self.read_at, self._first = self._now(), self._first or data[:_MOST_QUOTED_BYTES]
+            yield data
+
+    def check_streamed(self) -> None:
+        if self._first.strip() and not self._first.lstrip().startswith((b"data", b"event", b"id", b"retry", b":")):
+            sent = f"{self._response.content_type}: {explanation(self._first.decode(errors='replace'))}"
+            raise ReplyError("invalid", f"The server did not stream its reply, but sent {sent}")
+
+
 async def _refusal(response: aiohttp.ClientResponse) -> ReplyError:
     text = b""
-    while len(text) < 2**16 and (more := await response.content.readany()):
+    while len(text) < _MOST_QUOTED_BYTES and (more := await response.content.readany()):
         text += more
     said = explanation(text.decode(errors="replace")).rstrip(".")
-    if response.status == 200:
-        return ReplyError("invalid", f"The server did not stream its reply, but sent {response.content_type}: {said}")
     parts = (f"HTTP {response.status} {response.reason or ''}".strip() + ".", _ADVICE.get(response.status))
     return ReplyError("http-error", " ".join(filter(None, [*parts, said and f"The server said: {said}."])))
 

@@ -5,7 +5,7 @@ import gc
 import json
 import resource
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, suppress
 from itertools import chain, islice
@@ -20,7 +20,8 @@ from benchloom._core.trial import Trial
 from benchloom.tasks.kinds.serving.client import Client
 from benchloom.tasks.kinds.serving.config import MOST_REQUESTS, Serving
 from benchloom.tasks.kinds.serving.load import Load, Sender, arrivals
-from benchloom.tasks.kinds.serving.prompts import Prompt, Prompts
+from benchloom.tasks.kinds.serving.mismatches import Habits, Order
+from benchloom.tasks.kinds.serving.prompts import Prompt, Prompts, count_words
 from benchloom.tasks.kinds.serving.tally import Tally, merged
 from benchloom.tasks.kinds.serving.team import Team
 
@@ -35,7 +36,8 @@ class Driver(ExitStack):
         super().__init__()
         self._trial, self._config, self._team, self._url, self._prompts = trial, config, team, url, prompts
         self._start = time.monotonic()  # The ranks have just met.
-        self.length_fields: dict[str, Any] = {}  # How this server is asked for a reply's length.
+        self.way: Callable[[int], dict[str, Any]] = lambda _: {}  # How this server is asked for a reply's length.
+        self.habits = Habits()
 
     def __enter__(self) -> Self:
         with suppress(ValueError, OSError):  # Each stream is an open file, and the usual limit is 1,024.
@@ -49,16 +51,17 @@ class Driver(ExitStack):
         self.callback(self._loop.call_soon_threadsafe, self._closing.set)
         return self
 
-    def run(self, load: Load, prompts: Iterator[Prompt] | None = None) -> Tallied:
+    def run(self, load: Load, prompts: Iterator[Prompt] | None = None, output_tokens: int | None = None) -> Tallied:
         """Yield this rank's rows, and return the tally of all ranks. Raise if no further load is worth sending."""
         rank, ranks = self._trial.rank, self._trial.world_size
         share, seed = load.share(rank, ranks), f"{self._config.seed} {self._trial.repeat}"
         offsets = arrivals(load.requests or 1, load.rate, seed)[rank::ranks] if load.rate else []
         users = 0 if load.rate else len(range(rank, load.concurrency, ranks))
         self._prompts.rewind(is_warmup=not load.stage)
-        bodies, tally = self._prepared(prompts or self._prompts, share), Tally(self._config.limits)
+        tokens, tally = output_tokens or self._config.output_tokens, Tally(self._config.limits)
+        orders = _prepared((self._order(prompt, tokens) for prompt in prompts or self._prompts), share)
         rows: SimpleQueue[Request | None] = SimpleQueue()
-        sender = Sender(self._client, load, bodies, tally, rows.put)
+        sender = Sender(self._client, self.habits, load, orders, tally, rows.put)
         gc.freeze()  # So that no collection goes through all imported modules.
         with collecting_afterwards():  # With 500 streams open, each collection would stop them for 3 to 30 ms.
             self._team.gather(None)
@@ -85,20 +88,22 @@ class Driver(ExitStack):
             task.cancel()
         return await self._client.close()
 
-    def _prepared(self, prompts: Iterator[Prompt], count: int | None) -> Iterator[bytes]:
-        """As many as memory allows are made before the clock starts."""
-        bodies = islice(map(self._body, prompts), MOST_REQUESTS if count is None else count)
-        ready, size = [], 0
-        for body in islice(bodies, count or _PREPARED_IF_UNKNOWN):
-            ready.append(body)
-            if (size := size + len(body)) > _PREPARED_BYTES:
-                break
-        return chain(ready, bodies)
-
-    def _body(self, prompt: Prompt) -> bytes:
+    def _order(self, prompt: Prompt, tokens: int) -> Order:
         fields = {"model": self._config.model, "stream": True, "stream_options": {"include_usage": True}}
-        fields |= prompt | self.length_fields | self._config.body
-        return json.dumps({name: value for name, value in fields.items() if value is not None}, default=str).encode()
+        fields |= prompt | self.way(tokens) | self._config.body
+        body = json.dumps({name: value for name, value in fields.items() if value is not None}, default=str)
+        return Order(body.encode(), count_words(prompt), tokens)
+
+
+def _prepared(orders: Iterator[Order], count: int | None) -> Iterator[Order]:
+    """As many as memory allows are made before the clock starts."""
+    orders = islice(orders, MOST_REQUESTS if count is None else count)
+    ready, size = [], 0
+    for order in islice(orders, count or _PREPARED_IF_UNKNOWN):
+        ready.append(order)
+        if (size := size + len(order.body)) > _PREPARED_BYTES:
+            break
+    return chain(ready, orders)
 
 
 def _with_progress(rows: Iterator[Request], name: str, total: int | None) -> Iterator[Row]:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from benchloom._core.rows import Request
 from benchloom.tasks.kinds.serving.client import Client
+from benchloom.tasks.kinds.serving.mismatches import Habits, Order, mismatches
 from benchloom.tasks.kinds.serving.tally import Tally
 
 _TICK_SECONDS = 0.005
@@ -45,26 +46,33 @@ class Sender:
     """One rank's part of one load. Each row goes to `deliver` as soon as its request has ended."""
 
     def __init__(
-        self, client: Client, load: Load, bodies: Iterator[bytes], tally: Tally, deliver: Callable[[Request], None]
+        self,
+        client: Client,
+        habits: Habits,
+        load: Load,
+        orders: Iterator[Order],
+        tally: Tally,
+        deliver: Callable[[Request], None],
     ) -> None:
-        self._client, self._load, self._bodies, self._tally, self._deliver = client, load, bodies, tally, deliver
+        self._client, self._load, self._orders, self._tally, self._deliver = client, load, orders, tally, deliver
+        self._habits, self._tick = habits, 0.0
         self._lags, self._lateness = array("d"), array("d")  # Of the ticks, and of the requests.
 
     async def run(self, users: int, offsets: list[float]) -> None:
         """An open loop has the `offsets` at which its requests are due, and a closed one has `users`."""
-        start = self._client.now()
-        watch = asyncio.create_task(self._watch_lag(start))
+        start = self._tick = self._client.now()
+        watch = asyncio.create_task(self._watch_lag())
         try:
             async with asyncio.TaskGroup() as group:
                 for _ in range(users):
                     group.create_task(self._user(start))
-                for offset, body in zip(offsets, self._bodies, strict=False):
+                for offset, order in zip(offsets, self._orders, strict=False):
                     wait = start + offset - self._client.now()
                     if wait > 0:  # Else each would wait for a turn of the loop.
                         await asyncio.sleep(wait)
                     if self._load.most_misses is not None and self._tally.misses > self._load.most_misses:
                         break
-                    group.create_task(self._send(body, start + offset))
+                    group.create_task(self._send(order, start + offset))
         except* _HopelessError:
             pass
         finally:
@@ -72,16 +80,18 @@ class Sender:
         self._tally.lag = max(map(_p99, (self._lags, self._lateness)))
 
     async def _user(self, start: float) -> None:
-        for body in self._bodies:  # All users draw from this one iterator.
-            await self._send(body, self._client.now())
+        for order in self._orders:  # All users draw from this one iterator.
+            await self._send(order, self._client.now())
             if self._load.duration and self._client.now() - start >= self._load.duration:
                 return
 
-    async def _send(self, body: bytes, due: float) -> None:
+    async def _send(self, order: Order, due: float) -> None:
         self._lateness.append(self._client.now() - due)
-        row = Request(self._load.stage, self._load.rate, due)
+        row, ticks = Request(self._load.stage, self._load.rate, due), len(self._lags)
         try:
-            await self._client.send(body, row)
+            reply = await self._client.send(order.body, row)
+            if row.status == "ok":
+                row.mismatches = mismatches(order, row, reply, self._habits, self._longest_pause(ticks))
         except asyncio.CancelledError:
             self._client.fail(row, "cancelled", _ENDED)
             raise
@@ -93,14 +103,18 @@ class Sender:
         if self._tally.fatal:
             raise _HopelessError
 
-    async def _watch_lag(self, tick: float) -> None:
+    def _longest_pause(self, ticks: int) -> float:
+        """Of the event loop, since it had made that many ticks."""
+        return max([self._client.now() - self._tick, *self._lags[ticks:]])
+
+    async def _watch_lag(self) -> None:
         """A chunk waits to be read for as long as a timer does. A long pause counts for every tick that it covers."""
         while True:
-            await asyncio.sleep(tick + _TICK_SECONDS - self._client.now())
+            await asyncio.sleep(self._tick + _TICK_SECONDS - self._client.now())
             now = self._client.now()
-            while tick + _TICK_SECONDS <= now:
-                tick += _TICK_SECONDS
-                self._lags.append(now - tick)
+            while self._tick + _TICK_SECONDS <= now:
+                self._tick += _TICK_SECONDS
+                self._lags.append(now - self._tick)
 
 
 def _p99(values: Sequence[float]) -> float:

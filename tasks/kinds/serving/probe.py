@@ -1,45 +1,132 @@
-"""Finds whether a server keeps its connections, and how it is asked for a reply of an exact length."""
+"""Finds how a server must be asked, and what it does to prompts and streams. Each try is a warm-up row."""
 
 import json
-from collections.abc import Generator, Iterator
+import math
+from collections.abc import Callable, Generator, Iterator
+from functools import partial
 from typing import Any
 
 from benchloom._core.errors import ProgramError
 from benchloom._core.rows import Details, Row
 from benchloom.tasks.kinds.serving.config import Serving
-from benchloom.tasks.kinds.serving.driver import Driver
+from benchloom.tasks.kinds.serving.driver import Driver, Tallied
 from benchloom.tasks.kinds.serving.engines import BATCHING
 from benchloom.tasks.kinds.serving.load import Load
-from benchloom.tasks.kinds.serving.prompts import Prompts
+from benchloom.tasks.kinds.serving.mismatches import BUFFERED_STREAM, LONG_OUTPUTS, SILENCE_SECONDS
+from benchloom.tasks.kinds.serving.prompts import Prompt, Prompts
+from benchloom.tasks.kinds.serving.reply import SHORTEST_STEP_SECONDS
+from benchloom.tasks.kinds.serving.tally import Tally
 
 _NOT_UNDERSTOOD = ("HTTP 400", "HTTP 422")
+_SHOW_MARKERS = "skip_special_tokens"  # Or a server may send no chunk for an end marker, which would look like a stall.
+_PADDING_WORDS = 32
+_RUSHED_SHARE = 0.1
+_ROUNDS, _LEAST_SLOWDOWN = 3, 1.25
 
 
-def probe(driver: Driver, prompts: Prompts, config: Serving, ranks: int) -> Generator[Row, None, int | None]:
-    """Set the driver's way of asking, and return the length of a prompt that is little more than the chat template.
+class Probe:
+    """Each rank sends each try, and all ranks draw the same conclusion from the replies."""
 
-    Each try is a warm-up row. Any other failure may be the server's load, so it is left for later requests to judge.
-    """
-    refusals = []
-    for fields in _ways(config):
-        driver.length_fields = fields
-        tally = yield from driver.run(Load(0, ranks, concurrency=ranks), iter(prompts.shortest, None))
-        if tally.answered or not tally.chief_error.startswith(_NOT_UNDERSTOOD):
-            yield Details(
-                {"length_fields": list(fields), "reuses_connections": bool(tally.errors) or driver.check_reuse()}
-            )
-            return tally.answered[0].input_tokens if tally.answered else None
-        refusals.append(tally.chief_error)
-    raise ProgramError(f"The server refused the plainest request. {refusals[-2]}")
+    def __init__(self, driver: Driver, prompts: Prompts, config: Serving, ranks: int) -> None:
+        self._driver, self._prompts, self._config, self._ranks = driver, prompts, config, ranks
+
+    def run(self) -> Generator[Row, None, int | None]:
+        """Set the driver up, and return the length of a prompt that is little more than the chat template.
+
+        A failure that is no refusal may come from the server's load, so it is left for later requests to judge.
+        """
+        driver = self._driver
+        tally = yield from self._find_way()
+        fields = [name for name in driver.way(1) if name != _SHOW_MARKERS]
+        yield Details({"length_fields": fields, "reuses_connections": bool(tally.errors) or driver.check_reuse()})
+        if not tally.answered:
+            return None
+        yield from self._offer_tools()
+        driver.habits.cuts_to = yield from self._find_cut()
+        driver.habits.buffers = yield from self._finds_buffer(tally)
+        driver.habits.token_seconds = _token_seconds(tally)
+        return tally.answered[0].input_tokens
+
+    def _find_way(self) -> Tallied:
+        """Take the first way that the server obeys, or else the first that it accepts."""
+        refusals, accepted = [], []
+        for way in _ways(self._config):
+            self._driver.way = way
+            tally = yield from self._send(self._prompts.shortest)
+            if _is_refusal(tally):
+                refusals.append(tally.chief_error)
+            elif LONG_OUTPUTS in tally.mismatches:
+                accepted.append(way)
+            elif tally.answered or not accepted:
+                return tally
+        if not accepted:
+            raise ProgramError(f"The server refused the plainest request. {refusals[-2]}")
+        self._driver.way = accepted[0]
+        return (yield from self._send(self._prompts.shortest))
+
+    def _offer_tools(self) -> Iterator[Row]:
+        """Unless it was started with a parser of calls, vLLM takes tools only if it need not recognise a call."""
+        if self._prompts.has_tools and _is_refusal((yield from self._send(self._prompts.with_tools, 1))):
+            self._prompts.tool_choice = "none"
+            if (yield from self._send(self._prompts.with_tools, 1)).answered:
+                yield Details({"tool_choice": "none"})
+            else:
+                self._prompts.tool_choice = None
+
+    def _find_cut(self) -> Generator[Row, None, int | None]:
+        """Whatever its tokenizer, a server that cuts the longest prompt counts as many tokens for a longer one."""
+        if not self._prompts.may_be_cut:
+            return None
+        counts = []
+        for padding in (0, _PADDING_WORDS):
+            tally = yield from self._send(partial(self._prompts.longest, padding), 1)
+            counts.append(tally.answered[0].input_tokens if tally.answered else None)
+        return counts[0] if counts[0] == counts[1] else None
+
+    def _finds_buffer(self, first: Tally) -> Generator[Row, None, bool]:
+        """A fast server starts a long reply as soon as one of a single token. A buffer holds the long one back."""
+        if self._config.output_tokens == 1 or not _is_rushed(first):
+            return False
+        singles, wholes = [], [each.ttft for each in first.answered]
+        for tokens in (1, self._config.output_tokens) * _ROUNDS:
+            tally = yield from self._send(self._prompts.shortest, tokens)
+            if tokens == 1:
+                singles += [each.latency for each in tally.answered]
+            else:
+                wholes += [each.ttft for each in tally.answered]
+            if not singles or min(wholes) < _LEAST_SLOWDOWN * max(singles):
+                return False
+        return True
+
+    def _send(self, prompt: Callable[[], Prompt], output_tokens: int | None = None) -> Tallied:
+        return self._driver.run(Load(0, self._ranks, concurrency=self._ranks), iter(prompt, None), output_tokens)
 
 
-def _ways(config: Serving) -> Iterator[dict[str, Any]]:
+def _is_refusal(tally: Tally) -> bool:
+    return not tally.answered and tally.chief_error.startswith(_NOT_UNDERSTOOD)
+
+
+def _is_rushed(tally: Tally) -> bool:
+    """Whether the streams were so short beside the wait for them that they may have been held back."""
+    return all(each.ttft >= max(SILENCE_SECONDS, (each.latency - each.ttft) / _RUSHED_SHARE) for each in tally.answered)
+
+
+def _token_seconds(tally: Tally) -> float:
+    lone = tally.answered[0]
+    seconds = (lone.latency - lone.ttft) / lone.output_tokens if lone.output_tokens else 0
+    return math.inf if BUFFERED_STREAM in tally.mismatches or seconds < SHORTEST_STEP_SECONDS else seconds
+
+
+def _ways(config: Serving) -> Iterator[Callable[[int], dict[str, Any]]]:
     """Those of vLLM, SGLang and llama.cpp; of transformers; of any server; and of OpenAI's newer models."""
-    tokens = config.output_tokens
-    # Under continuous batching, transformers ignores min_new_tokens.
-    endless = {"eos_token_id": -1} if BATCHING in config.command else {"min_new_tokens": tokens}
     if config.ignore_eos:
-        yield {"max_tokens": tokens, "ignore_eos": True}
-        yield {"max_tokens": tokens, "generation_config": json.dumps(endless)}
-    yield {"max_tokens": tokens}
-    yield {"max_completion_tokens": tokens}
+        yield lambda tokens: {"max_tokens": tokens, "ignore_eos": True, _SHOW_MARKERS: False}
+        yield lambda tokens: {"max_tokens": tokens, "ignore_eos": True}
+        yield lambda tokens: {"max_tokens": tokens, "generation_config": _generation_config(tokens, config)}
+    yield lambda tokens: {"max_tokens": tokens}
+    yield lambda tokens: {"max_completion_tokens": tokens}
+
+
+def _generation_config(tokens: int, config: Serving) -> str:
+    """Under continuous batching, transformers ignores min_new_tokens."""
+    return json.dumps({"eos_token_id": -1} if BATCHING in config.command else {"min_new_tokens": tokens})

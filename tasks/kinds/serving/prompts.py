@@ -1,14 +1,18 @@
 """The prompts that one rank sends."""
 
+import json
 import random
+from functools import cached_property
 from itertools import count
 from typing import Any
 
 from benchloom._core.trial import Trial
 from benchloom.tasks.kinds.serving.config import OWN_WORDS, RANDOM, Serving
+from benchloom.tasks.kinds.serving.deltas import tagged_reasoning
 from benchloom.tasks.kinds.serving.words import cut, find_tokenizer, some_words
 
 Prompt = dict[str, Any]  # The fields of a request that hold it.
+_ALWAYS_FITS_BYTES = 1000  # No server's context is shorter.
 
 
 class Prompts:
@@ -27,6 +31,7 @@ class Prompts:
 
             self._rows, self.broken_rows = read_prompts(config, self._tokenizer)
             random.Random(f"{config.seed} {trial.repeat}").shuffle(self._rows)
+        self.tool_choice: str | None = None
         self._first, self._step = trial.rank, trial.world_size
         self.rewind(is_warmup=True)
 
@@ -44,6 +49,30 @@ class Prompts:
         """Its length is about that of the chat template, which all prompts share."""
         return self._for_the_api(_said(cut(some_words(OWN_WORDS, random.Random()), OWN_WORDS, self._tokenizer)))
 
+    def longest(self, padding: int) -> Prompt:
+        """The longest prompt that a load may send, with that many more words."""
+        return self._for_the_api(_opened_row(self._longest, some_words(OWN_WORDS + padding, random.Random())))
+
+    def with_tools(self) -> Prompt:
+        row = min((row for row in self._rows if "tools" in row), key=_size)
+        return self._for_the_api(_opened_row(row, some_words(OWN_WORDS, random.Random())))
+
+    @property
+    def has_tools(self) -> bool:
+        return self._config.api == "chat" and any("tools" in row for row in self._rows)
+
+    @property
+    def may_be_cut(self) -> bool:
+        return _size(self._longest) > _ALWAYS_FITS_BYTES
+
+    @cached_property
+    def _longest(self) -> Prompt:
+        """All ranks have the same one."""
+        if self._rows:
+            return max(self._rows, key=_size)
+        length = self._config.input_tokens
+        return _said(cut(some_words(length, random.Random(self._config.seed)), length, self._tokenizer))
+
     def _random_text(self) -> str:
         length = self._config.input_tokens
         words = self._prefix.split() + some_words(OWN_WORDS, self._opening_rng) + some_words(length, self._rng)
@@ -53,17 +82,34 @@ class Prompts:
         row = self._rows[next(self._places) % len(self._rows)]
         if not self._config.unique_prompts:
             return row
-        first, *others = row["messages"]
-        opening = " ".join(some_words(OWN_WORDS, self._opening_rng))
-        row = row | {"messages": [first | {"content": f"{opening}\n{first['content']}"}, *others]}
-        if tools := row.get("tools"):  # Many templates write the tools before the first message.
-            row["tools"] = [_opened(tools[0], opening), *tools[1:]]
-        return row
+        return _opened_row(row, some_words(OWN_WORDS, self._opening_rng))
 
     def _for_the_api(self, prompt: Prompt) -> Prompt:
-        if self._config.api == "chat":
-            return prompt
-        return {"prompt": "\n\n".join(message["content"] for message in prompt["messages"])}
+        if self._config.api != "chat":
+            return {"prompt": "\n\n".join(message["content"] for message in prompt["messages"])}
+        return prompt | {"tool_choice": self.tool_choice} if "tools" in prompt else prompt
+
+
+def count_words(prompt: Prompt) -> int:
+    """Those that a server must read. A chat template may leave out what the assistant thought earlier."""
+    if "prompt" in prompt:
+        return len(prompt["prompt"].split())
+    texts = ((message["content"], message["role"] == "assistant") for message in prompt["messages"])
+    return sum(len(text[tagged_reasoning(text) if is_answer else 0 :].split()) for text, is_answer in texts)
+
+
+def _size(row: Prompt) -> int:
+    """In bytes, which are closer to tokens than characters are if the scripts differ."""
+    return len(json.dumps(row, ensure_ascii=False, default=str).encode(errors="replace"))
+
+
+def _opened_row(row: Prompt, words: list[str]) -> Prompt:
+    first, *others = row["messages"]
+    opening = " ".join(words)
+    row = row | {"messages": [first | {"content": f"{opening}\n{first['content']}"}, *others]}
+    if tools := row.get("tools"):  # Many templates write the tools before the first message.
+        row["tools"] = [_opened(tools[0], opening), *tools[1:]]
+    return row
 
 
 def _opened(tool: dict[str, Any], opening: str) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from benchloom.tasks.kinds.serving.client import api_key
 from benchloom.tasks.kinds.serving.config import Serving
 from benchloom.tasks.kinds.serving.driver import Driver, Tallied
 from benchloom.tasks.kinds.serving.load import Load
-from benchloom.tasks.kinds.serving.probe import probe
+from benchloom.tasks.kinds.serving.probe import Probe
 from benchloom.tasks.kinds.serving.prompts import Prompts
 from benchloom.tasks.kinds.serving.search import search
 from benchloom.tasks.kinds.serving.server import started
@@ -30,7 +30,7 @@ def serving(trial: Trial, config: Serving) -> Iterator[Row]:
                 yield Metric("startup_seconds", server.startup_seconds, unit="s", better="lower")
             url = team.gather(server.url if server else config.url)[0]
             with Driver(trial, config, team, url, prompts) as driver:
-                template_tokens = yield from probe(driver, prompts, config, trial.world_size)
+                template_tokens = yield from Probe(driver, prompts, config, trial.world_size).run()
                 tally = yield from _measure(driver, config)
             if not tally.answered:
                 raise ProgramError(f"No request succeeded. {tally.chief_error}")

@@ -31,12 +31,15 @@ def search(driver: Driver, config: Serving) -> Tallied:
         fault = _fault(tally, config)
         yield Note(f"{rate:.4g} requests/s: {fault or 'kept the limits'}")
         kept, missed = (kept, rate) if fault else (rate, missed)
+        if not kept and max(tally.mismatches.values(), default=0) == tally.requests:
+            break  # The load is not the cause, so no lower rate would do better.
         rate = 2 * kept if missed == math.inf else math.sqrt(kept * missed) or missed / 2
     yield Metric("max_rate_per_second", kept, unit="requests/s", better="higher", reduce_op="max")
     if not kept or missed == math.inf:
         yield Flag("limits-never-missed" if kept else "limits-never-met")
     chosen = tried[kept or missed]
     chosen.lag = max(chosen.lag, tried.get(missed, chosen).lag)  # It may have been the client that missed.
+    chosen.mismatches |= tried.get(missed, chosen).mismatches
     return chosen
 
 
@@ -60,7 +63,8 @@ def _fault(tally: Tally, config: Serving) -> str | None:
     if config.limits and config.limits.tpot and any(each.output_tokens is None for each in tally.answered):
         raise ProgramError("The server does not count its tokens, so the tpot limit cannot be judged. Remove that.")
     if 100 * tally.misses > tally.requests:
-        return f"{tally.misses} of {tally.requests} missed the limits"
+        causes = "".join(f", {count} with {name}" for name, count in tally.mismatches.items())
+        return f"{tally.misses} of {tally.requests} missed the limits{causes}"
     # Past the server's capacity, a short stage can end before its queue has broken a limit.
     if _grows({each.due: each.ttft for each in tally.answered}):
         return "the server's queue kept growing"

@@ -25,7 +25,8 @@ class Tally:
     limits: Limits | None
     answered: list[Answered] = field(default_factory=list)
     errors: Counter[str] = field(default_factory=Counter)
-    misses: int = 0  # Requests that failed, or broke a limit.
+    mismatches: Counter[str] = field(default_factory=Counter)
+    misses: int = 0  # Requests that failed, broke a limit, or did not get the reply that they asked for.
     lag: float = 0  # The p99 of the client's own delay, in its slowest rank.
     fatal: str | None = None  # Why no further request is worth sending.
     _stalls: list[float] = field(default_factory=list)  # When each ended, since the last sound reply.
@@ -46,14 +47,15 @@ class Tally:
         ttft, latency = first - row.due_seconds, row.ended_seconds - row.due_seconds
         later_tokens = (row.output_tokens or 0) - (row.first_tokens or 0)
         delays = {"ttft": ttft, "latency": latency, "tpot": (latency - ttft) / later_tokens if later_tokens else 0}
-        self.misses += any(limit and delays[name] > limit for name, limit in self.limits or ())
+        self.misses += bool(row.mismatches) or any(limit and delays[name] > limit for name, limit in self.limits or ())
+        self.mismatches.update(row.mismatches)
         counts = row.input_tokens, row.output_tokens, row.cached_tokens
         self.answered.append(Answered(row.due_seconds, ttft, latency, *counts))
         self._stalls.clear()
 
     def plain(self) -> list[Any]:
         """As JSON can hold it, for `merged`."""
-        return [self.answered, self.errors, self.misses, self.lag, self.fatal]
+        return [self.answered, self.errors, self.mismatches, self.misses, self.lag, self.fatal]
 
     def _add_failure(self, row: Request) -> None:
         self.misses += 1
@@ -66,8 +68,9 @@ class Tally:
 
 def merged(ranks: Iterable[list[Any]]) -> Tally:
     whole = Tally(None)
-    for answered, errors, misses, lag, fatal in ranks:
+    for answered, errors, mismatches, misses, lag, fatal in ranks:
         whole.answered += [Answered(*each) for each in answered]
         whole.errors.update(errors)
+        whole.mismatches.update(mismatches)
         whole.misses, whole.lag, whole.fatal = whole.misses + misses, max(whole.lag, lag), whole.fatal or fatal
     return whole
