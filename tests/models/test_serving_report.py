@@ -59,3 +59,13 @@ def test_the_report_draws_latency_against_throughput(run):
             "56.82",
         ]
         assert best in cells(page, "#serving")
+
+
+def test_a_server_that_cut_its_prompts_is_never_the_best():
+    (cut := answered(0, ttft=0.01)).mismatches.append("cut-prompts")
+    cases = {"sound": {"requests": [answered(0)]}, "cuts": {"requests": [cut], "flags": ["cut-prompts"]}}
+    run = stored(*(trial | {"params": {"v": name}, "config": LIMITS} for name, trial in cases.items()))
+    said = " ".join(command("show").stdout.split())
+    assert "Within the limits, v=sound measured the most: 55 tokens/s." in said
+    assert "read only a part of some prompts" in said
+    assert "read only a part of some prompts" in write_report(run.folder).read_text()
