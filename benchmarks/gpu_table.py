@@ -4,7 +4,8 @@ import traceback
 from collections.abc import Iterator
 from typing import NamedTuple, Self
 
-from benchloom._core.tables import Table, markdown, number
+from benchloom._core.tables import Table, markdown
+from benchloom._core.units import number
 
 
 class Figure(NamedTuple):

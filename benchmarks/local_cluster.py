@@ -34,7 +34,7 @@ class LocalCluster:
     def of_runs(self) -> dict[psutil.Process, str]:
         """The processes that are not Ray's own, with their command lines."""
         found = {}
-        for process in psutil.Process(self.daemon.keeper.pid).children(recursive=True):
+        for process in psutil.Process(self.daemon.supervisor.own_pid).children(recursive=True):
             title = " ".join(process.as_dict(["cmdline"])["cmdline"] or ()).strip() if process.is_running() else ""
             is_rays = title.startswith(("ray::IDLE", "ray::Dashboard", "ray::RuntimeEnv")) or "/ray/" in title
             if title and not is_rays and "ray_nodes" not in title:

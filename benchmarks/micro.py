@@ -8,6 +8,7 @@ import statistics
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
+from pkgutil import resolve_name
 
 import numpy as np
 import torch
@@ -40,7 +41,7 @@ PAIRS = [
 
 def ours(kind: str, settings: dict[str, object], series: str) -> float:
     config, device = KINDS[kind].config(**settings), torch.device("cpu")
-    rows = KINDS[kind].load()(Trial(device, 0, 1, 0, config, Clock(device).now, Path()), config)
+    rows = resolve_name(KINDS.code(kind).run)(Trial(device, 0, 1, 0, config, Clock(device).now, Path()), config)
     return statistics.median(steady(rows, series, config.iterations))
 
 

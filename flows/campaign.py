@@ -9,19 +9,16 @@ from prefect.artifacts import create_markdown_artifact
 from prefect.runtime import flow_run
 from prefect.states import Failed
 
-from benchloom._analysis import expectations
 from benchloom._analysis.verdicts.compare import margin_of
-from benchloom._analysis.verdicts.comparison import Answer
 from benchloom._campaign.plan import trial_table
 from benchloom._campaign.revision_axis import compared_with
 from benchloom._core.errors import InputError, TrialsFailedError
 from benchloom._core.tables import markdown
+from benchloom._runs.gate import judged
 from benchloom._runs.progress import handled_by, log
 from benchloom._runs.request import Handover, checked_request, handed_over
 from benchloom._runs.run import Run
-from benchloom._store.baseline import baseline_of
-from benchloom._store.files import results_folder, write_text
-from benchloom._store.writer import storing
+from benchloom._store.files import results_folder
 from benchloom.flows.running import PrefectHandler, listed, run_request
 
 
@@ -77,13 +74,10 @@ def campaign(
                 log.warning("There is no run %s yet, so this one is compared with nothing.", compare_to)
             run = handover.run = run_request(request)
             _publish_summary(run)
-            faults = [f"{len(run.failed)} of {run.planned} trials did not pass in run {run.id}."] if run.failed else []
-            if request.plan.has_expectations:
-                faults += expectations.faults(expectations.of_run(run.folder), strict=request.order.strict)
-            if request.order.strict and compare_to and not request.baseline:
-                faults.append(f"{Answer.NOT_COMPARED}: there is no run {compare_to} yet.")
-            elif baseline_of(run.folder) or request.order.revisions or request.needs_verdict:
-                faults += _judge(run, strict=request.order.strict)
+            faults, comparison = judged(request, run, compare_to)
+            if comparison:
+                description = f"Run {run.id} against {comparison.baseline_name}"
+                create_markdown_artifact(comparison.markdown(), key="benchloom-verdicts", description=description)
         except InputError as error:
             return Failed(message=str(error), data=error)
     return Failed(message=(fault := " ".join(faults)), data=TrialsFailedError(fault)) if faults else run.id
@@ -92,13 +86,3 @@ def campaign(
 def _publish_summary(run: Run) -> None:
     summary = (run.folder / "summary" / "summary.md").read_text("utf-8")
     create_markdown_artifact(summary, key="benchloom-summary", description=f"Summary of run {run.id}")
-
-
-def _judge(run: Run, *, strict: bool) -> list[str]:
-    """Publish the run's verdicts, and say why they do not pass, if so."""
-    comparison = run.comparisons.chief
-    with storing(run.folder):
-        write_text(run.folder / "summary" / "verdicts.md", text := comparison.markdown())
-    description = f"Run {run.id} against {comparison.baseline_name}"
-    create_markdown_artifact(text, key="benchloom-verdicts", description=description)
-    return [] if comparison.passes(strict=strict) else [f"Against {comparison.baseline_name}: {comparison.headline}"]

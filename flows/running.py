@@ -4,7 +4,7 @@ import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from prefect import State, allow_failure, get_run_logger, task
 from prefect.cache_policies import NO_CACHE
@@ -13,16 +13,14 @@ from prefect.futures import PrefectFuture, as_completed
 from prefect.states import Failed
 from prefect.utilities.annotations import quote
 
-from benchloom._analysis.verdicts.compare import within
 from benchloom._campaign.plan import Plan
 from benchloom._core.errors import TrialsFailedError
 from benchloom._runs.request import Request
 from benchloom._runs.run import Run
 from benchloom._services.embedded import embedded
 from benchloom._store.writer import check_writable
-
-if TYPE_CHECKING:
-    from benchloom.flows.scheduling.schedule import Schedule
+from benchloom.flows.scheduling.opening import scheduled
+from benchloom.flows.scheduling.schedule import Schedule
 
 
 class PrefectHandler(logging.Handler):
@@ -47,18 +45,18 @@ def ray_address(given: str | None) -> Iterator[str]:
 def run_request(request: Request) -> Run:
     check_writable(request.results)
     with ray_address(request.ray) as address:
-        from benchloom.flows.scheduling.opening import scheduled  # Ray reads its settings when it is imported.
+        from benchloom.flows.cluster.on_ray import on_ray  # Ray reads its settings when it is imported.
 
-        with scheduled(request, address) as (run, schedule):
+        with scheduled(request, on_ray(address, request.plan.campaign.name)) as (run, schedule):
             _run_steps(request.plan, schedule)
             if schedule.screening:
                 screen_task(quote(schedule), return_state=False)
             if schedule.reserve:
-                settle_task(quote(request), quote(run), quote(schedule), return_state=False)
+                settle_task(quote(request), quote(schedule), return_state=False)
     return run
 
 
-def _run_steps(plan: Plan, schedule: "Schedule") -> None:
+def _run_steps(plan: Plan, schedule: Schedule) -> None:
     futures: dict[str, PrefectFuture[Any]] = {}
     for step in plan.steps:
         # A step runs after a failed one too, to record which of its trials are blocked.
@@ -71,7 +69,7 @@ def _run_steps(plan: Plan, schedule: "Schedule") -> None:
 
 
 @task(cache_policy=NO_CACHE, persist_result=False)
-def step_task(schedule: "Schedule", step: str) -> State[Any] | None:
+def step_task(schedule: Schedule, step: str) -> State[Any] | None:
     failed, planned = schedule.run_step(step)
     if not failed:
         return None
@@ -80,16 +78,10 @@ def step_task(schedule: "Schedule", step: str) -> State[Any] | None:
 
 
 @task(name="screened-pairs", task_run_name="screened-pairs", cache_policy=NO_CACHE, persist_result=False)
-def screen_task(schedule: "Schedule") -> None:
+def screen_task(schedule: Schedule) -> None:
     schedule.screen()
 
 
 @task(name="repeats: auto", task_run_name="repeats: auto", cache_policy=NO_CACHE, persist_result=False)
-def settle_task(request: Request, run: Run, schedule: "Schedule") -> None:
-    """Add repeats until no verdict needs more. The verdicts are read while nothing is being timed."""
-    while schedule.reserve:
-        unsettled = list(filter(request.is_unsettled, within(run.folder).rows))
-        if not (further := list(schedule.reserve.take(unsettled, run.failed))):
-            return
-        for step, rounds in further:
-            schedule.extend(step, rounds)
+def settle_task(request: Request, schedule: Schedule) -> None:
+    schedule.settle(request.is_unsettled)

@@ -5,7 +5,7 @@ import os
 import signal
 import tempfile
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import chdir, contextmanager
 from pathlib import Path
 from typing import Any
@@ -16,12 +16,8 @@ from ray.job_config import JobConfig
 
 import benchloom
 from benchloom._core.errors import InputError
-from benchloom._core.runtime_env import is_local
-from benchloom._core.step import Step
 from benchloom._services.reach import check_ray
 
-# The turn holds all of the node's GPUs. Ranks pick theirs by index and see the others, which NCCL's fast paths need.
-_RAY_SETTINGS = {"RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1"}
 _METRICS = "RAY_enable_metrics_collection"
 
 
@@ -69,20 +65,3 @@ def _without_metrics() -> Iterator[None]:
         yield
     finally:
         del os.environ[_METRICS]
-
-
-def runtime_env(config: Step, variables: Mapping[str, str]) -> dict[str, Any]:
-    """The runtime environment of this step's tasks.
-
-    Ray takes no local folder for a task, so such folders are copied as inputs, and added to the task's path.
-    """
-    env: dict[str, Any] = dict(config.runtime_env)
-    modules = env.pop("py_modules", [])
-    folders = [env.pop("working_dir")] if "working_dir" in env and is_local(env["working_dir"]) else []
-    folders += [str(Path(module).parent) for module in modules if is_local(module)]
-    if archives := [module for module in modules if not is_local(module)]:
-        env["py_modules"] = [*ray.get_runtime_context().runtime_env.get("py_modules", []), *archives]
-    env["env_vars"] = settings = _RAY_SETTINGS | env.get("env_vars", {}) | dict(variables)
-    if folders:
-        settings["PYTHONPATH"] = os.pathsep.join([*folders, settings.get("PYTHONPATH", "${PYTHONPATH}")])
-    return env

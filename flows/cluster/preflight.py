@@ -4,6 +4,7 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
+from functools import partial
 from importlib import metadata
 from typing import NamedTuple
 
@@ -18,12 +19,12 @@ from benchloom._core.kinds import KINDS
 from benchloom._core.masking import masked
 from benchloom._core.step import Step
 from benchloom._runs.progress import log
-from benchloom.flows.cluster.connection import runtime_env
+from benchloom.flows.cluster.executor import NodeError
 from benchloom.flows.cluster.gpu_probes import GpuProbe, unusable
-from benchloom.flows.cluster.nodes import Cluster, NodeError, on
-from benchloom.flows.cluster.reservation import holding
+from benchloom.flows.cluster.nodes import Cluster
 from benchloom.flows.cluster.staging import Staging
-from benchloom.tasks.worker.remote import probe_task
+from benchloom.tasks.worker.chores import probe
+from benchloom.tasks.worker.job import Job
 
 _SCRATCH_BYTES = 100 * 2**20
 _PROBE_SECONDS = 300
@@ -76,8 +77,8 @@ class Preflight:
 
         def fetch(node: Node) -> None:
             if configs := [case.config for case in cases[node.id] if self._staging.lacks(case.config, node)]:
-                with self._if_idle(node) as group:
-                    if group:
+                with self._if_idle(node) as held:
+                    if held:
                         self._staging.fetch(configs, node)
 
         try:
@@ -85,12 +86,12 @@ class Preflight:
         except NodeError as error:
             raise InputError(f"Nothing was run, as fetching the models failed. {error}") from None
 
-    def _if_idle(self, node: Node) -> AbstractContextManager[object]:
+    def _if_idle(self, node: Node) -> AbstractContextManager[bool]:
         """Reserve the node, unless other work has it.
 
         Ray may take seconds to hand out a node that was just given back, so a short wait does not prove it busy.
         """
-        return holding(
+        return self._cluster.executor.holding(
             [node], lambda waited: waited > 20 or (waited > 1 and node.id in self._cluster.ask(node, "busy_nodes"))
         )
 
@@ -100,13 +101,13 @@ class Preflight:
         A node that is busy with other work gets only the checks that start no process and read no files.
         """
         try:
-            with self._if_idle(node) as group:
-                if not group:
+            with self._if_idle(node) as held:
+                if not held:
                     self._cluster.check([node])
                     log.info("Other work has %s, so only the versions of its own environment are checked", node.name)
                 elif problems := list(self._of_disk(node, cases)):
                     return problems
-                lines = (line for case in cases for line in self._of_software(node, case, held=bool(group)))
+                lines = (line for case in cases for line in self._of_software(node, case, held=held))
                 return [*lines, *self._of_programs(node, cases)]
         except NodeError as error:
             return [str(error)]
@@ -175,13 +176,10 @@ class Preflight:
             self._probed[key] = _Seen(self._cluster.ask(node, "versions", self._packages))
         elif key not in self._probed:
             code = [source for source in local_inputs(config) if source.key == "runtime_env"]
-            env = runtime_env(relocated(config, self._staging.place(code, node, _USER)[0]), settings)
-            try:
-                task = probe_task.options(scheduling_strategy=on(node), runtime_env=env).remote(self._packages, gpus)
-            except (TypeError, ValueError) as error:
-                raise InputError(f"Ray refuses the runtime_env {json.dumps(config.runtime_env)}: {error}") from None
+            env = relocated(config, self._staging.place(code, node, _USER)[0]).runtime_env
+            job = Job.of("probe", partial(probe, self._packages, gpus), variables=settings, runtime_env=env)
             patience = None if config.runtime_env else _PROBE_SECONDS  # Ray has its own limit for building one.
-            seen = self._probed[key] = _Seen(*self._cluster.wait(node, task, patience))
+            seen = self._probed[key] = _Seen(*self._cluster.chore(job, node, patience))
             if gpus and seen.gpus < node.gpus:  # A check of each GPU goes on, and records which are missing.
                 log.warning("%s: Ray counts %d GPU(s), but torch sees %d.", node.name, node.gpus, seen.gpus)
         return self._probed[key]

@@ -4,6 +4,7 @@ import json
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,12 +18,14 @@ from benchloom._core.inputs import Input
 from benchloom._core.references import with_outputs
 from benchloom._core.step import Step
 from benchloom._runs.progress import log
-from benchloom.flows.cluster.connection import runtime_env
-from benchloom.flows.cluster.nodes import Cluster, NodeError, StoppedError, on
+from benchloom.flows.cluster.executor import NodeError
+from benchloom.flows.cluster.nodes import Cluster, StoppedError
+from benchloom.flows.cluster.retrieval import retrieve
 from benchloom.tasks.worker.agent import CHUNK_BYTES
+from benchloom.tasks.worker.chores import fetch_all
 from benchloom.tasks.worker.hub import moved_on
 from benchloom.tasks.worker.input_cache import changed
-from benchloom.tasks.worker.remote import fetch_task
+from benchloom.tasks.worker.job import Job
 
 _COPIES_AT_ONCE = 8
 
@@ -77,6 +80,11 @@ class Staging:
         originals = {folder: bundle.folder for _, bundle, folder in places if folder != bundle.folder}
         return {source: moved(source, bundle, folder) for source, bundle, folder in places}, originals
 
+    def bring_back(self, node: Node, source: Path, output: Path) -> Path:
+        """Bring the folder that a trial has left on its node to `output`, and return where it now is."""
+        retrieve(self._cluster, node, str(source), output)
+        return output
+
     def lacks(self, config: Step, node: Node) -> list[HubModel | Hub]:
         return [each for _, each in hub_inputs(config) if (_cache_of(config, node), each) not in self._fetched]
 
@@ -92,10 +100,8 @@ class Staging:
             if not (wanted := list(dict.fromkeys(hub for each in (config, *others) for hub in self.lacks(each, node)))):
                 continue
             log.info("Fetching %s on %s", ", ".join(dict.fromkeys(map(_hub_name, wanted))), node.name)
-            task = fetch_task.options(
-                scheduling_strategy=on(node), runtime_env=runtime_env(config, _hub_settings(config))
-            )
-            results = self._cluster.wait(node, task.remote(wanted))
+            settings = {"variables": _hub_settings(config), "runtime_env": config.runtime_env}
+            results = self._cluster.chore(Job.of("fetch", partial(fetch_all, wanted), **settings), node)
             for each, (version, error) in zip(wanted, results, strict=True):
                 if error:
                     log.warning("%s was not fetched on %s: %s", _hub_name(each), node.name, error)

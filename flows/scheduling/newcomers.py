@@ -10,7 +10,8 @@ from itertools import count
 from benchloom._campaign.placement import Node, Turn, hardware, selected
 from benchloom._core.errors import InputError
 from benchloom._runs.progress import log
-from benchloom.flows.cluster.nodes import Cluster, NodeError, StoppedError, living_nodes
+from benchloom.flows.cluster.executor import NodeError
+from benchloom.flows.cluster.nodes import Cluster, StoppedError, living_nodes
 
 _LOOK_SECONDS, _END_SECONDS = 3, 10
 
@@ -43,7 +44,9 @@ class Newcomers:
 
     def _look(self, seen: set[str]) -> None:
         while self._turns and not self._cluster.stop.wait(max(_LOOK_SECONDS, 3 * self._cluster.look_seconds)):
-            for node in (node for node in living_nodes(self._cluster.nodes) if node.id not in seen):
+            for node in (
+                node for node in living_nodes(self._cluster.executor, self._cluster.nodes) if node.id not in seen
+            ):
                 seen.add(node.id)
                 try:
                     self._try(node)

@@ -1,7 +1,7 @@
 """Sets a run up on a cluster: connects, checks, and opens its folder."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 
 from benchloom._campaign.fingerprint import fingerprint
 from benchloom._campaign.locations import spread
@@ -15,17 +15,16 @@ from benchloom._runs.screening import Screening
 from benchloom._store.baseline import set_baseline
 from benchloom._store.lock import writing
 from benchloom._store.writer import storing
-from benchloom.flows.cluster.connection import connected
+from benchloom.flows.cluster.executor import Executor
 from benchloom.flows.cluster.nodes import joined, living_nodes
 from benchloom.flows.cluster.preflight import Preflight
-from benchloom.flows.cluster.reservation import await_nodes
 from benchloom.flows.cluster.staging import Staging
 from benchloom.flows.scheduling.newcomers import Newcomers
 from benchloom.flows.scheduling.schedule import Schedule
 
 
 @contextmanager
-def scheduled(request: Request, address: str) -> Iterator[tuple[Run, Schedule]]:
+def scheduled(request: Request, connection: AbstractContextManager[Executor]) -> Iterator[tuple[Run, Schedule]]:
     """When the block ends, so do its trials, and the run gets its status."""
     resumed, inputs = request.resumed, request.inputs
     with ExitStack() as stack:
@@ -33,10 +32,10 @@ def scheduled(request: Request, address: str) -> Iterator[tuple[Run, Schedule]]:
             with storing(resumed.folder):
                 stack.enter_context(writing(resumed.folder))
         plan = request.to_run()
-        stack.enter_context(connected(address, plan.campaign.name))
-        await_nodes(plan)
-        nodes = _wanted(request.plan, living := living_nodes(resumed.origin.nodes if resumed else ()))
-        cluster = stack.enter_context(joined(nodes, plan.campaign.env))
+        executor = stack.enter_context(connection)
+        executor.await_nodes(plan)
+        nodes = _wanted(request.plan, living := living_nodes(executor, resumed.origin.nodes if resumed else ()))
+        cluster = stack.enter_context(joined(executor, nodes, plan.campaign.env))
         if resumed:
             origin = resumed.origin
         else:

@@ -3,12 +3,13 @@
 import secrets
 import threading
 from collections import Counter
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
 from itertools import takewhile
 
-from ray.util.placement_group import PlacementGroup
-
+from benchloom._analysis.verdicts.compare import within
+from benchloom._analysis.verdicts.rows import VerdictRow
 from benchloom._campaign.placement import Node, Turn, decided, turns_of
 from benchloom._campaign.plan import Plan, PlannedStep, PlannedTrial, TrialKey
 from benchloom._core.batch_size import needs_size
@@ -19,9 +20,9 @@ from benchloom._runs.reserve import Reserve
 from benchloom._runs.run import Run
 from benchloom._runs.screening import Screening
 from benchloom._runs.trial import TrialRecorder
+from benchloom.flows.cluster.executor import NodeError
 from benchloom.flows.cluster.launch import Launch
-from benchloom.flows.cluster.nodes import Cluster, NodeError, StoppedError
-from benchloom.flows.cluster.reservation import holding
+from benchloom.flows.cluster.nodes import Cluster, StoppedError
 from benchloom.flows.cluster.staging import Staging
 from benchloom.flows.scheduling.batch_sizes import BatchSizes
 from benchloom.flows.scheduling.node_queue import NodeQueue
@@ -69,6 +70,15 @@ class Schedule:
             for step, rounds in further:
                 self.extend(step, rounds)
 
+    def settle(self, is_unsettled: Callable[[VerdictRow], bool]) -> None:
+        """Add repeats until no verdict needs more. The verdicts are read while nothing is being timed."""
+        while self.reserve:
+            unsettled = list(filter(is_unsettled, within(self._run.folder).rows))
+            if not (further := list(self.reserve.take(unsettled, self._run.failed))):
+                return
+            for step, rounds in further:
+                self.extend(step, rounds)
+
     def welcome(self, node: Node, twin: Node) -> None:
         """Let a new node take any turn that `twin` could."""
         self._run.add_nodes(self._run.infos([node]))
@@ -113,10 +123,10 @@ class Schedule:
                 others.extend(self._swapped(turn, nodes))
             return bool(others) or is_over()
 
-        with holding(nodes, give_up) as group:
-            while group and left and not is_over():
+        with self._cluster.executor.holding(nodes, give_up) as held:
+            while held and left and not is_over():
                 together = _simultaneous(left)
-                left = self._launch_together(together, nodes, group) + left[len(together) :]
+                left = self._launch_together(together, nodes) + left[len(together) :]
         return others or nodes, left
 
     def _swapped(self, turn: Turn, nodes: list[Node]) -> list[Node]:
@@ -149,17 +159,15 @@ class Schedule:
     def _record(self, trial: PlannedTrial, outcome: Outcome) -> None:
         progress.finished(trial, TrialRecorder(self._run, trial, trial.case.config).finish(outcome))
 
-    def _launch_together(
-        self, trials: list[PlannedTrial], nodes: list[Node], group: PlacementGroup
-    ) -> list[PlannedTrial]:
+    def _launch_together(self, trials: list[PlannedTrial], nodes: list[Node]) -> list[PlannedTrial]:
         """One trial, or one for each of a node's GPUs. Return those to try again."""
         if len(trials) == 1:
-            return trials if self._launch(trials[0], nodes[: trials[0].case.config.nodes], group) else []
+            return trials if self._launch(trials[0], nodes[: trials[0].case.config.nodes]) else []
         barrier = StartBarrier(secrets.token_hex(8), len(trials))
 
         def launch(trial: PlannedTrial) -> bool:
             try:
-                return self._launch(trial, nodes, group, barrier)
+                return self._launch(trial, nodes, barrier)
             finally:
                 self._cluster.tell(nodes[0], "mark_ready", barrier, trial.location and trial.location.gpu)
 
@@ -167,9 +175,7 @@ class Schedule:
             futures = [pool.submit(copy_context().run, launch, trial) for trial in trials]
             return [trial for trial, future in zip(trials, futures, strict=True) if future.result()]
 
-    def _launch(
-        self, trial: PlannedTrial, nodes: list[Node], group: PlacementGroup, barrier: StartBarrier | None = None
-    ) -> bool:
+    def _launch(self, trial: PlannedTrial, nodes: list[Node], barrier: StartBarrier | None = None) -> bool:
         """Return whether to try it again. A device that computed a wrong result gets no second chance."""
         config = decided(trial.case.config, nodes, self._cluster.nodes)
         recorder, names = TrialRecorder(self._run, trial, config), ", ".join(node.name for node in nodes)
@@ -183,7 +189,7 @@ class Schedule:
 
         def launch(config: Step) -> Outcome:
             together = None if needs_size(config) else barrier
-            return Launch(self._run, trial, config, recorder, self._cluster, nodes).run(self._staging, group, together)
+            return Launch(self._run, trial, config, recorder, self._cluster, nodes).run(self._staging, together)
 
         outcome = recorder.finish(self._sizes.launch(launch, trial.case.id, config, recorder.writer.row))
         if outcome.status in ("failed", "timeout") and WRONG_RESULT not in recorder.writer.flags:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from benchloom.tasks.decoding.scores import Scorer, Tally
+from benchloom.tasks.processes.ray_driver import options_for_this_node
 
 _BATCHES_PER_ACTOR = 4
 _ATTEMPTS = 3
@@ -115,12 +116,9 @@ def detokenizers(tokenizer: Any, count: int) -> Iterator[Inline | Pool]:
         yield Inline(tokenizer)
         return
     import ray
-    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-    # The trial holds all of this node's CPUs, so an actor that asked for one would never start.
-    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
     actor: Any = ray.remote(Detokenizer)
-    placed = actor.options(num_cpus=0, scheduling_strategy=here, enable_task_events=False)
+    placed = actor.options(**options_for_this_node(), enable_task_events=False)
     pool = Pool(lambda: placed.remote(tokenizer), count)
     try:
         for _ in range(count):

@@ -7,7 +7,7 @@ import torch
 
 from benchloom._core.errors import InputError
 from benchloom.tasks.hardware import nvml
-from benchloom.tasks.hardware.info import cpu_name
+from benchloom.tasks.hardware.cpu import cpu_name
 
 _REMEDY = "If the build of torch does not fit the driver or the GPU, docs/gpus.md says which to install."
 

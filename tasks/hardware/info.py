@@ -122,9 +122,3 @@ def _output(*command: str) -> str:
     environment = os.environ | {"LC_ALL": "C"}
     text = subprocess.run(command, env=environment, capture_output=True, text=True, check=True, timeout=20).stdout
     return re.sub(r"\x1b\[[\d;]*m", "", text).rstrip()
-
-
-def cpu_name() -> str:
-    cpuinfo = Path("/proc/cpuinfo")
-    match = re.search(r"^model name\s*: (.+)", cpuinfo.read_text(), re.MULTILINE) if cpuinfo.exists() else None
-    return match[1] if match else platform.machine()

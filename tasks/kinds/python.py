@@ -3,10 +3,6 @@
 import importlib.util
 import os
 import symtable
-import sys
-import time
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
 
@@ -20,11 +16,7 @@ from benchloom._core.inputs import Input, Reads
 from benchloom._core.kinds import Kind
 from benchloom._core.paths import paths
 from benchloom._core.references import TakesOutputs
-from benchloom._core.rows import Flag, Iteration, Metric, Row
 from benchloom._core.step import TimedStep
-from benchloom._core.trial import Trial
-
-_CLOCKS_DIFFER = 1.01  # A function may time itself by another clock, such as a GPU's.
 
 _MOST_BYTES = 16 * 2**20
 
@@ -62,6 +54,7 @@ def _module(key: str, function: str, config: "Python") -> list[Input]:
 
 
 class Python(TimedStep):
+    plain_in_rank = True
     _traits: ClassVar[dict[str, Any]] = {"code_keys": ["function"], "own_metrics": True}
 
     function: Annotated[str, AfterValidator(_function), Reads(_module)]
@@ -85,37 +78,4 @@ class Python(TimedStep):
         return self
 
 
-def python(trial: Trial, config: Python) -> Iterator[Row]:
-    start = time.perf_counter()
-    rows = _load(config)(trial, **config.args)
-    if isinstance(rows, Iteration | Metric):
-        rows = [rows]
-    if not isinstance(rows, Iterable | None):
-        raise TypeError(f"{config.function} returned {rows!r}. It must yield Iteration and Metric rows")
-    yield from _checked_for_overlap(rows or (), start)
-
-
-def _checked_for_overlap(rows: Iterable[Row], start: float) -> Iterator[Row]:
-    """A rate is work over added-up seconds, which is wrong for iterations that ran side by side."""
-    seconds: dict[str, float] = defaultdict(float)
-    for row in rows:
-        yield row
-        if isinstance(row, Iteration):
-            seconds[row.series] += row.seconds
-    if max(seconds.values(), default=0) > _CLOCKS_DIFFER * (time.perf_counter() - start):
-        yield Flag("overlapping-iterations")
-
-
-def _load(config: Python) -> Callable[..., Any]:
-    """Import the file under its own name, so that it can import the modules of its project, and they it."""
-    path, name = config.file, config.function.rpartition(":")[2]
-    sys.path[:0] = map(str, config.roots)
-    spec = importlib.util.spec_from_file_location(f"_{path.stem}" if path.stem in sys.modules else path.stem, path)
-    assert spec
-    assert spec.loader
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return getattr(module, name)  # type: ignore[no-any-return]
-
-
-KIND = Kind(Python, python)
+KIND = Kind(Python, "benchloom.tasks.kinds.python_run:python")

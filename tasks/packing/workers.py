@@ -4,7 +4,6 @@ import gc
 import multiprocessing
 import os
 import signal
-import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -15,11 +14,11 @@ from typing import Any
 
 from benchloom.tasks.data.rows import Chunk, DataRow
 from benchloom.tasks.packing.shards import Shard, Tokenizer
+from benchloom.tasks.processes.ray_driver import is_invited, options_for_this_node
 
 Tokenize = Callable[[Iterable[Chunk]], Iterator[tuple[Chunk, Shard]]]
 
-# One thread per worker. To Ray this is also another environment, so no such worker later serves as a "fresh" rank.
-_WORKER_ENVIRONMENT = {"TOKENIZERS_PARALLELISM": "false", "BENCHLOOM_WORKER": "tokenize"}
+_WORKER_ENVIRONMENT = {"TOKENIZERS_PARALLELISM": "false"}  # One thread per worker.
 _forked: Tokenizer
 
 
@@ -28,7 +27,7 @@ def workers(tokenizer: Tokenizer, count: int) -> Iterator[Tokenize]:
     """Yield, once the workers are up, a function that gives each chunk with its shard, in order."""
     if count <= 1:
         yield lambda chunks: ((chunk, tokenizer(chunk.rows)) for chunk in chunks)
-    elif _is_ray_task():
+    elif is_invited():
         submit = _ray_tasks(tokenizer, count)
         yield lambda chunks: _in_order(submit, chunks, ahead=count)  # Ray starts a process for each task in flight.
     else:
@@ -72,20 +71,11 @@ def _tokenize_forked(rows: Sequence[DataRow]) -> Shard:
     return _forked(rows)
 
 
-def _is_ray_task() -> bool:
-    ray = sys.modules.get("ray")
-    return bool(ray and ray.is_initialized() and ray.get_runtime_context().get_task_id())
-
-
 def _ray_tasks(tokenizer: Tokenizer, count: int) -> Callable[[Sequence[DataRow]], Future[Shard]]:
     import ray
-    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-    # Other nodes may be timing trials. This one's CPUs are all held, so a task that asked for one would never start.
-    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-    placed = {"num_cpus": 0, "scheduling_strategy": here, "runtime_env": {"env_vars": _WORKER_ENVIRONMENT}}
     task: Any = ray.remote(_tokenize_remotely)
-    task = task.options(name="tokenize", max_retries=0, **placed)
+    task = task.options(name="tokenize", max_retries=0, **options_for_this_node(**_WORKER_ENVIRONMENT))
     stored = [ray.put(tokenizer)]  # In a list, Ray hands on the reference, and each worker loads it only once.
     ray.get([task.remote(stored, None) for _ in range(count)])
     return lambda rows: task.remote(stored, rows).future()

@@ -1,7 +1,6 @@
 """One running program: its output goes to the trial's log as it comes, and is kept to be read."""
 
 import shlex
-import signal
 import subprocess
 import sys
 import threading
@@ -15,6 +14,7 @@ from typing import Self, cast
 import psutil
 
 from benchloom._core.errors import ProgramError, UnreadableError
+from benchloom._core.supervisor import Supervisor
 from benchloom.tasks.programs.parsers import MOST_BYTES
 
 HIDDEN = "[hidden]"
@@ -51,52 +51,47 @@ def _without(secret: bytes, chunks: Iterable[bytes]) -> Iterator[bytes]:
 
 
 class Program:
-    """Leaving the block kills it and its children. If it prints the `secret`, that is neither logged nor kept."""
+    """Leaving the block ends it and all that it started. If it prints the `secret`, that is neither logged nor kept."""
 
     def __init__(self, words: list[str], folder: Path, env: Mapping[str, str], secret: str = "") -> None:
-        self.name = words[0]
+        self.name, self._words = words[0], words
         print(f"$ {shlex.join(words)}", flush=True)
-        self._start, pipe = time.perf_counter(), subprocess.PIPE
-        try:
-            self._process = subprocess.Popen(
-                words, cwd=folder, env=env, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe
-            )
-        except OSError as error:
-            raise ProgramError(f"{self.name} cannot be started: {error.strerror}.") from None
-        self._output = _Stream(cast(BufferedReader, self._process.stdout), secret, is_error=False)
-        self._errors = _Stream(cast(BufferedReader, self._process.stderr), secret, is_error=True)
+        self._supervisor = Supervisor(env=env, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+        self._output = _Stream(cast(BufferedReader, self._supervisor.stdout), secret, is_error=False)
+        self._errors = _Stream(cast(BufferedReader, self._supervisor.stderr), secret, is_error=True)
+        self.start()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for process in self._family():
-            with suppress(psutil.Error):
-                process.kill()
-        self.wait()
-        self._drain()
+        self._close()
+
+    def start(self) -> None:
+        """Run it, or once it has ended, run it again. A daemon that an earlier run has started is still there."""
+        try:
+            self._supervisor.start(self._words)
+        except OSError as error:
+            self._close()
+            raise ProgramError(f"{self.name} cannot be started: {error.strerror}.") from None
 
     def wait(self) -> float:
         """Return the seconds that it ran."""
-        self._process.wait()
-        return time.perf_counter() - self._start
+        return self._supervisor.wait().seconds
 
     def await_listening(self, seconds: float) -> None:
         """Connecting would use up a server that serves once. One that listens over RDMA alone takes the whole wait."""
         deadline = time.monotonic() + seconds
         while time.monotonic() < deadline and not any(map(_listens, self._family())):
-            if self._process.poll() is not None:
+            if self.ends_within(0.02):
                 raise ProgramError(f"The server ended before it listened. {self.ending()}")
-            time.sleep(0.02)
 
     def ends_within(self, seconds: float) -> bool:
-        with suppress(subprocess.TimeoutExpired):
-            self._process.wait(seconds)
-        return self._process.returncode is not None
+        return self._supervisor.ends_within(seconds)
 
     @property
     def has_failed(self) -> bool:
-        return bool(self._process.poll())
+        return self.ends_within(0) and self._supervisor.wait().code != 0
 
     def texts(self) -> tuple[str, str]:
         """Its standard output and standard error, after the block."""
@@ -106,24 +101,22 @@ class Program:
 
     def ending(self) -> str:
         """How it ended, and its last words."""
-        self._drain()
-        code = self._process.returncode
-        how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with {code}"
+        self._close()
         last = self._errors.kept[-2000:].strip() or self._output.kept[-2000:]
         lines = [line.strip() for line in last.decode(errors="replace").splitlines() if any(map(str.isalpha, line))]
-        return f"{self.name} {how}" + (f", and said: {' '.join(lines[-_LINES_QUOTED:])[-400:]}" if lines else ".")
+        said = f", and said: {' '.join(lines[-_LINES_QUOTED:])[-400:]}" if lines else "."
+        return f"{self.name} {self._supervisor.wait()}{said}"
 
-    def _drain(self) -> None:
-        """A child that it left behind may hold the pipes open."""
+    def _close(self) -> None:
+        """A process that cannot be killed may hold the pipes open."""
+        self._supervisor.close()
         deadline = time.monotonic() + _DRAIN_SECONDS
         for stream in (self._output, self._errors):
             stream.join(max(0, deadline - time.monotonic()))
 
     def _family(self) -> list[psutil.Process]:
         with suppress(psutil.Error):
-            if self._process.poll() is None:
-                own = psutil.Process(self._process.pid)
-                return [own, *own.children(recursive=True)]
+            return psutil.Process(self._supervisor.own_pid).children(recursive=True)
         return []
 
 

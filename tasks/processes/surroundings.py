@@ -1,23 +1,25 @@
 """What a step's programs start in: a folder, an environment and a port."""
 
+from __future__ import annotations
+
 import os
+import re
 import socket
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from benchloom._core.trial import Site
-from benchloom.tasks.hardware.strays import MARK, end_marked
-from benchloom.tasks.processes.step import ProgramStep
+
+if TYPE_CHECKING:
+    from benchloom.tasks.processes.step import ProgramStep
+
+# With a job step's variables, a program built with MPI believes that srun launched it, and aborts.
+_OF_A_LAUNCHER = ("SLURM_", "SLURMD_", "PMI_", "PMIX_")
 
 
-@contextmanager
-def surroundings(site: Site, config: ProgramStep) -> Iterator[tuple[Path, dict[str, str]]]:
-    """A folder and an environment. Leaving the block kills whatever was started in that, daemons too."""
-    try:
-        yield _folder(site, config), _environment(site, config)
-    finally:
-        end_marked(str(site.scratch))
+def surroundings(site: Site, config: ProgramStep) -> tuple[Path, dict[str, str]]:
+    """A folder and an environment."""
+    return _folder(site, config), _environment(config)
 
 
 def free_port() -> int:
@@ -38,10 +40,18 @@ def _folder(site: Site, config: ProgramStep) -> Path:
     return folder
 
 
-def _environment(site: Site, config: ProgramStep) -> dict[str, str]:
+def _environment(config: ProgramStep) -> dict[str, str]:
     """The environment shows only the trial's GPUs, because programs such as gpu_burn use every GPU that they see."""
-    env = os.environ | {MARK: str(site.scratch)}
+    env = {name: value for name, value in os.environ.items() if _is_passed_on(name, config)}
     if isinstance(config.gpus, int) and config.gpus:
         listed = env.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(config.gpus))))
         env["CUDA_VISIBLE_DEVICES"] = ",".join(listed.split(",")[: config.gpus])
     return env
+
+
+def _is_passed_on(name: str, config: ProgramStep) -> bool:
+    """Slurm's variables are kept only if the step sets them, or if it calls srun, which needs them."""
+    own = config.runtime_env.get("env_vars")
+    if not name.startswith(_OF_A_LAUNCHER) or name in config.env or (isinstance(own, dict) and name in own):
+        return True
+    return any(re.search(r"\bsrun\b", word) for words in config.commands for word in words)

@@ -3,7 +3,6 @@
 import fcntl
 import os
 import shutil
-import signal
 import tempfile
 import time
 from contextlib import suppress
@@ -14,15 +13,12 @@ import psutil
 
 from benchloom._core.bundle import Bundle
 from benchloom._core.paths import cache_root
-from benchloom._core.user_home import restore_home
 from benchloom.tasks.data.caches import cache_limit_bytes
 from benchloom.tasks.hardware.info import system_info
-from benchloom.tasks.hardware.strays import end_marked
 from benchloom.tasks.hardware.versions import versions
 from benchloom.tasks.worker.input_cache import InputCache
-from benchloom.tasks.worker.process import log_paths
-from benchloom.tasks.worker.signals import noted_signal
-from benchloom.tasks.worker.spool import read_spool, spool_path
+from benchloom.tasks.worker.job_files import JobFiles
+from benchloom.tasks.worker.spool import read_spool
 from benchloom.tasks.worker.start_barrier import StartBarrier
 from benchloom.tasks.worker.watcher import Watcher, request_path, samples_path
 
@@ -39,12 +35,13 @@ class Room(NamedTuple):
 
 
 class Agent:
-    """Lives as long as the run, and holds no resources. `env` is the campaign's, which may set the cache's."""
+    """Lives as long as the run, and holds no resources. `env` is the campaign's, which may set the cache's.
 
-    def __init__(self, name: str, env: dict[str, str]) -> None:
-        restore_home()
-        # The embedded Ray's folder is removed even if the run is killed.
-        self._folder = Path(os.environ.get("RAY_TMPDIR") or tempfile.gettempdir(), _PREFIX + name)
+    The trials' scratch folders lie under `parent`.
+    """
+
+    def __init__(self, name: str, env: dict[str, str], parent: str | None = None) -> None:
+        self._folder = Path(parent or tempfile.gettempdir(), _PREFIX + name)
         self._folder.mkdir(mode=0o700, exist_ok=True)
         self._lock = (self._folder / "lock").open("w")
         with suppress(OSError):
@@ -54,6 +51,14 @@ class Agent:
         self._cache = InputCache(cache_root(settings) / "inputs", cache_limit_bytes(settings), name)
         self._watcher = Watcher(self._folder)
         self._watcher.start()
+
+    def is_alive(self) -> bool:
+        """Whether its node can still run trials."""
+        return True
+
+    def busy_nodes(self) -> set[str]:
+        """The ids of the nodes on which some work holds a CPU."""
+        return set()
 
     def info(self) -> dict[str, Any]:
         return system_info()
@@ -89,14 +94,11 @@ class Agent:
         self._cache.commit(bundle)
         return self._cache.locate(bundle, trial_id)
 
-    def read_rank(self, scratch: str, rank: int, offsets: list[int]) -> list[bytes]:
+    def read_rank(self, files: JobFiles, offsets: list[int]) -> list[bytes]:
         """What is new in its spool, its telemetry, its standard output and its standard error."""
-        spools = zip((spool_path(scratch, rank), samples_path(request_path(scratch, rank))), offsets[:2], strict=True)
-        logs = zip(log_paths(scratch, rank), offsets[2:], strict=True)
+        spools = zip((files.spool, samples_path(request_path(*files))), offsets[:2], strict=True)
+        logs = zip(files.logs, offsets[2:], strict=True)
         return [*(read_spool(*spool, CHUNK_BYTES) for spool in spools), *(_read(*log) for log in logs)]
-
-    def noted_signal(self, scratch: str, rank: int) -> tuple[str, str] | None:
-        return noted_signal(scratch, rank)
 
     def list_output(self, output: str) -> list[str]:
         return [str(path.relative_to(output)) for path in Path(output).rglob("*") if path.is_file()]
@@ -106,22 +108,18 @@ class Agent:
             file.seek(offset)
             return file.read(CHUNK_BYTES)
 
-    def end_rank(self, pid: int, leaving: bool) -> None:
-        """Return once a rank and its children are gone, so that they hold no core or GPU memory in the next trial.
+    def stop_rank(self, files: JobFiles) -> bool:
+        """Ask for the rank to be ended. Return whether it had begun."""
+        files.stop.touch()
+        return files.logs[0].exists()
 
-        A rank that is `leaving` by itself gets time to. Ray's own cancelling misses one that keeps the GIL.
-        """
-        if leaving:
-            _await_exit(pid)
-        with suppress(ProcessLookupError):
-            os.killpg(pid, signal.SIGKILL)
-        _await_exit(pid)
-
-    def end_programs(self, scratch: str) -> None:
-        end_marked(scratch)
+    def await_gone(self, files: JobFiles) -> None:
+        """After a worker's death, wait until its rank's processes are gone too, and hold no core or GPU memory."""
+        with suppress(OSError, ValueError, psutil.Error):
+            psutil.Process(int(files.supervisor.read_text())).wait(_EXIT_SECONDS)
 
     def mark_ready(self, barrier: StartBarrier, gpu: int) -> None:
-        """For a trial that has ended, which the others must not wait for."""
+        """Mark an ended trial as ready, so that the node's other trials do not wait for it."""
         barrier.arrive(self._folder, gpu)
 
     def close_trial(self, trial_id: str) -> None:
@@ -138,11 +136,6 @@ def _read(log: Path, offset: int) -> bytes:
         file.seek(offset)
         return file.read(CHUNK_BYTES)
     return b""
-
-
-def _await_exit(pid: int) -> None:
-    with suppress(psutil.NoSuchProcess, psutil.TimeoutExpired):
-        psutil.Process(pid).wait(_EXIT_SECONDS)
 
 
 def _remove_abandoned(parent: Path) -> None:

@@ -1,16 +1,21 @@
 """Downloads from the hub ahead of the trials, so that no timeout or timed span includes it."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from benchloom._core.data_source import Hub
 from benchloom._core.errors import InputError
 from benchloom._core.hub import HubModel, model_files
+
+if TYPE_CHECKING:
+    from benchloom._core.data_source import Hub
 
 
 def fetch(wanted: HubModel | Hub) -> str | None:
     """Return what tells its versions apart: a model's commit, or the digest of a data set's files."""
-    if isinstance(wanted, Hub):
+    if not isinstance(wanted, HubModel):
         from benchloom._core.bundle import digest_of
         from benchloom.tasks.data.reader import Reader
 

@@ -10,32 +10,26 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from pydantic_core import PydanticSerializationError, to_json
-
 from benchloom._core.records import Record, Report
-
-
-def spool_path(scratch: str, rank: int) -> Path:
-    return Path(scratch, f"rank-{rank}.jsonl")
 
 
 @contextmanager
 def spool_writer(path: Path) -> Iterator[Report]:
+    encode = json.JSONEncoder(default=_as_json, check_circular=False).encode
     with path.open("ab") as file:
 
         def append(topic: str, values: dict[str, Any]) -> None:
-            file.write(_encoded([topic, values]) + b"\n")
+            file.write(encode([topic, values]).encode() + b"\n")
             file.flush()
 
         yield append
 
 
-def _encoded(record: list[Any]) -> bytes:
-    """Encode with pydantic, which is faster, unless it refuses a text, such as a file name that is not UTF-8."""
-    try:
-        return to_json(record)
-    except PydanticSerializationError:
-        return json.dumps(record).encode()
+def _as_json(value: object) -> object:
+    """Convert such things as a path among a trial's details."""
+    from pydantic_core import to_jsonable_python
+
+    return to_jsonable_python(value)
 
 
 def read_spool(path: Path, offset: int, size: int) -> bytes:

@@ -10,31 +10,36 @@ from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import psutil
 import torch
 import torch.distributed as dist
 
 from benchloom._core.records import JOIN_ADVICE, JOIN_SECONDS
-from benchloom._core.step import Step
-from benchloom.tasks.hardware import device as devices
-from benchloom.tasks.hardware.clock import Clock
 from benchloom.tasks.worker.listening import listen
 
 if TYPE_CHECKING:
-    from benchloom.tasks.worker.rank import Rank
+    from benchloom._core.step import Step
+    from benchloom.tasks.worker.order import Rank
 
 VERSIONS = {"torch": str(torch.__version__), "torch_commit": torch.version.git_version}
+CPU = torch.device("cpu")
 _LOOPBACK = "127.0.0.1"
 
 
 def set_up(config: Step, gpu: int) -> tuple[Any, dict[str, str | None], Callable[[], float]]:
     """Gives the device, its names, and its clock."""
+    # Not at the top: one of these may be the very module whose import of torch has led here.
+    from benchloom.tasks.hardware import device as devices
+    from benchloom.tasks.hardware.clock import Clock
+
     chosen = devices.select_device(gpu if config.gpus else None)
-    torch.set_num_threads(config.threads or 1)
-    np.random.seed(config.seed)
-    torch.manual_seed(config.seed)
+    seed_and_limit(config)
     return chosen, devices.describe(chosen), Clock(chosen).now
+
+
+def seed_and_limit(config: Step) -> None:
+    torch.set_num_threads(config.threads or 1)
+    torch.manual_seed(config.seed)
 
 
 @contextmanager

@@ -23,8 +23,18 @@ BENCHMARKS = SUPPORT / "user_benchmarks.py"
 GUARD = SUPPORT / "guard" / "sitecustomize.py"
 
 
+def local(*nodes):
+    """The `env` with which `run` and `bisect` use the local executor, and start neither Prefect nor Ray."""
+    return {"TEST_NODES": json.dumps(nodes or [{}])}
+
+
+def _command(arguments, env):
+    is_local = "TEST_NODES" in (env or {})
+    return [*([sys.executable, "-P", SUPPORT / "without_services.py"] if is_local else BENCHLOOM), *map(str, arguments)]
+
+
 def benchloom(*arguments, env=None, cwd=None):
-    command = [*BENCHLOOM, *map(str, arguments)]
+    command = _command(arguments, env)
     return subprocess.run(command, env=os.environ | (env or {}), cwd=cwd, capture_output=True, text=True, timeout=900)
 
 
@@ -32,7 +42,7 @@ def benchloom(*arguments, env=None, cwd=None):
 def started(*arguments, env=None, cwd, log):
     """A command in the background, with its output in `log`."""
     with log.open("w") as file:
-        command = [*BENCHLOOM, *map(str, arguments)]
+        command = _command(arguments, env)
         process = subprocess.Popen(command, env=os.environ | (env or {}), cwd=cwd, stdout=file, stderr=file)
     try:
         yield process

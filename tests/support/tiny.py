@@ -92,8 +92,8 @@ class Ran:
 
 
 def run_here(kind, scratch, **settings):
-    config = KINDS[kind].config(**{"gpus": 0, "threads": 1, **KINDS[kind].config.in_process, **settings})
-    order, records = Rank(kind, config, 0, str(scratch)), defaultdict(list)
+    config = KINDS[kind].config(**{"gpus": 0, "threads": 1, **KINDS[kind].config.without_ray, **settings})
+    order, records = Rank(kind, config.for_rank(), 0, str(scratch)), defaultdict(list)
     with mock.patch.dict(os.environ):
         outcome = run_rank(order, lambda topic, values: records[topic].append(values))
     if (names := config.metric_names()) is not None:  # Or `expect` would refuse a metric that the kind gives.

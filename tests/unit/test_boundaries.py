@@ -14,11 +14,11 @@ def imports(path):
     return plain | {node.module for node in nodes if isinstance(node, ast.ImportFrom)}
 
 
-def test_only_three_of_a_workers_files_know_ray():
+def test_only_four_of_a_workers_files_know_ray():
     """import-linter has the other rules, in pyproject.toml."""
     used = {str(path.relative_to(ROOT / "tasks")): imports(path) for path in (ROOT / "tasks").rglob("*.py")}
     with_ray = {file for file, modules in used.items() if any(name.partition(".")[0] == "ray" for name in modules)}
-    assert with_ray == {"worker/remote.py", "packing/workers.py", "decoding/detokenizers.py"}
+    assert with_ray == {"worker/remote.py", "processes/ray_driver.py", "packing/workers.py", "decoding/detokenizers.py"}
 
 
 def test_rays_private_interface_is_used_in_one_file():
@@ -31,7 +31,7 @@ def test_checking_a_campaign_needs_nothing_heavy():
     assert without(["torch", "transformers", "ray", "prefect"], "run", "quickstart", "--dry-run").returncode == 0
 
 
-@pytest.mark.parametrize("setting", ["ranks=2", "gpus=2", "timeout=5", "repeats=2", "matrix.warmup=[1]"])
+@pytest.mark.parametrize("setting", ["ranks=2", "gpus=2", "repeats=2", "matrix.warmup=[1]"])
 def test_a_trial_refuses_what_one_process_cannot_do(setting):
     result = without(["torch"], "trial", "gemm", "--set", setting)
     assert result.returncode == 2, result.stderr

@@ -1,16 +1,12 @@
 """What a kind can declare, and that nothing is guessed from the names of its keys or metrics."""
 
 import json
-import os
-import sys
 from pathlib import Path
 
 import pytest
-from commands import ROOT, query, write_campaign
+from commands import GUARD, ROOT, query, write_campaign
 from fleets import command, diagnosed, store, trial
-from pydantic import BaseModel
 
-import benchloom
 from benchloom._campaign.fingerprint import fingerprint
 from benchloom._campaign.inputs import Inputs, hub_inputs, local_inputs, relocated
 from benchloom._campaign.plan import load_plan
@@ -21,63 +17,15 @@ from benchloom._store.views import open_runs, run_folders
 from benchloom.tasks.worker.rank import Rank, run_rank
 
 
-class Odd(benchloom.TimedStep):
-    neutral_keys = ("log_level",)
-    by_products = ("noise",)
-
-    args: list[str] = []  # noqa: RUF012
-    model: str = "linear"
-    data: int = 3
-    function: str = "sin"
-    log_level: int = 0
-    tables: dict[str, list[benchloom.File]] | None = None
-    teacher: benchloom.Model | None = None
-    rows: benchloom.Data | None = None
-
-
-def run(trial, config):
-    speed = float(os.environ.get("SPEED", "1"))
-    yield from (benchloom.Iteration(seconds, samples=1) for seconds in (1, 1, 1, 2))
-    yield benchloom.Metric("moves_per_second", speed, better="higher", role="speed", label="Moves")
-    yield benchloom.Metric("tokens", speed, better="higher")
-    yield benchloom.Metric("noise", speed, better="higher")
-    yield benchloom.Metric("heat", speed, better="higher", role="by-product")
-
-
-class Inner(BaseModel):
-    words: benchloom.File
-
-
-class Nested(benchloom.Step):
-    inner: Inner | None = None
-
-
-class Defaults(benchloom.Step):
-    neutral_keys = ("notes",)
-
-    words: benchloom.File = "a.txt"
-    notes: benchloom.File = "b.txt"
-    sets: list[benchloom.Data] = [{"hub": "org/set"}]  # noqa: RUF012
-    where: Path = Path("/anywhere")
-
-
-class Clashing(benchloom.Step):
-    repeats: int = 5
-
-
-DEFAULTS, CLASHING = benchloom.Kind(Defaults, run, needs_torch=False), benchloom.Kind(Clashing, run)
-ODD, NESTED = benchloom.Kind(Odd, run, needs_torch=False), benchloom.Kind(Nested, run)
-
-
 @pytest.fixture(autouse=True)
 def _installed(tmp_path, monkeypatch):
-    entries = ["odd = kinds_here:ODD", "nested = kinds_here:NESTED", "broken = gone:KIND", "wrong = kinds_here:run"]
-    entries += ["defaults = kinds_here:DEFAULTS", "clashing = kinds_here:CLASHING"]
+    entries = ["odd = odd_kinds:ODD", "nested = odd_kinds:NESTED", "broken = gone:KIND", "wrong = odd_kinds:run"]
+    entries += ["defaults = odd_kinds:DEFAULTS", "clashing = odd_kinds:CLASHING"]
     (folder := tmp_path / "site/odd-2.0.dist-info").mkdir(parents=True)
     (folder / "METADATA").write_text("Name: odd\nVersion: 2.0\n")
-    (folder / "entry_points.txt").write_text("\n".join(["[benchloom.kinds]", *entries, "burn = kinds_here:ODD"]))
+    (folder / "entry_points.txt").write_text("\n".join(["[benchloom.kinds]", *entries, "burn = odd_kinds:ODD"]))
     monkeypatch.syspath_prepend(folder.parent)
-    monkeypatch.setitem(sys.modules, "kinds_here", sys.modules[__name__])
+    monkeypatch.syspath_prepend(GUARD.parent)
     vars(KINDS).clear()
     yield
     vars(KINDS).clear()
@@ -113,7 +61,7 @@ def test_a_key_is_an_input_by_its_type_wherever_that_stands(tmp_path):
     [
         ("broken", "cannot be loaded from gone:KIND: ModuleNotFoundError"),
         ("wrong", "must name a benchloom.Kind"),
-        ("burn", "is both .*kinds_here:ODD.* Uninstall one"),
+        ("burn", "is both .*odd_kinds:ODD.* Uninstall one"),
         ("clashing", "has a key 'repeats', a name that Benchloom uses"),
         ("nested", "Nested has an input inside Inner"),
     ],

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 from rich.console import Console
 
-from benchloom._core.tables import Table, as_csv, as_json, markdown, number, terminal
+from benchloom._core.tables import Table, as_csv, as_json, markdown, terminal
+from benchloom._core.units import number
 
 
 @pytest.mark.parametrize(

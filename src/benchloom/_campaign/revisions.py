@@ -2,7 +2,6 @@
 
 import logging
 import shlex
-import subprocess
 from collections.abc import Callable, Iterable
 from functools import cached_property, partial
 from pathlib import Path
@@ -18,6 +17,7 @@ from benchloom._campaign.schema import Campaign
 from benchloom._campaign.source import Source
 from benchloom._core.errors import InputError
 from benchloom._core.imports import EXPORT_MARK
+from benchloom._core.supervisor import Supervisor
 
 WORKING_TREE = "working-tree"
 _LINES_SHOWN = 20
@@ -144,16 +144,11 @@ class Revisions:
         failed = f"the build of {name} failed: `{shlex.join(self._build)}`"
         with log.open("wb") as file:
             try:
-                code = subprocess.call(
-                    self._build,
-                    cwd=folder,
-                    env=unhooked_environment(),
-                    stdin=subprocess.DEVNULL,
-                    stdout=file,
-                    stderr=file,
-                )
+                with Supervisor(env=unhooked_environment(), cwd=folder, stdout=file, stderr=file) as supervisor:
+                    supervisor.start(self._build)
+                    ended = supervisor.wait()
             except OSError as error:
                 raise self._source.error(("build",), f"{failed} cannot be started: {error.strerror}.") from None
-        if code:
+        if ended.code:
             lines = log.read_text(errors="replace").splitlines()[-_LINES_SHOWN:]
-            raise self._source.error(("build",), "\n".join([f"{failed} exited with {code}. Its log is {log}", *lines]))
+            raise self._source.error(("build",), "\n".join([f"{failed} {ended}. Its log is {log}", *lines]))

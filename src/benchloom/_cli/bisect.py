@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import replace
+from typing import Any
 
 from benchloom._analysis.verdicts.compare import margin_of
 from benchloom._campaign.secrets import masked_pairs
@@ -31,17 +32,22 @@ def bisect_range(
         asked = Range.checked(
             campaign, good, bad, settings, tags, existing_ray(ray), results_folder(results), margin_of(margin)
         )
+    shown = {"set": masked_pairs(settings), "tag": masked_pairs(tags)}  # Prefect stores a flow's parameters.
+    parameters = {"config": campaign, "good": good, "bad": bad, "margin": margin, **shown}
+    _show(found := call_flow(asked, parameters), format)
+    return found.is_answered
+
+
+def call_flow(asked: Range, parameters: dict[str, Any]) -> Bisected:
     with services(asked.ray, asked.results) as address:
         from benchloom.flows.bisect import bisect
 
-        shown = masked_pairs(settings), masked_pairs(tags), masked(address)  # Prefect stores a flow's parameters.
         try:
             with replace(asked, ray=address).handed_over():
-                found: Bisected = bisect(campaign, good, bad, *shown, str(asked.results), margin)
+                found: Bisected = bisect(**parameters, ray=masked(address), results=str(asked.results))
         except UnansweredError as error:
             found = error.found
-    _show(found, format)
-    return found.is_answered
+    return found
 
 
 def _show(found: Bisected, format: Format) -> None:

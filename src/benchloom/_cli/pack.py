@@ -17,8 +17,8 @@ from benchloom._cli.summary import show_summary
 from benchloom._core.documents import read_json
 from benchloom._core.errors import InputError, TrialsFailedError
 from benchloom._core.paths import local_path
-from benchloom._runs.in_process import DRAFT_PREFIX, Destination, run_here
 from benchloom._store.views import open_runs
+from benchloom.flows.single_trial import DRAFT_PREFIX, Destination, run_here
 from benchloom.tasks.packing.config import COLUMNS
 
 
@@ -56,10 +56,10 @@ def run_pack(
     folder = local_path(output, "--output")
     _check_free(folder, overwrite)
     with showing_progress():
-        run, bad_input = run_here(plan, results, Destination(_nearest(folder), partial(_deliver, folder, overwrite)))
+        run = run_here(plan, results, Destination(_nearest(folder), partial(_deliver, folder, overwrite)))
     if run.failed:
         message = f"Nothing was written to {folder}."
-        raise InputError(message) if bad_input else TrialsFailedError(message)
+        raise InputError(message) if run.had_bad_input else TrialsFailedError(message)
     if format.is_for_people:
         show_summary(run.folder, format, run.comparisons)
         return

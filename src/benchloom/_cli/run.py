@@ -39,18 +39,25 @@ def run_campaign(
         show(trial_table(request.to_run()), format)
         return
     handover = Handover(request)
-    token = HANDOVER.set(handover)
+    # Prefect stores a flow's parameters.
+    parameters: dict[str, Any] = {"set": masked_pairs(settings), "tag": masked_pairs(tags), "ray": masked(ray)}
+    parameters |= {"config": campaign, "results": str(folder), "compare_to": compare_to}
+    parameters |= {"resume": request.resumed and request.resumed.folder.name}
     try:
-        with services(request.ray, folder) as address:
-            from benchloom.flows.campaign import campaign as flow
-
-            handover.request, resume = (
-                replace(request, ray=address),
-                request.resumed.folder.name if request.resumed else None,
-            )
-            shown = masked_pairs(settings), masked_pairs(tags), masked(ray)  # Prefect stores a flow's parameters.
-            flow(campaign, *shown, str(folder), dry_run, resume, compare_to, against, margin, strict)
+        call_flow(handover, parameters | {"against": against, "margin": margin, "strict": strict})
     finally:
-        HANDOVER.reset(token)
         if handover.run:
             show_summary(handover.run.folder, format, handover.run.comparisons, strict=request.needs_verdict)
+
+
+def call_flow(handover: Handover, parameters: dict[str, Any]) -> None:
+    """The flow takes its request from the handover. Its `parameters` are what Prefect shows."""
+    token = HANDOVER.set(handover)
+    try:
+        with services(handover.request.ray, handover.request.results) as address:
+            from benchloom.flows.campaign import campaign
+
+            handover.request = replace(handover.request, ray=address)
+            campaign(**parameters)
+    finally:
+        HANDOVER.reset(token)

@@ -12,13 +12,13 @@ from benchloom._cli.progress import showing_progress
 from benchloom._cli.summary import show_summary
 from benchloom._core.errors import InputError, TrialsFailedError, suggestion
 from benchloom._core.kinds import KINDS
-from benchloom._runs.in_process import run_here
+from benchloom.flows.single_trial import run_here
 
 
 def run_trial(kind: str, settings: list[str], tags: list[str], results: str | None, format: Format) -> None:
     plan = _plan(kind, settings, tags)
     with showing_progress():
-        run, _ = run_here(plan, results)
+        run = run_here(plan, results)
     show_summary(run.folder, format, run.comparisons)
     if run.failed:
         raise TrialsFailedError("The trial did not pass.")
@@ -30,7 +30,7 @@ def _plan(kind: str, settings: list[str], tags: list[str]) -> Plan:
     """Plan a campaign with one step, which is named for its kind."""
     if kind not in KINDS:
         raise InputError(f"Unknown kind '{kind}'. {suggestion(kind, KINDS)}")
-    limits = KINDS[kind].config.in_process
+    limits = KINDS[kind].config.without_ray
     source = Source("benchloom trial", Path.cwd(), {"name": "trial", "steps": {kind: {"kind": kind, **limits}}})
     for key, value in pairs("--set", settings):
         override(source, f"steps.{kind}.{key}", value)
@@ -39,5 +39,5 @@ def _plan(kind: str, settings: list[str], tags: list[str]) -> Plan:
     allowed |= {"labels": [None], "runtime_env": [None], "retries": [None, 0]}
     for key, choices in (allowed | {key: [only] for key, only in limits.items()}).items():
         if step.get(key) not in choices:
-            raise InputError(f"--set {key}: a trial in one process cannot do this. Put it in a campaign, and run that.")
+            raise InputError(f"--set {key}: a single trial cannot do this. Put it in a campaign, and run that.")
     return make_plan(source, tags)

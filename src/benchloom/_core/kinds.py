@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from importlib import metadata
-from pkgutil import resolve_name
 from typing import Any
 
+from benchloom._core.code import Code
 from benchloom._core.errors import InputError
 from benchloom._core.rows import Row
 from benchloom._core.step import Step
@@ -19,7 +19,7 @@ Run = Callable[[Trial, Any], Iterable[Row]]
 class Kind:
     """A config and the generator that measures it. An entry point in the group `benchloom.kinds` gives it a name.
 
-    `run` may be "module:function", which only a rank then imports. Without `needs_torch`, a rank imports no torch,
+    `run` may be "module:function", which only a rank then imports. Without `needs_torch`, a rank does not set torch up,
     joins no process group, and gets no GPU unless the step asks. A node needs its own package, and `packages`.
     """
 
@@ -28,9 +28,6 @@ class Kind:
     _: KW_ONLY
     needs_torch: bool = True
     packages: tuple[str, ...] = ()
-
-    def load(self) -> Run:
-        return resolve_name(self.run) if isinstance(self.run, str) else self.run
 
 
 class _Installed(Mapping[str, Kind]):
@@ -64,6 +61,10 @@ class _Installed(Mapping[str, Kind]):
         if len(entries := self._entries.select(name=name)) > 1:
             raise InputError(f"The kind '{name}' is both {' and '.join(e.value for e in entries)}. Uninstall one.")
         return entries[name]
+
+    def code(self, name: str) -> Code:
+        kind, entry = self[name], self.entry(name)
+        return Code(kind.run if isinstance(kind.run, str) else f"{entry.module}:{entry.attr}.run", kind.needs_torch)
 
     def packages(self, name: str) -> tuple[str, ...]:
         """The packages that a node needs to run this kind. Benchloom is not among them, because it is shipped."""

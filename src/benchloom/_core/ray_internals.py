@@ -1,6 +1,7 @@
 """Every call of Ray's private interface. Ray has no public one for these, and each function says why."""
 
 import inspect
+import json
 from importlib import import_module
 from typing import Any
 
@@ -10,6 +11,13 @@ def free_resources_by_node() -> dict[str, dict[str, float]]:
     from ray._private.state import available_resources_per_node
 
     return dict(available_resources_per_node())
+
+
+def job_settings(name: str, runtime_env: dict[str, Any]) -> dict[str, str]:
+    """The variable that gives a child's `ray.init` a name and a runtime environment. Ray's job server sets it too."""
+    from ray._private.runtime_env.constants import RAY_JOB_CONFIG_JSON_ENV_VAR
+
+    return {RAY_JOB_CONFIG_JSON_ENV_VAR: json.dumps({"runtime_env": runtime_env, "metadata": {"job_name": name}})}
 
 
 def latest_cluster() -> str:

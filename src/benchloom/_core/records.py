@@ -1,7 +1,7 @@
 """Turns a benchmark's rows into records: a topic and plain values, which can cross to another process.
 
 The topics `ranks`, `iterations`, `metrics`, `outputs`, `requests` and `telemetry` are tables of the store. `flag`,
-`details` and `versions` go into the trial's row. `process`, `rendezvous`, `started`, `joining`, `joined`, `progress`,
+`details` and `versions` go into the trial's row. `rendezvous`, `started`, `joining`, `joined`, `progress`,
 `note`, `stage` and `end` are for whoever watches the trial.
 """
 

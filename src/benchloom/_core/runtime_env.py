@@ -1,7 +1,7 @@
 """The `runtime_env` key: Ray's runtime environment, with its paths relative to the campaign file."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -30,6 +30,12 @@ _KEYS = (
 
 def is_local(entry: str) -> bool:
     return "://" not in entry
+
+
+def local_folders(given: Mapping[str, Any]) -> list[str]:
+    """The folders that its local entries put on a job's path. Ray takes no local folder for a task."""
+    folders = [given["working_dir"]] if "working_dir" in given and is_local(given["working_dir"]) else []
+    return folders + [str(Path(module).parent) for module in given.get("py_modules", ()) if is_local(module)]
 
 
 def _runtime_env(given: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Collection, Mapping
-from typing import Annotated, Any, ClassVar, Literal, Self
+from types import SimpleNamespace
+from typing import Annotated, Any, ClassVar, Literal, Self, cast
 
 from pydantic import (
     AfterValidator,
@@ -47,7 +48,7 @@ Environment = Annotated[dict[str, str], AfterValidator(_environment)]
 
 
 class Strict(BaseModel):
-    # A rank imports every kind's config and checks none, so validators are built on first use.
+    # A rank imports its kind's config and does not check it, so validators are built on first use.
     model_config = ConfigDict(strict=True, extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
 
 
@@ -64,8 +65,9 @@ class Step(Strict):
     program_advice: ClassVar[str] = "Install it, or add its folder to PATH."  # For a node that lacks one.
     multi_rank: ClassVar[bool] = True
     has_output: ClassVar[bool] = False
-    # What `benchloom trial` is limited to, having one process and no Ray.
-    in_process: ClassVar[dict[str, Any]] = {"nodes": 1, "ranks": 1, "timeout": None, "placement": "any"}
+    # What `benchloom trial` is limited to, having one rank and no Ray.
+    without_ray: ClassVar[dict[str, Any]] = {"nodes": 1, "ranks": 1, "placement": "any"}
+    plain_in_rank: ClassVar[bool] = False  # Its rank reads only keys and properties. See `for_rank`.
 
     _traits: ClassVar[dict[str, Any]] = {}  # Further traits of built-in kinds. `_traits.sql` explains them.
 
@@ -96,6 +98,15 @@ class Step(Strict):
     def takes_gpu(cls, settings: Mapping[str, Any]) -> bool:
         """Whether a kind that needs no torch still gets a GPU, if the cluster has one and `gpus` is not set."""
         return settings.get("placement") == "each-gpu"
+
+    def for_rank(self) -> Self:
+        """The config as a rank gets it. Plain values spare a rank the import of pydantic, which may be the project."""
+        if not self.plain_in_rank:
+            return self
+        own = (cls for cls in type(self).__mro__ if issubclass(cls, Step))
+        properties = (name for cls in own for name, member in vars(cls).items() if isinstance(member, property))
+        names = {*type(self).model_fields, *self.__class_vars__, *properties} - {"expect"}
+        return cast(Self, SimpleNamespace(**{name: getattr(self, name) for name in names}))
 
     def metric_names(self) -> Collection[str] | None:
         """What `expect` may name. None if only a trial can tell."""

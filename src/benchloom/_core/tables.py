@@ -12,6 +12,8 @@ import rich.box
 import rich.table
 from rich.text import Text
 
+from benchloom._core.units import number
+
 _NUMBER = int | float | Decimal
 # Some spreadsheets skip what cannot be seen before a sign, and some read the full-width signs as signs.
 _FORMULA = re.compile(r"[\t\r]|[\s\x00-\x1f\u200b\ufeff]*[-=+@\uff0d\uff1d\uff0b\uff20]")
@@ -35,13 +37,6 @@ class Table:
             right=[new for new, old in enumerate(kept) if old in self.right],
             name_columns=sum(index < self.name_columns for index in kept),
         )
-
-
-def number(value: float, digits: int = 4) -> str:
-    """Rounded for reading. The whole part keeps all its digits up to a billion."""
-    if 1e9 > abs(value) >= 10 ** (digits - 1) or (value % 1 == 0 and abs(value) < 1e15):
-        return f"{value:,.0f}"
-    return f"{value:.{digits}g}"
 
 
 def printable(text: str) -> str:

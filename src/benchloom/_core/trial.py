@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import socket
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
@@ -10,13 +9,16 @@ from functools import cached_property
 from itertools import repeat
 from pathlib import Path
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from benchloom._core.rows import Iteration
-from benchloom._core.step import Step, TimedStep
 
 if TYPE_CHECKING:
+    import socket
+
     import torch
+
+    from benchloom._core.step import Step, TimedStep
 
 
 class Site(NamedTuple):
@@ -68,8 +70,8 @@ class Trial:
 
     def schedule(self, iterations: int | None = None) -> Iterator[bool]:
         """For each iteration to run, whether it is warm-up. `iterations` replaces the step's own number."""
-        config = self._config
-        if not isinstance(config, TimedStep):
+        config = cast("TimedStep", self._config)
+        if not all(hasattr(config, key) for key in ("warmup", "iterations", "duration")):
             raise TypeError(
                 f"{type(config).__name__} has no warmup and iterations. Derive it from benchloom.TimedStep."
             )

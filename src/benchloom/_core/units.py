@@ -4,8 +4,6 @@ import math
 import re
 from decimal import Decimal
 
-from benchloom._core.tables import number
-
 DIGITS = 3
 _SI = ((1e18, "E"), (1e15, "P"), (1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k"), (1, ""))
 _TIMES = ((3600, "h"), (60, "min"), (1, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns"))
@@ -26,6 +24,13 @@ _UNIT_BY_ENDING = {
     "flops_per_second": "FLOP/s",
 }
 _NEVER_NEGATIVE = re.compile(r"[mµun]?s|[kKMGT]?i?B|FLOP|.*/s")
+
+
+def number(value: float, digits: int = 4) -> str:
+    """Rounded for reading. The whole part keeps all its digits up to a billion."""
+    if 1e9 > abs(value) >= 10 ** (digits - 1) or (value % 1 == 0 and abs(value) < 1e15):
+        return f"{value:,.0f}"
+    return f"{value:.{digits}g}"
 
 
 def scale(value: float | None, unit: str | None, metric: str = "") -> tuple[float, str]:

@@ -1,14 +1,13 @@
 """The user's home, as a worker of the embedded Ray must see it."""
 
-import os
+from collections.abc import Mapping
 
 USER_HOME = "BENCHLOOM_USER_HOME"
 
 
-def restore_home() -> None:
-    """Set HOME back to the user's own, so that their caches and logins are found.
+def with_user_home(env: Mapping[str, str]) -> dict[str, str]:
+    """These variables with the user's own HOME, so that their caches and logins are found.
 
     The embedded Ray's daemons run with a stand-in.
     """
-    if home := os.environ.get(USER_HOME):
-        os.environ["HOME"] = home
+    return dict(env) | ({"HOME": env[USER_HOME]} if env.get(USER_HOME) else {})

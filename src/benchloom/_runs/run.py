@@ -40,6 +40,7 @@ class Run(RunWriter):
         self.planned, self.comparisons = len(plan.trials), Comparisons(self.folder)
         self._attempts = {key: last.number + 1 for key, last in (last_attempts(resumed) if resumed else {}).items()}
         self.batch_sizes = found_batch_sizes(resumed) if resumed else {}
+        self.had_bad_input = False  # A trial failed on something that the user can mend.
         self._failed: dict[TrialKey, PlannedTrial] = {}
 
     @property

@@ -37,7 +37,6 @@ def files_folder(run: Run, trial: PlannedTrial) -> Path | None:
 class RankState:
     """What a rank has said of itself."""
 
-    pid: int | None = None
     rendezvous: str | None = None
     started: bool = False
     series: str | None = None  # Of its latest iteration.
@@ -89,12 +88,13 @@ class TrialRecorder:
                 self._measured |= not values["warmup"]
             case "metrics":
                 self._measured = True
-            case "process" | "rendezvous" | "started":
+            case "rendezvous" | "started":
                 vars(state).update(values)
             case "joining" | "joined":
                 state.joining_since = time.monotonic() if topic == "joining" else None
             case "end":
                 state.end = values
+                self._run.had_bad_input |= values["bad_input"]
             case "progress" if rank == 0:
                 progress.active(self._trial, ("rank 0: " if self._has_ranks else "") + shortened(values["line"]))
             case "note" if rank == 0:

@@ -1,7 +1,7 @@
 """A service's process, as its owner sees it."""
 
 import os
-import subprocess
+import signal
 import sys
 import tempfile
 import time
@@ -11,9 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-import psutil
-
 from benchloom._core.errors import ServiceError
+from benchloom._core.supervisor import Supervisor
 from benchloom._services.home import home
 
 START_SECONDS = 300
@@ -24,12 +23,12 @@ _CAUSE_CHARACTERS = 300
 @dataclass(frozen=True)
 class Daemon:
     name: str
-    keeper: subprocess.Popen[bytes]
+    supervisor: Supervisor
     log: IO[bytes]
 
     @property
     def has_stopped(self) -> bool:
-        return self.keeper.poll() is not None
+        return self.supervisor.ends_within(0)
 
     def wait_until(self, ready: Callable[[], bool]) -> None:
         deadline = time.monotonic() + START_SECONDS
@@ -45,11 +44,11 @@ class Daemon:
             raise self._failure("has stopped")
 
     def ask_to_stop(self) -> None:
-        """Give the service time to end by itself, before the keeper kills what is left."""
-        with suppress(psutil.NoSuchProcess, subprocess.TimeoutExpired):
-            for service in psutil.Process(self.keeper.pid).children():
-                service.terminate()
-            self.keeper.wait(_STOP_SECONDS)
+        """Give the service time to end by itself, before its supervisor kills what is left."""
+        if not self.has_stopped:
+            with suppress(ProcessLookupError):
+                os.kill(self.supervisor.pid, signal.SIGTERM)
+            self.supervisor.ends_within(_STOP_SECONDS)
 
     def _failure(self, what: str) -> ServiceError:
         """Say in one line what happened, and keep the service's whole output in a file."""
@@ -67,21 +66,12 @@ class Daemon:
 @contextmanager
 def daemon(name: str, arguments: list[str], env: Mapping[str, str], scratch: Path) -> Iterator[Daemon]:
     """Run `python -m ARGUMENTS` until the block or this process ends, and then remove the folder `scratch`."""
-    python = [sys.executable, "-P", "-m"]
-    command = [*python, "benchloom._services.keeper", str(scratch), *python, *arguments]
     with (
         tempfile.TemporaryFile() as log,
-        # In a session of its own Ctrl-C does not reach it, so the run can still record that it was cancelled.
-        subprocess.Popen(
-            command, env=env, stdin=subprocess.PIPE, stdout=log, stderr=log, start_new_session=True
-        ) as keeper,
+        Supervisor(env=env, stdout=log, stderr=log, grace_seconds=0, scratch=scratch) as supervisor,
     ):
-        assert keeper.stdin
-        try:
-            yield Daemon(name, keeper, log)
-        finally:
-            keeper.stdin.close()
-            keeper.wait()
+        supervisor.start([sys.executable, "-P", "-m", *arguments])
+        yield Daemon(name, supervisor, log)
 
 
 def scratch_folder() -> Path:

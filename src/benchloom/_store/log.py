@@ -1,13 +1,11 @@
 """What a trial's ranks print, without secrets, as one file that grows while they run."""
 
-import re
 from collections import defaultdict
 from pathlib import Path
 
 from benchloom._core.masking import masked_text
 from benchloom._store.writer import storing
 
-_RAYS_MARKS = re.compile(rb":(job_id|task_name|actor_name):.*\n")
 _LINE_BYTES = 2**16
 
 
@@ -33,7 +31,7 @@ class Log:
         self._unended[rank, stream] = data[end:]
         prefix = b"" if rank is None else b"[rank %d] " % rank
         lines = (line + b"\n" for line in data[:end].split(b"\n")[:-1])
-        self._append(b"".join(prefix + line for line in lines if not _RAYS_MARKS.fullmatch(line)))
+        self._append(b"".join(prefix + line for line in lines))
 
     def flush(self) -> None:
         for rank, stream in [key for key, rest in self._unended.items() if rest]:

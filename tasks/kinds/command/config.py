@@ -21,6 +21,7 @@ _OF_TRIAL = (
 
 class Command(ProgramStep, TimedStep):
     neutral_keys = ("optional", "requires", "server_wait")
+    plain_in_rank = True
     program_advice = "Install it, or set optional: true."
 
     run: Annotated[Arguments, Field(min_length=1)]

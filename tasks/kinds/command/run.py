@@ -1,21 +1,24 @@
 """Runs a program once for the whole trial, on its first node. A server runs on its last."""
 
+from __future__ import annotations
+
 import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from benchloom._core.errors import ProgramError, UnreadableError, UnsupportedError
 from benchloom._core.rows import Iteration, Row
 from benchloom._core.trial import Trial
 from benchloom.tasks.kinds.command import team
-from benchloom.tasks.kinds.command.config import Command
-from benchloom.tasks.kinds.command.figures import read_figures
 from benchloom.tasks.processes.placeholders import filled
 from benchloom.tasks.processes.program import Program
 from benchloom.tasks.processes.surroundings import free_port, surroundings
 from benchloom.tasks.programs.parsers import MOST_BYTES, parse
+
+if TYPE_CHECKING:
+    from benchloom.tasks.kinds.command.config import Command
 
 
 def command(trial: Trial, config: Command) -> Iterator[Row]:
@@ -27,7 +30,7 @@ def command(trial: Trial, config: Command) -> Iterator[Row]:
             f"{site.names[node]} lacks the program {lacking[0]}."
         )
     with ExitStack() as stack, team.leading_node(site):
-        folder, env = stack.enter_context(surroundings(site, config))
+        folder, env = surroundings(site, config)
         values = _values(trial, config, node, env.get("CUDA_VISIBLE_DEVICES", ""))
         server, port = None, 0
         if config.server and node == len(site.names) - 1:
@@ -47,12 +50,14 @@ def command(trial: Trial, config: Command) -> Iterator[Row]:
 
 
 def _timed(trial: Trial, words: list[str], folder: Path, env: dict[str, str]) -> Iterator[Row]:
-    for warmup in trial.schedule():
-        with Program(words, folder, env) as program:
+    with Program(words, folder, env) as program:
+        for number, warmup in enumerate(trial.schedule()):
+            if number:
+                program.start()
             seconds = program.wait()
-        if program.has_failed:
-            raise ProgramError(program.ending())
-        yield Iteration(seconds, warmup=warmup)
+            if program.has_failed:
+                raise ProgramError(program.ending())
+            yield Iteration(seconds, warmup=warmup)
 
 
 def _read(trial: Trial, config: Command, words: list[str], folder: Path, env: dict[str, str]) -> list[Row]:
@@ -60,6 +65,8 @@ def _read(trial: Trial, config: Command, words: list[str], folder: Path, env: di
 
     The output is read even after a bad exit code, because it may name the cause.
     """
+    from benchloom.tasks.kinds.command.figures import read_figures  # It needs pydantic, which timing does not.
+
     with Program(words, folder, env) as program:
         program.wait()
     try:

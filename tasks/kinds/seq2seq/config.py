@@ -81,7 +81,7 @@ class Seq2seq(Batched):
         *("perplexity", "bleu", "rouge1", "rouge2", "rougeL", "rougeLsum", "truncated_inputs", "truncated_outputs"),
         *("redone_batches", "padding_share", "data_share"),
     )
-    in_process: ClassVar[dict[str, Any]] = {**Step.in_process, "detokenizers": 0}
+    without_ray: ClassVar[dict[str, Any]] = {**Step.without_ray, "detokenizers": 0}
     by_products = ("tokens_per_second",)  # The tokens are its answer, not its task.
     sizer = "benchloom.tasks.kinds.seq2seq.sizing:find_batch_size"
 

@@ -32,7 +32,8 @@ def started(site: Site, config: Serving) -> Iterator[Server]:
     root = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
     values = {"host": host, "port": port, "python": sys.executable, "gpus": config.gpus or 0}
     words = filled(config.command, config.args | values | config.model_dump(include={"model", "threads", "seed"}))
-    with surroundings(site, config) as (folder, env), httpx2.Client(trust_env=False) as client:
+    folder, env = surroundings(site, config)
+    with httpx2.Client(trust_env=False) as client:
         start = time.monotonic()
         with Program(words, folder, config.server_environment(env), api_key(config)) as program:
             _await_health(program, client, root, config)

@@ -1,6 +1,7 @@
-"""The kind `plain`, seen by every process that the tests start. It is `python` without the import of torch."""
+"""The kind `plain`, seen by every process that the tests start. It is `python` without the set-up of torch."""
 
-from benchloom import Kind
-from benchloom.tasks.kinds.python import Python, python
+from dataclasses import replace
 
-KIND = Kind(Python, python, needs_torch=False)
+from benchloom.tasks.kinds import python
+
+KIND = replace(python.KIND, needs_torch=False)

@@ -1,0 +1,117 @@
+"""Runs a function in a new interpreter under a supervisor: a rank, or a chore that prepares a node.
+
+The interpreter is started, and never forked. Forks share a hash seed and an address layout, which would hide the
+variance between processes.
+"""
+
+import codecs
+import os
+import pickle
+import re
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TextIO
+
+from benchloom._core.runtime_env import local_folders
+from benchloom._core.supervisor import Exit, Supervisor
+from benchloom._core.user_home import with_user_home
+from benchloom.tasks.hardware.versions import versions
+from benchloom.tasks.worker.job_files import JobFiles
+
+_LOOK_SECONDS = 0.25
+_RELAYED_BYTES = 2**20  # Of each stream, at each look. The trial's log has all.
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    call: bytes  # A pickled function of no arguments. Only the new interpreter loads it, and imports what it needs.
+    variables: Mapping[str, str] = field(default_factory=dict)
+    runtime_env: Mapping[str, Any] = field(default_factory=dict)  # The step's, with this node's paths.
+    files: JobFiles | None = None  # Given these, the node's agent can read its output, and stop it.
+    packages: tuple[str, ...] | None = None  # Those whose versions to give, beside the usual ones.
+
+    @classmethod
+    def of(cls, name: str, function: Callable[[], object], **settings: Any) -> "Job":
+        return cls(name, pickle.dumps(function), **settings)
+
+
+class Ended(NamedTuple):
+    exit: Exit
+    result: Any  # What the function returned, or the words of its error. None if the process died.
+    stack: str  # Where Python was when a signal came.
+    versions: dict[str, str]
+
+
+def run_job(
+    job: Job,
+    inherited: Mapping[str, str],
+    shown: tuple[TextIO, TextIO] | None,
+    stdin: int | None,
+    is_cancelled: Callable[[], bool] = lambda: False,
+) -> Ended:
+    """Return once the job and all that it started are gone. Its output is passed on to `shown` as it comes."""
+    env = environment(job, inherited)
+    path = [*filter(None, env.get("PYTHONPATH", "").split(os.pathsep)), *sys.path]
+    found = {} if job.packages is None else versions(job.packages, every=bool(job.runtime_env), path=path)
+    with ExitStack() as stack:
+        files = job.files or JobFiles(stack.enter_context(tempfile.TemporaryDirectory(prefix="benchloom-job-")), 0)
+        out, err = (stack.enter_context(log.open("ab")) for log in files.logs)
+        files.call.write_bytes(job.call)
+        with _relaying(files, shown) as relay, Supervisor(env=env, stdin=stdin, stdout=out, stderr=err) as supervisor:
+            supervisor.start(_command(files))
+            files.supervisor.write_text(str(supervisor.own_pid))
+            while not (supervisor.ends_within(_LOOK_SECONDS) or files.stop.exists() or is_cancelled()):
+                relay()
+        return Ended(supervisor.wait(), _result(files), _stack(files), found)
+
+
+def environment(job: Job, inherited: Mapping[str, str]) -> dict[str, str]:
+    """The job's variables. The inherited PYTHONPATH stays behind the job's own, since it may lead to Benchloom."""
+    own = {name: _expanded(value) for name, value in job.runtime_env.get("env_vars", {}).items()} | dict(job.variables)
+    folders = [*local_folders(job.runtime_env), own.get("PYTHONPATH"), inherited.get("PYTHONPATH")]
+    path = os.pathsep.join(filter(None, folders))
+    return with_user_home(inherited) | own | ({"PYTHONPATH": path} if path else {})
+
+
+def _expanded(value: str) -> str:
+    """Fill in the node's variables, as Ray does in `env_vars`."""
+    return re.sub(r"\$\{[A-Z0-9_]+\}", "", os.path.expandvars(value))
+
+
+def _command(files: JobFiles) -> list[str]:
+    """The interpreter keeps this one's options, which `py_executable` may have set. multiprocessing does the same."""
+    options = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
+    return [sys.executable, *options, "-u", "-P", "-m", "benchloom.tasks.worker.interpreter", *map(str, files)]
+
+
+@contextmanager
+def _relaying(files: JobFiles, shown: tuple[TextIO, TextIO] | None) -> Iterator[Callable[[], None]]:
+    """Yield a function that passes on what the job has printed since the last call."""
+    with files.logs[0].open("rb") as out, files.logs[1].open("rb") as err:
+        decoders = [codecs.getincrementaldecoder("utf-8")("replace") for _ in range(2)]
+
+        def relay() -> None:
+            for log, decoder, stream in zip((out, err), decoders, shown or (), strict=False):
+                if text := decoder.decode(log.read(_RELAYED_BYTES)):
+                    with suppress(OSError, ValueError):  # A closed terminal must not fail the trial.
+                        print(text, end="", file=stream, flush=True)
+
+        yield relay
+        relay()
+
+
+def _result(files: JobFiles) -> Any:
+    with suppress(OSError, EOFError, pickle.UnpicklingError):
+        return pickle.loads(files.result.read_bytes())
+    return None
+
+
+def _stack(files: JobFiles) -> str:
+    with suppress(OSError):
+        return files.stack.read_text(errors="replace").partition("\nExtension modules:")[0].strip()
+    return ""

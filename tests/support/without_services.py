@@ -1,0 +1,68 @@
+"""Runs whole campaigns on the local executor, for tests of logic. Prefect and Ray have their tests in tests/cluster.
+
+As a script, it is the command line, with `run` and `bisect` on the nodes that TEST_NODES lists. See `commands.local`.
+"""
+
+import json
+import os
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from contextvars import copy_context
+
+from benchloom._campaign.placement import Node
+from benchloom._cli import app, bisect, run
+from benchloom._cli.progress import showing_progress
+from benchloom._core.errors import TrialsFailedError
+from benchloom._runs.bisect.bisection import Bisection
+from benchloom._runs.gate import judged
+from benchloom._store.writer import check_writable
+from benchloom.flows.cluster.local import LocalExecutor
+from benchloom.flows.scheduling.opening import scheduled
+
+
+class Nodes(LocalExecutor):
+    """Each node is a mapping that may have `cpus`, `gpus`, `labels` and `env`."""
+
+    def __init__(self, nodes):
+        self._variables = {f"{number:03}": node.get("env", {}) for number, node in enumerate(nodes)}
+        shapes = ((node.get("cpus", 2), node.get("gpus", 0), node.get("labels", {})) for node in nodes)
+        host = os.uname().nodename
+        super().__init__(
+            [
+                Node(host, c, g, {}, name, labels=labels)
+                for name, (c, g, labels) in zip(self._variables, shapes, strict=True)
+            ]
+        )
+
+    def variables(self, node):
+        return super().variables(node) | self._variables[node.id]
+
+
+def run_request(request, nodes=({},)):
+    """Gives the finished `Run`. A thread stands in for each step's Prefect task."""
+    check_writable(request.results)
+    steps = request.plan.steps
+    with ThreadPoolExecutor(len(steps)) as pool, scheduled(request, nullcontext(Nodes(nodes))) as (ran, schedule):
+        for step in [pool.submit(copy_context().run, schedule.run_step, step.name) for step in steps]:
+            step.result()
+        if schedule.screening:
+            schedule.screen()
+        schedule.settle(request.is_unsettled)
+    return ran
+
+
+def _campaign(handover, parameters):
+    with showing_progress():
+        handover.run = run_request(handover.request, json.loads(os.environ["TEST_NODES"]))
+    if faults := judged(handover.request, handover.run, parameters["compare_to"]).faults:
+        raise TrialsFailedError(" ".join(faults))
+
+
+def _bisect(asked, parameters):
+    with showing_progress():
+        return Bisection(asked, lambda request: run_request(request, json.loads(os.environ["TEST_NODES"]))).result()
+
+
+if __name__ == "__main__":
+    run.call_flow, bisect.call_flow = _campaign, _bisect
+    app.main()
