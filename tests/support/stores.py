@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from benchloom._analysis.summary import write_summaries
 from benchloom._store.files import write_parquet
@@ -49,6 +50,15 @@ def ended_run(name, *seconds, results="results", summarised=True):
     if summarised:
         write_summaries(run)
     return run, trials
+
+
+def everything_in(folder):
+    """The text of all its files, with Parquet decoded."""
+    files = (path for path in Path(folder).rglob("*") if path.is_file())
+    return "".join(
+        str(pq.ParquetFile(path).read().to_pylist()) if path.suffix == ".parquet" else path.read_text("latin-1")
+        for path in files
+    )
 
 
 if __name__ == "__main__":

@@ -3,11 +3,11 @@
 import json
 from pathlib import Path
 
-import pyarrow.parquet as pq
 import pytest
 from commands import benchloom, write_campaign
 from fleets import command, store
 from noisy_runs import case
+from stores import everything_in
 
 from benchloom._analysis.verdicts.compare import compare
 from benchloom._campaign.cases import case_id
@@ -24,14 +24,6 @@ OLD, NEW = "swordfish-4711", "marlin-0815-x"
 
 def campaign(step=None, **keys):
     return str(write_campaign(Path.cwd(), {"s": {"kind": "command", "run": ["true"]} | (step or {})}, **keys))
-
-
-def everything_in(folder):
-    files = (path for path in Path(folder).rglob("*") if path.is_file())
-    return "".join(
-        str(pq.ParquetFile(path).read().to_pylist()) if path.suffix == ".parquet" else path.read_text("latin-1")
-        for path in files
-    )
 
 
 def begun(file, *settings):
