@@ -15,12 +15,12 @@ with figures as (
 ),
 
 timed as (
-    select trial_id, rank, series, metric, unit, value from figures
+    select trial_id, rank, series, metric, unit, better, value from figures
     unpivot (value for metric in (columns(* exclude (trial_id, rank, series))))
     join _metrics on regexp_full_match(metric, name)
     anti join metrics using (trial_id, series, metric)
 )
 
-select trial_id, rank, series, metric, unit, reduce_op, value
+select trial_id, rank, series, metric, unit, better, reduce_op, value
 from (from timed union all by name from metrics)
 where trial_id in (select trial_id from trials where status = 'ok')

@@ -47,5 +47,5 @@ others as (
     where not is_known
 )
 
-select run_id, trial_id, node, placement, benchmark || annotation || model as prefix, run, metric, slot, is_ranked, unit, reduce_op, value
+select run_id, trial_id, node, placement, benchmark || annotation || model as prefix, run, metric, slot, is_ranked, unit, better, reduce_op, value
 from (from known union all by name from others)

@@ -5,14 +5,26 @@ with reduced as (
         node,
         prefix || coalesce('/' || run, '') || '/' || metric || if(reduce_op is null and is_ranked, ':' || slot, '') as key,
         min(unit) as unit,
+        min(better) filter (placement = 'screened-pairs') as screened_for,
         _reduced(value, reduce_op, slot) as value,
     from _superbench_values
     group by run_id, node, key, if(placement in ('each-pair', 'screened-pairs'), trial_id, '')
 ),
 
 -- A node is in many pairs. The median says how the node is, whatever one peer or link does.
+-- A screened node has too few pairs for a median, and is sound if its best pair is.
 figures as (
-    select run_id, node, key, min(unit) as unit, if(bool_and(isfinite(value)), median(value), null) as value
+    select
+        run_id,
+        node,
+        key,
+        min(unit) as unit,
+        case
+            when not bool_and(isfinite(value)) then null
+            when min(screened_for) = 'higher' then max(value)
+            when min(screened_for) = 'lower' then min(value)
+            else median(value)
+        end as value,
     from reduced
     group by run_id, node, key
 ),

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from commands import query
 from fleets import diagnosed, store, trial
 from hypothesis import given
 from hypothesis import strategies as st
@@ -73,3 +74,12 @@ def test_diagnose_names_the_node_and_not_its_partners():
     code, rows = diagnosed(store(*trials, labels=lambda node: {"rack": node[0]}).id)
     assert (code, [row["node"] for row in rows]) == (1, ["a4"])
     assert rows[0]["detail"].startswith("with all 3 of its partners")
+
+
+def test_a_bad_partner_does_not_set_a_screened_nodes_own_figure():
+    seconds = {"a+b": 4, "c+d": 1, "a+c": 1, "b+d": 4}
+    config = {"placement": "screened-pairs"}
+    store(*(trial(pair, None, each, each, kind="python", config=config) for pair, each in seconds.items()))
+    for metric, slow in (("mean_seconds", 4), ("flops_per_second", 0.25)):
+        found = dict(query("results", f"select node, value from node_summary where key like '%{metric}'"))
+        assert {node: value / found["c"] for node, value in found.items()} == {"a": 1, "b": slow, "c": 1, "d": 1}
