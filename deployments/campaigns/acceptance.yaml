@@ -130,6 +130,7 @@ steps:
     kind: command
     parser: stream
     run: [stream_c.exe]  # As STREAM's own Makefile names it. A plain `stream` is often ImageMagick's.
+    # Build it with -DSTREAM_ARRAY_SIZE=200000000, or its arrays may fit the cache.
     placement: each-node
     optional: true
     timeout: 5m

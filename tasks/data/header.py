@@ -52,10 +52,11 @@ def find_header(top: list[str], delimiters: str, names: Collection[str], file: s
 
 def _refuse_a_row(header: Header, top: list[str], names: Collection[str], file: str) -> None:
     lines = (line.replace("\r", "") + "\n" for line in top[header.above :])
-    quoting = csv.QUOTE_NONE if header.delimiter == "\t" and '"' not in top[header.above] else csv.QUOTE_MINIMAL
+    is_plain = header.delimiter == "\t" and '"' not in top[header.above]  # Its quotes may be text.
+    reader = csv.reader(lines, delimiter=header.delimiter, skipinitialspace=True, quotechar=None if is_plain else '"')
     rows: list[list[str]] = []
     with suppress(csv.Error):  # It is reported when the reading reaches it.
-        for row in csv.reader(lines, delimiter=header.delimiter, skipinitialspace=True, quoting=quoting):
+        for row in reader:
             rows.append([cell.strip() for cell in row])
     if rows and (sign := sign_of_a_row(rows[0], rows[1:], _known(names))):
         raise InputError(

@@ -248,3 +248,21 @@ def test_superbenchs_own_results_need_no_rules(real_data):
     }
     assert code == 1
     assert "sb-validation-02" not in {row["node"] for row in rows}
+
+
+def test_a_program_that_ran_and_left_its_test_out_is_named():
+    errors = {"a": "dcgmi diag did not run every test", "b": "b lacks the program dcgmi."}
+    skipped = [trial(node, kind="command", status="unsupported", error=error) for node, error in errors.items()]
+    store(*skipped, *(trial(node, 0, 1.0) for node in "abc"))
+    assert [(row["verdict"], row["node"]) for row in diagnosed("latest")[1] if row["check"] == "command"] == [
+        ("warning", "a")
+    ]
+
+
+def test_a_node_with_fewer_links_than_its_peers_is_defective():
+    def node(name, count):
+        links = {"metric": "links", "value": count, "better": "higher", "role": "score"}
+        return trial(name, None, 1.0, kind="command", metrics=[links])
+
+    store(node("a", 56), node("b", 56), node("c", 24))
+    assert [row["node"] for row in diagnosed("latest")[1] if row["verdict"] == "defective"] == ["c"]

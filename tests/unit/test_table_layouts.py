@@ -206,7 +206,7 @@ def test_messages_as_python_prints_them_are_not_taken_for_words(turn):
 @pytest.mark.parametrize(
     ("name", "text"),
     [
-        ("a.csv", "text,Der Text steht hier\nThe sky is blue,Der Himmel ist blau\n"),
+        ("a.csv", "text,Le texte est ici\nThe sky is blue,Le ciel est bleu\n"),
         ("a.tsv", "Why is it blue?\tquestion\nIt scatters light.\tanswer\n"),
         ("a.txt", "source\tfuente\nhouse\tcasa\ndog\tperro\n"),
         ("a.csv", "Hi,text\nHow are you today,greeting\n"),
