@@ -9,6 +9,7 @@ from commands import query
 from hypothesis import given
 from hypothesis import strategies as st
 from tiny import byte_tokenizer
+from torch.utils.checkpoint import checkpoint
 from training import FakeTime, one_at_a_time, sample, trainer
 
 from benchloom import ThroughputCallback
@@ -101,6 +102,27 @@ def test_a_resumed_call_counts_only_its_own_steps_and_is_a_run_of_its_own(llama,
         from runs join trials using (run_id) join train_summary using (run_id) order by runs.started_at"""
     assert query("results", rows) == [("mine", "a", "ok", "0", 1100 / 3), ("mine", "a", "ok", "2", 50)]
     assert not resumed.model._forward_hooks
+
+
+@pytest.mark.parametrize("aside", ["no_grad", "inference_mode", "enable_grad"])
+@pytest.mark.parametrize("mode", ["train", "eval"])
+def test_only_a_pass_that_a_gradient_flows_through_counts(llama, clock, aside, mode):
+    def compute_loss(model, inputs, **_):
+        with getattr(torch, aside)():
+            model(input_ids=torch.ones(5, 9, dtype=torch.long)).logits.argmax()
+        return getattr(model, mode)()(**inputs).loss
+
+    job = trainer(llama, [sample(3), sample(7)], recording())
+    job.compute_loss = compute_loss
+    loss = job.train().training_loss
+    assert query("results", "select samples, tokens, loss from iterations") == [(2, 10, pytest.approx(loss))]
+
+
+@pytest.mark.parametrize("reentrant", [True, False])
+def test_a_pass_that_is_recomputed_counts_once(reentrant):
+    counter = PassCounter(model := torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.Tanh()))
+    checkpoint(model, torch.ones(3, 2, requires_grad=True), use_reentrant=reentrant).square().sum().backward()
+    assert counter.finish()["samples"] == 3
 
 
 def test_packed_samples_are_counted_one_by_one(llama, clock):

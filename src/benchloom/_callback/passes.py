@@ -1,7 +1,9 @@
 """Counts what a model is really given, which the Trainer only estimates from its settings."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, fields, is_dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -20,14 +22,31 @@ class _Pass:
     shape: tuple[int, ...] | None  # Of its tokens, if it is a pass over text.
     inputs: dict[str, Any]
     loss: Tensor | None
+    trains: bool = False  # Whether a gradient has come back to one of its outputs.
+    trains_on_loss: bool = False
+
+    def watch(self, outputs: list[Tensor], loss: Tensor | None) -> None:
+        for output in outputs:
+            if output.requires_grad:
+                output.register_hook(partial(self._reached, output is loss))
+
+    def _reached(self, is_loss: bool, _: Tensor) -> None:
+        self.trains = True
+        self.trains_on_loss |= is_loss
 
 
 class PassCounter:
-    """Watches a model's forward passes in training, from `start` until `finish`."""
+    """Counts the forward passes that train, from `start` until `finish`.
+
+    A pass trains if a gradient flows back through it, which is not so for a reference model or for generation.
+    The model's loss counts only if it is what is trained on. With `rebuilds_loss`, the trainer is known to work out
+    that same loss by itself, from other outputs.
+    """
 
     _KEPT = ("input_ids", "attention_mask", *BOUNDARIES, "labels", "shift_labels", "num_items_in_batch")
 
-    def __init__(self, model: torch.nn.Module) -> None:
+    def __init__(self, model: torch.nn.Module, *, rebuilds_loss: bool = False) -> None:
+        self._rebuilds_loss = rebuilds_loss
         inner = next((module for module in model.modules() if isinstance(module, PreTrainedModel)), None)
         self._seq2seq = bool(inner and inner.config.is_encoder_decoder)
         self._causal = bool(inner and inner.can_generate() and not self._seq2seq)
@@ -41,6 +60,7 @@ class PassCounter:
 
     def finish(self) -> dict[str, Any]:
         """Return the step's work and loss as keywords of `Iteration`. A count that some pass lacks is left out."""
+        self._passes = [each for each in self._passes if each.trains]
         counts = [self._count(each) for each in self._passes]
         names = set.intersection(*map(set, counts)) if counts else set()
         work: dict[str, Any] = {name: sum(count[name] for count in counts) for name in names}
@@ -50,13 +70,17 @@ class PassCounter:
         self._hook.remove()
 
     def _note(self, model: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], output: Any) -> None:
-        if not model.training:
+        if not torch.is_grad_enabled():
             return
         tensors = (kwargs.get("input_ids"), *args, *kwargs.values())
         first = next((each for each in tensors if isinstance(each, Tensor) and each.ndim), None)
         inputs = {name: kwargs[name] for name in self._KEPT if kwargs.get(name) is not None}
         loss = _loss_in(output) if "labels" in inputs or isinstance(output, dict) else None
-        self._passes.append(_Pass(None if first is None else len(first), _text_shape(kwargs), inputs, loss))
+        kept = None if loss is None else loss.detach().clone()  # The Trainer scales the loss in place.
+        self._passes.append(_Pass(None if first is None else len(first), _text_shape(kwargs), inputs, kept))
+        outputs = list(_tensors_in(output))
+        self._passes[-1].watch(outputs, loss)
+        self._passes[-1].trains = not outputs  # With no output to watch, it is enough that gradients are on.
 
     def _count(self, each: _Pass) -> dict[str, int]:
         if each.shape is None:
@@ -89,8 +113,10 @@ class PassCounter:
             labels = each.inputs.get("labels") if labels is None else labels
             weight = int((labels != IGNORE).sum()) if isinstance(labels, Tensor) else count.get("samples", 1)
             told = float(torch.as_tensor(each.inputs.get("num_items_in_batch", weight)).max())
+            if each.loss is None or not (each.trains_on_loss or self._rebuilds_loss):
+                return None
             # Told the step's number of targets, a causal language model has divided by that. Others may not have.
-            if each.loss is None or (told != weight and not self._causal):
+            if told != weight and not self._causal:
                 return None
             if weight:
                 total, terms = total + each.loss.item() * told, terms + weight
@@ -99,8 +125,17 @@ class PassCounter:
 
 def _loss_in(output: Any) -> Tensor | None:
     loss = output.get("loss") if isinstance(output, dict) else output[0] if isinstance(output, tuple) else None
-    # A copy, since the Trainer scales the loss in place.
-    return loss.detach().clone() if isinstance(loss, Tensor) and loss.numel() == 1 else None
+    return loss if isinstance(loss, Tensor) and loss.numel() == 1 else None
+
+
+def _tensors_in(output: Any) -> Iterator[Tensor]:
+    if isinstance(output, Tensor):
+        yield output
+    elif isinstance(output, Mapping | list | tuple):
+        for part in output.values() if isinstance(output, Mapping) else output:
+            yield from _tensors_in(part)
+    elif is_dataclass(output):
+        yield from _tensors_in([getattr(output, field.name) for field in fields(output)])
 
 
 def _text_shape(inputs: dict[str, Any]) -> tuple[int, ...] | None:

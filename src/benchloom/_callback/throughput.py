@@ -18,6 +18,7 @@ from benchloom.tasks.models.tally import Tally
 
 # The Trainer's rates of samples come from its settings, not from a count, so they are not stored beside ours.
 _TRAINERS_FIGURES = ("epoch", "train_runtime", "train_loss")
+_CROSS_ENTROPIES = ("nll", "chunked_nll")  # The values of `loss_type` with which TRL trains on the model's own loss.
 
 
 class ThroughputCallback(TrainerCallback):
@@ -49,7 +50,9 @@ class ThroughputCallback(TrainerCallback):
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
     ) -> None:
         self._let_go()  # An earlier call may have raised, and left its hook and its run open.
-        self._counter, self._tally, self._clock = PassCounter(kwargs["model"]), Tally(), Clock(args.device)
+        rebuilds_loss = getattr(args, "loss_type", None) in _CROSS_ENTROPIES
+        self._counter = PassCounter(kwargs["model"], rebuilds_loss=rebuilds_loss)
+        self._tally, self._clock = Tally(), Clock(args.device)
         self._figures: dict[str, float] = {}
         self._in_step = False
         if self._results:
