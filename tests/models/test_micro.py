@@ -233,4 +233,5 @@ class TestOnThreeRanks:
     def test_overlap_times_each_part_alone_and_both_together(self, ran):
         first = ran["overlap"][0]
         assert list(work(first, "seconds")) == ["all-reduce/alone", "mul/alone", "mul", "matmul/alone", "matmul"]
-        assert first.column("series", "metrics") == ["mul", "matmul"]
+        assert first.column("series") == list(work(first, "seconds")) * 3  # They take turns.
+        assert (first.metrics, first.flags) == ({}, {"overlap-unknown"})  # Two rounds settle nothing.
