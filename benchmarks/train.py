@@ -2,7 +2,6 @@
 
 Rivals take turns in one process, so that the machine's drift hits all alike. Their times are wall times, with all
 that happens between steps, such as writing rows and live lines to the file that a campaign's ranks report to.
-The comparison with TRL needs `pip install trl`.
 """
 
 import argparse
@@ -21,6 +20,7 @@ from typing import Any
 import numpy as np
 import torch
 import transformers
+from train_bfloat16 import learning, update_costs
 
 from benchloom._core.records import Reporter
 from benchloom._core.rows import Iteration, Row
@@ -267,19 +267,23 @@ def memory(scratch: Path) -> None:
 
 if __name__ == "__main__":
     parts = {"overhead": overhead, "memory": memory, "trainer": rivals, "trl": beside_trl}
+    parts |= {"bfloat16-loss": learning, "bfloat16-cost": update_costs}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("files", nargs="*", help="Without them, only the instrumentation and the memory are measured.")
+    parser.add_argument("files", nargs="*", help="The parts trainer and trl need them.")
     parser.add_argument("--only", choices=parts)
     parser.add_argument("--model", default="preset:llama-small")
     parser.add_argument("--tokenizer", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--max-length", type=int, default=2048)
     parser.add_argument("--samples", type=int, default=96)
     parser.add_argument("--compile-trl", action="store_true", help="Let TRL compile its model too.")
+    parser.add_argument("--real-model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="For the bfloat16 parts.")
+    parser.add_argument("--optimizer", default="adamw", help="For the bfloat16 parts.")
+    parser.add_argument("--steps", type=int, default=24, help="For bfloat16-loss.")
     options = parser.parse_args()
     transformers.logging.disable_progress_bar()
     for name in [options.only] if options.only else parts:
         with tempfile.TemporaryDirectory() as folder:
             if name in ("overhead", "memory"):
                 parts[name](Path(folder))
-            elif options.files:
+            elif options.files or name.startswith("bfloat16"):
                 parts[name](Path(folder), options)

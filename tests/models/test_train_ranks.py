@@ -25,6 +25,7 @@ HALF = {"precision": "bfloat16", "weight_precision": "bfloat16"}
 NEAR = {
     "ddp-bfloat16": HALF,
     "fsdp-bfloat16": HALF | {"strategy": "fsdp", "loss": "chunked", "lora": {"rank": 2}},
+    "fsdp-bfloat16-muon": HALF | {"strategy": "fsdp", "optimizer": "muon"},
     "ddp-muon": {"optimizer": "muon"},
     "fsdp-muon": {"strategy": "fsdp", "optimizer": "muon"},
 }
@@ -47,6 +48,7 @@ def jobs(tmp_path_factory, common):
     others = {
         "clocks": {"data": uneven, "fake_steps": [1, 2], "duration": 3},
         "late": {"late_rank": 1},
+        "replicas": HALF | {"data": one_target, "optimizer": "muon", "iterations": 6},
         "half": {"data": one_target, "strategy": "fsdp", "precision": "float16", "iterations": 8},
         **{f"compiled-{name}": job for name, job in COMPILED.items()},
         **{f"auto-{name}": {"batch_size": "auto", "strategy": name, "room": [110, 70]} for name in ("ddp", "fsdp")},
@@ -90,6 +92,13 @@ def test_two_ranks_round_near_one(jobs, common, tmp_path, name):
     for gradient, wanted in zip(jobs[name][0]["gradients"], expected, strict=True):
         assert (gradient - wanted).norm() < 0.1 * wanted.norm()
     assert metrics(jobs[name][0])["train_loss"] == pytest.approx(alone.metrics["train_loss"], rel=2e-3)
+
+
+def test_the_replicas_of_bfloat16_weights_round_alike(jobs):
+    """Both ranks get the same pack, so their losses are equal for as long as their weights are."""
+    first, second = (column(rank, "loss") for rank in jobs["replicas"])
+    assert first == second
+    assert first[-1] < first[0]
 
 
 @pytest.mark.parametrize("strategy", COMPILED)

@@ -1,31 +1,45 @@
 """torch's own optimizers, at their defaults but for the learning rate."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.optim import Optimizer
 
 from benchloom.tasks.kinds.train.config import Train
+from benchloom.tasks.kinds.train.rounding import CompiledAdamW, RoundedOptimizer
+
+OPTIMIZERS: dict[str, Callable[..., Optimizer]] = {
+    "adamw": partial(torch.optim.AdamW, fused=True),
+    "adafactor": torch.optim.Adafactor,
+    "sgd": torch.optim.SGD,  # The fused one cannot take shards.
+    "muon": partial(torch.optim.Muon, adjust_lr_fn="match_rms_adamw"),
+}
 
 
-def make_optimizers(model: Any, config: Train) -> list[Optimizer]:
-    trained, rate = [each for each in model.parameters() if each.requires_grad], config.learning_rate
-    match config.optimizer:
-        case "adamw":
-            return [torch.optim.AdamW(trained, rate, fused=True)]
-        case "adafactor":
-            return [torch.optim.Adafactor(trained, rate)]
-        case "sgd":
-            return [torch.optim.SGD(trained, rate)]  # The fused one cannot take shards.
-        case "muon":
-            return _muon(model, trained, rate)
+def make_optimizers(model: Any, config: Train) -> list[Any]:
+    """Return the optimizers that together update the model. Each has at least `step` and `zero_grad`."""
+    trained = [each for each in model.parameters() if each.requires_grad]
+    shares = _split_for_muon(model, trained) if config.optimizer == "muon" else {config.optimizer: trained}
+    return [_make(name, weights, config) for name, weights in shares.items() if weights]
 
 
-def _muon(model: Any, trained: list[torch.nn.Parameter], rate: float) -> list[Optimizer]:
+def _make(name: str, weights: list[Tensor], config: Train) -> Optimizer | RoundedOptimizer | CompiledAdamW:
+    make = partial(OPTIMIZERS[name], lr=config.learning_rate)
+    if config.weight_precision == "float32":
+        return make(weights)
+    if name == "adamw" and config.compile and all(weight.is_contiguous() for weight in weights):
+        return CompiledAdamW(weights, config.learning_rate, config.seed)
+    return RoundedOptimizer(make, weights, config.seed)
+
+
+def _split_for_muon(model: Any, trained: list[Tensor]) -> dict[str, list[Tensor]]:
     """Muon is for the hidden matrices. AdamW takes the rest: embeddings, the head, norms, biases and convolutions."""
     ends = [model.get_output_embeddings(), *(each for each in model.modules() if isinstance(each, torch.nn.Embedding))]
     outer = {weight for module in filter(None, ends) for weight in module.parameters()}
-    hidden = [each for each in trained if each.ndim == 2 and each not in outer]
-    others = [each for each in trained if each.ndim != 2 or each in outer]
-    optimizers: list[Optimizer] = [torch.optim.Muon(hidden, rate, adjust_lr_fn="match_rms_adamw")] if hidden else []
-    return [*optimizers, torch.optim.AdamW(others, rate, fused=True)] if others else optimizers
+    return {
+        "muon": [each for each in trained if each.ndim == 2 and each not in outer],
+        "adamw": [each for each in trained if each.ndim != 2 or each in outer],
+    }
