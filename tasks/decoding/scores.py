@@ -1,6 +1,8 @@
 """BLEU and ROUGE, on a scale of 0 to 100: counted sample by sample, and added up at the end."""
 
 import re
+import unicodedata
+from collections import Counter
 from collections.abc import Iterator
 from statistics import fmean
 from typing import NamedTuple
@@ -11,6 +13,7 @@ from sacrebleu.metrics.bleu import BLEU
 from benchloom._core.rows import Details, Flag, Metric, Row
 
 _ROUGES = ("rouge1", "rouge2", "rougeL", "rougeLsum")
+_UNSPACED = ("CJK", "HIRAGANA", "KATAKANA", "THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN")
 _SENTENCE_END = r"""([.!?]["')]?)\s+"""
 
 
@@ -35,20 +38,40 @@ class Scorer:
         return Tally(bleu.counts, bleu.totals, bleu.sys_len, bleu.ref_len, f1)
 
 
-def scores(tallies: list[Tally], references: list[str]) -> Iterator[Row]:
-    """sacrebleu's default corpus BLEU, and the mean stemmed F1 of rouge_score."""
-    matches, ngrams, lengths, reference_lengths, rouges = zip(*tallies, strict=True)
-    bleu = BLEU(references=[references[:1]])  # Its signature tells the number of references.
-    sums = ([sum(column) for column in zip(*rows, strict=True)] for rows in (matches, ngrams))
-    total = bleu.compute_bleu(next(sums), next(sums), sum(lengths), sum(reference_lengths), bleu.smooth_method)
-    yield Metric("bleu", total.score, better="higher")
-    for name in _ROUGES:
-        yield Metric(name, 100 * fmean(rouge[name] for rouge in rouges), better="higher")
-    rouge_facts = {"stemmer": "porter", "sentence_end": _SENTENCE_END}
-    yield Details({"bleu_signature": str(bleu.get_signature()), "rouge": rouge_facts})
-    letters = [letter for reference in references for letter in reference if letter.isalpha()]
-    if 2 * sum(map(str.isascii, letters)) < len(letters):  # rouge_score sees only a to z and digits.
+def scores(tallies: list[Tally], texts: list[str], references: list[str]) -> Iterator[Row]:
+    """sacrebleu's corpus BLEU, and the mean stemmed F1 of rouge_score if it can read the references."""
+    scripts = _scripts(references)
+    yield from _bleu(tallies, texts, references, scripts)
+    if 2 * scripts["ASCII"] < scripts.total():  # rouge_score sees only a to z and digits.
         yield Flag("rouge-ignores-script")
+        return
+    for name in _ROUGES:
+        yield Metric(name, 100 * fmean(tally.rouges[name] for tally in tallies), better="higher")
+    yield Details({"rouge": {"stemmer": "porter", "sentence_end": _SENTENCE_END}})
+
+
+def _bleu(tallies: list[Tally], texts: list[str], references: list[str], scripts: Counter[str]) -> Iterator[Row]:
+    """The tallies count words between spaces. In a script that has no spaces, characters are counted afresh."""
+    unspaced = {script: scripts[script] for script in _UNSPACED}
+    if 2 * sum(unspaced.values()) > scripts.total():
+        bleu = BLEU(tokenize="zh" if unspaced["CJK"] > 0.9 * sum(unspaced.values()) else "char")
+        total = bleu.corpus_score(texts, [references])
+    else:
+        matches, ngrams, lengths, reference_lengths, _ = zip(*tallies, strict=True)
+        bleu = BLEU(references=[references[:1]])  # Its signature tells the number of references.
+        sums = ([sum(column) for column in zip(*rows, strict=True)] for rows in (matches, ngrams))
+        total = bleu.compute_bleu(next(sums), next(sums), sum(lengths), sum(reference_lengths), bleu.smooth_method)
+    yield Metric("bleu", total.score, better="higher")
+    yield Details({"bleu_signature": str(bleu.get_signature())})
+
+
+def _scripts(texts: list[str]) -> Counter[str]:
+    """Count the letters of each script, which is the first word of a letter's name in Unicode, or ASCII."""
+    scripts: Counter[str] = Counter()
+    for letter, count in Counter("".join(texts)).items():
+        if letter.isalpha():
+            scripts["ASCII" if letter.isascii() else unicodedata.name(letter, "").partition(" ")[0]] += count
+    return scripts
 
 
 def _by_sentence(text: str) -> str:

@@ -288,7 +288,7 @@ class TestPresets:
 
 
 def scored(texts, references):
-    rows = list(scores(list(map(Scorer().tally, texts, references)), references))
+    rows = list(scores(list(map(Scorer().tally, texts, references)), texts, references))
     return {row.name: row.value for row in rows if isinstance(row, Metric)}, rows
 
 
@@ -310,8 +310,14 @@ class TestScores:
         values, _ = scored(['"The cat sat." A dog ran!'], ['A dog ran! "The cat sat."'])
         assert (values["rougeL"], values["rougeLsum"]) == (50, 100)
 
-    def test_a_script_that_rouge_cannot_see_is_flagged(self):
-        assert Flag("rouge-ignores-script") in scored(["你好世界"], ["你好世界"])[1]
+    @pytest.mark.parametrize(
+        "reference", ["今天的天气很好", "きょうは雨です", "อากาศดี", "кот сидел на ковре весь день там"]
+    )
+    def test_another_script_gets_a_bleu_of_its_own_units_and_no_rouge(self, reference):
+        """The text is the first six of the seven units, so only the penalty for brevity counts."""
+        values, rows = scored([reference.rpartition(" ")[0] or reference[:6]], [reference])
+        assert values == {"bleu": pytest.approx(100 * math.exp(1 - 7 / 6))}
+        assert Flag("rouge-ignores-script") in rows
 
     def test_a_loss_needs_references(self, summarize):
         Path("bare.source").write_text("cat\n")
