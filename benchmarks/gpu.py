@@ -111,24 +111,20 @@ def write_corpus(prefix: Path, decoding: Decoding) -> None:
 
 
 def decode(preset: str) -> Iterator[Figure]:
-    """Both get the same sorted batches. `generate` runs with and without cuDNN's attention, and its best counts."""
-    decoding, baselines = DECODINGS[preset], {}
+    """Both get the same sorted batches."""
+    decoding = DECODINGS[preset]
     keys = {"model": f"preset:{preset}", "task": decoding.task, "detokenizers": 0, "batch_size": 64}
     small = {"limit": 2, "max_source_length": 16, "generation": {"min_length": 0, "max_new_tokens": 4}, "warmup": 0}
     with tempfile.TemporaryDirectory() as folder:
         write_corpus(Path(folder, "corpus"), decoding)
         keys |= {"data": f"{folder}/corpus"} | ({"precision": "bfloat16"} if HAS_GPU else small)
-        fast = trial("seq2seq", **keys, engine="fast")
-        for name, cudnn in {"generate": True, **({"generate without cuDNN": False} if HAS_GPU else {})}.items():
-            torch.backends.cuda.enable_cudnn_sdp(cudnn)
-            baselines[name] = trial("seq2seq", **keys)
-    name, plain = max(baselines.items(), key=lambda each: rate(each[1], "samples"))
+        fast, plain = trial("seq2seq", **keys, engine="fast"), trial("seq2seq", **keys)
     details = {key: value for facts in fast["details"] for key, value in facts.items()}
     figure = Figure.beside(
         f"fast, {preset}, {details['decoding']}",
         rate(fast, "samples"),
         "samples/s",
-        name,
+        "generate",
         rate(plain, "samples"),
         at_least=decoding.aim if HAS_GPU else None,
     )

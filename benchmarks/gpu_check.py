@@ -32,6 +32,7 @@ STAGE_SECONDS = {"gpu": 420, "cpu": 900}  # A stage that takes longer has hung.
 # By card, what plain torch reaches: a bfloat16 product of size 8192 in TFLOP/s, and a copy in GB/s.
 REFERENCES = {"NVIDIA H100 80GB HBM3": (796.0, 3000.0), "NVIDIA H200": (788.0, 4300.0)}
 AS_THE_REFERENCE = {"gemm.precision": "bfloat16", "gemm.iterations": 10}  # A longer load would lower the clocks.
+UNFAIR = ("allocator-retries", "attention-loop")  # With these flags, a step's time is not that of its work.
 
 SHORT_NODE_CHECK = {
     "gpu": {
@@ -146,7 +147,10 @@ def campaign(machine: Machine) -> Iterator[Figure]:
     yield machine.campaign("campaign", path)
     rates = dict(machine.query("campaign", "select params ->> 'batching', tokens_per_second from train_summary"))
     if rates.keys() == {"packed", "padded"}:
-        yield Figure.beside("train, llama-small, packed", rates["packed"], "tokens/s", "padded", rates["padded"])
+        figure = Figure.beside("train, llama-small, packed", rates["packed"], "tokens/s", "padded", rates["padded"])
+        flags = machine.query("campaign", "select distinct unnest(flags) from train_summary order by all")
+        unfair = ", ".join(flag for (flag,) in flags if flag in UNFAIR)
+        yield figure._replace(outcome="failed", note=f"It is flagged {unfair}.") if unfair else figure
     paths = "select details ->> 'decoding', details ->> 'decoding_reason' from trials where kind = 'seq2seq'"
     for decoding, reason in machine.query("campaign", paths):
         is_right = decoding == {"gpu": "cuda-graphs", "cpu": "eager"}[machine.kind]

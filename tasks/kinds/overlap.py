@@ -55,7 +55,7 @@ def overlap(trial: Trial, config: Overlap) -> Iterator[Row]:
         kernels[name] = partial(beside, kernels[f"{name}/alone"])
     seconds: dict[str, list[float]] = {series: [] for series in kernels}
     timers = (time_kernel(trial, kernel, joint=True, series=series) for series, kernel in kernels.items())
-    for row in chain.from_iterable(zip(*timers, strict=False)):  # A duration ends the first before the others.
+    for row in chain.from_iterable(zip(*timers, strict=False)):  # With a duration, the first to end ends them all.
         yield row
         if isinstance(row, Iteration) and not row.warmup:
             seconds[row.series].append(row.seconds)

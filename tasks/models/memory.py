@@ -3,7 +3,7 @@
 import gc
 import re
 import resource
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -11,7 +11,7 @@ import psutil
 import torch
 
 from benchloom._core.errors import InputError, UnsupportedError
-from benchloom._core.rows import Metric
+from benchloom._core.rows import Flag, Iteration, Metric, Row
 
 
 class MemoryWatch:
@@ -47,6 +47,17 @@ class MemoryWatch:
         return {"cpu": _peak_resident(), "gpu": torch.cuda.max_memory_allocated(self._device) if self._on_gpu else 0}
 
 
+def flagging_retries(rows: Iterable[Row], device: torch.device) -> Iterator[Row]:
+    """Pass the rows on, with a flag if a GPU's allocator had to wait and free its cache after the warm-up."""
+    before = _retries(device)
+    for row in rows:
+        yield row
+        if isinstance(row, Iteration) and row.warmup:
+            before = _retries(device)
+    if _retries(device) > before:
+        yield Flag("allocator-retries")
+
+
 @contextmanager
 def naming_batch_size(batch_size: int, device: torch.device, *, must_fit: bool = True) -> Iterator[None]:
     """Turn running out of memory into an error that says what to change."""
@@ -68,6 +79,10 @@ def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, MemoryError) or (
         isinstance(error, RuntimeError | OSError) and bool(re.search(words, str(error), re.IGNORECASE))
     )
+
+
+def _retries(device: torch.device) -> int:
+    return int(torch.cuda.memory_stats(device).get("num_alloc_retries", 0)) if device.type == "cuda" else 0
 
 
 def _peak_resident() -> int:

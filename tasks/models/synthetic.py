@@ -13,6 +13,7 @@ from benchloom.tasks.models.config import ModelStep
 from benchloom.tasks.models.objectives import IMAGES, Feature
 
 _SEQUENCE_LENGTH = 512
+_CPU = torch.device("cpu")
 
 
 class _RandomText:
@@ -22,33 +23,42 @@ class _RandomText:
         self.rows = self.samples = rows
         self.largest, self._blueprint = shape, blueprint
         feature = Feature((sum(shape),), range(blueprint.vocabulary))
-        self._tokens = _windows(feature, rows, np.random.default_rng(seed))
+        self._tokens = sliding_window_view(_pool(feature, rows, np.random.default_rng(seed)), sum(shape))
 
     def batch(self, rows: Array) -> Batch:
         return text_batch(self._blueprint, self._tokens[rows], self.largest)
 
 
-class _RandomFeatures:
+class RandomFeatures:
+    """Its batches are made on the device. A host can take as long to gather images as a GPU to train on them."""
+
     costs: Array | None = None
     largest: Shape = ()
 
-    def __init__(self, features: dict[str, Feature], rows: int, seed: int) -> None:
+    def __init__(self, features: dict[str, Feature], rows: int, seed: int, device: torch.device) -> None:
         self.rows = self.samples = rows
-        generator = np.random.default_rng(seed)
-        self._columns = {name: _windows(feature, rows, generator) for name, feature in features.items()}
+        self._features, self._device, generator = features, device, np.random.default_rng(seed)
+        self._windows = {
+            name: torch.from_numpy(_pool(feature, rows, generator)).to(device).unfold(0, math.prod(feature.shape), 1)
+            for name, feature in features.items()
+        }
 
     def batch(self, rows: Array) -> Batch:
-        return Batch({name: torch.from_numpy(column[rows]) for name, column in self._columns.items()}, {(): len(rows)})
+        index = torch.tensor(rows, device=self._device)
+        inputs = {
+            name: self._windows[name][index].view(len(rows), *each.shape) for name, each in self._features.items()
+        }
+        return Batch(inputs, {(): len(rows)})
 
 
-def random_data(blueprint: Blueprint, step: ModelStep, rows: int) -> Dataset:
+def random_data(blueprint: Blueprint, step: ModelStep, rows: int, device: torch.device = _CPU) -> Dataset:
     objective = blueprint.objective
     for key, applies in (("sequence_length", objective.collate), ("image_size", objective is IMAGES)):
         if getattr(step, key) and not applies:
             raise InputError(f"{step.model} is a model for {objective.name}, which has no {key}. Remove it.")
     blueprint.skeleton  # noqa: B018  transformers says what a config lacks, before any shape is read from it.
     if objective.features:
-        return _RandomFeatures(objective.features(blueprint.config, step.image_size), rows, step.seed)
+        return RandomFeatures(objective.features(blueprint.config, step.image_size), rows, step.seed, device)
     positions = min(blueprint.limits)
     length = step.sequence_length or int(min(_SEQUENCE_LENGTH, positions))
     if length > positions:
@@ -65,11 +75,9 @@ def text_batch(blueprint: Blueprint, tokens: Array, shape: Shape) -> Batch:
     return batch
 
 
-def _windows(feature: Feature, rows: int, generator: np.random.Generator) -> Array:
-    size = math.prod(feature.shape)
-    pool: Array
+def _pool(feature: Feature, rows: int, generator: np.random.Generator) -> Array:
+    """Draw an array that has this many windows of the feature's size."""
+    length = rows + math.prod(feature.shape) - 1
     if feature.values is None:
-        pool = generator.standard_normal(rows + size - 1, np.float32)
-    else:
-        pool = generator.integers(feature.values.start, feature.values.stop, rows + size - 1)
-    return sliding_window_view(pool, size).reshape(rows, *feature.shape)
+        return generator.standard_normal(length, np.float32)
+    return generator.integers(feature.values.start, feature.values.stop, length)

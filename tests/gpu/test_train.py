@@ -9,9 +9,11 @@ from training import gradients, on_ranks, one_at_a_time, sample, trainer, write_
 
 from benchloom import ThroughputCallback
 from benchloom._core.peaks import peak_flops
+from benchloom._core.rows import Flag, Iteration
 from benchloom.tasks.hardware.clock import Clock
-from benchloom.tasks.kinds.train import attention
+from benchloom.tasks.kinds.train import varlen
 from benchloom.tasks.kinds.train.lag import OwnWork
+from benchloom.tasks.models.memory import flagging_retries
 
 pytestmark = pytest.mark.gpu
 
@@ -37,14 +39,65 @@ def test_varlen_gives_the_unpacked_gradient(tmp_path, monkeypatch, common, preci
             vocab_size=259, intermediate_size=32, num_hidden_layers=2, sliding_window=window, **SHAPE
         )
         transformers.MistralForCausalLM(config).save_pretrained(common["model"])
-    calls, kernel = [], attention.varlen_attn
-    monkeypatch.setattr(attention, "varlen_attn", lambda *args, **kwargs: calls.append(1) or kernel(*args, **kwargs))
+    calls, kernel = [], varlen.varlen_attn
+    monkeypatch.setattr(varlen, "varlen_attn", lambda *args, **kwargs: calls.append(1) or kernel(*args, **kwargs))
     loss, expected = one_at_a_time(common["model"], [each for pack in PACKS for each in pack])
     with gradients() as seen:
         ran = run_here("train", tmp_path, precision=precision, attention="varlen", batch_size=2, **common)
     assert ran.column("loss") == [pytest.approx(loss, rel=tolerance)], ran.error
     assert_near(seen[0] / (2**16 if precision == "float16" else 1), expected, tolerance)
     assert bool(calls) == (precision != "float32")
+    assert ("attention-loop" in ran.flags) == (precision == "float32" and bool(window))
+
+
+def test_dropout_in_one_kernel_has_the_same_mask_in_both_passes():
+    """The output is linear in the values, so the values times their gradient give the output times its own."""
+    query, key, value, slope = torch.randn(4, 1, 2, 300, 64, device="cuda").abs().half()
+    bounds = varlen.boundaries([100, 7, 193])
+    bounds["sample_starts"] = bounds["sample_starts"].cuda()
+    output, _ = varlen._varlen(None, query, key, value.requires_grad_(), None, dropout=0.5, **bounds)
+    (output * slope.transpose(1, 2)).float().sum().backward()
+    by_head = (output.transpose(1, 2) * slope).float()[0, :, 100:107].sum((1, 2))
+    torch.testing.assert_close((value * value.grad).float()[0, :, 100:107].sum((1, 2)), by_head, rtol=5e-3, atol=0)
+    assert not varlen.looped_on_gpu(bounds)
+
+
+@pytest.mark.parametrize("batching", ["packed", "padded"])
+def test_a_model_with_capped_scores_gets_flex_attention(tmp_path, common, batching):
+    config = transformers.Gemma2Config(vocab_size=259, intermediate_size=32, num_hidden_layers=2, head_dim=64, **SHAPE)
+    transformers.Gemma2ForCausalLM(config).save_pretrained(common["model"])
+    common |= {"precision": "bfloat16", "batching": batching, "batch_size": 2, "iterations": 3}
+    ran, eager = (run_here("train", tmp_path, attention=name, **common) for name in ("auto", "eager"))
+    assert ran.column("loss") == pytest.approx(eager.column("loss"), rel=2e-2), ran.error
+    assert (ran.details["attention"], ran.details["cudnn_attention"]) == ("flex_attention", False)
+
+
+def test_flash_attention_gives_the_unpacked_loss(tmp_path, common):
+    pytest.importorskip("flash_attn")
+    loss, _ = one_at_a_time(common["model"], [each for pack in PACKS for each in pack])
+    ran = run_here("train", tmp_path, precision="bfloat16", attention="flash_attention_2", batch_size=2, **common)
+    assert ran.column("loss") == [pytest.approx(loss, rel=3e-2)], ran.error
+
+
+@pytest.mark.parametrize("settings", [{}, {"compile": "blocks"}, {"strategy": "fsdp"}, {"optimizer": "muon"}], ids=str)
+def test_bfloat16_weights_learn_at_the_default_rate(tmp_path, common, settings):
+    common |= {"precision": "bfloat16", "batch_size": 2, "iterations": 40, **settings}
+    half, full = (run_here("train", tmp_path, weight_precision=name, **common) for name in ("bfloat16", "float32"))
+    assert (half.error, full.error) == (None, None)
+    gains = [ran.column("loss")[0] - ran.column("loss")[-1] for ran in (half, full)]
+    assert gains[0] == pytest.approx(gains[1], rel=0.1)
+
+
+def test_an_allocation_that_has_to_free_the_cache_is_flagged():
+    def steps():
+        for share in (0.5, 0.6):  # The first stays in the cache, and the second does not fit beside it.
+            torch.empty(int(share * free), dtype=torch.uint8, device="cuda")
+            yield Iteration(1)
+
+    torch.cuda.empty_cache()
+    free, _ = torch.cuda.mem_get_info()
+    assert list(flagging_retries(steps(), torch.device("cuda")))[-1] == Flag("allocator-retries")
+    torch.cuda.empty_cache()
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.utils._python_dispatch import TorchDispatchMode
 from training import gradients, one_at_a_time, sample, write_packs
 
-from benchloom.tasks.kinds.train import attention, builder, chunked_loss, sharding
+from benchloom.tasks.kinds.train import builder, chunked_loss, sharding, varlen
 from benchloom.tasks.kinds.train.chunked_loss import Squash, _of_chunk
 from benchloom.tasks.kinds.train.config import Train
 from benchloom.tasks.models.blueprint import Blueprint
@@ -225,8 +225,18 @@ class TestTheUpdate:
 class TestBfloat16Weights:
     def test_the_gradient_is_bfloat16_and_near_the_plain_one(self, train):
         ran = train(**HALF)
-        assert ran.gradients[0].dtype == torch.bfloat16
+        assert torch.equal(ran.gradients[0].bfloat16().float(), ran.gradients[0])
         assert_same(ran, train(), 5e-3)
+
+    @pytest.mark.parametrize(
+        "settings", [{}, {"lora": {"rank": 8}}, {"optimizer": "muon", "strategy": "fsdp"}], ids=str
+    )
+    def test_the_loss_falls_as_with_float32_weights(self, train, settings):
+        """Rounded to the nearest, most of these updates would be lost."""
+        half, full = (
+            train(iterations=20, learning_rate=2e-4, **settings, **each).column("loss") for each in (HALF, {})
+        )
+        assert half[0] - half[-1] == pytest.approx(full[0] - full[-1], rel=0.1)
 
     def test_inputs_that_are_no_tokens_take_the_weights_type(self, train):
         ran = train(model="preset:dlrm", architecture={"table_rows": 4}, data="random", **HALF)
@@ -271,8 +281,8 @@ class TestCompiledBlocks:
         def kernel(query, key, value, starts, _, longest, __, **options):
             return _pretend_kernel(value, starts, longest) + 0 * (query + key)
 
-        monkeypatch.setattr(attention, "_has_flash_kernel", lambda *_: True)
-        monkeypatch.setattr(attention, "varlen_attn", kernel)
+        monkeypatch.setattr(varlen, "_kernel_for", lambda *_: varlen._flash)
+        monkeypatch.setattr(varlen, "varlen_attn", kernel)
         monkeypatch.setattr(
             builder, "isolate_samples", lambda model, *_, **__: model.set_attn_implementation("varlen") or "varlen"
         )

@@ -234,4 +234,4 @@ class TestOnThreeRanks:
         first = ran["overlap"][0]
         assert list(work(first, "seconds")) == ["all-reduce/alone", "mul/alone", "mul", "matmul/alone", "matmul"]
         assert first.column("series") == list(work(first, "seconds")) * 3  # They take turns.
-        assert (first.metrics, first.flags) == ({}, {"overlap-unknown"})  # Two rounds settle nothing.
+        assert ("metrics" in first.records, first.flags) == (False, {"overlap-unknown"})  # Two rounds settle nothing.

@@ -94,7 +94,7 @@ class TestLossAndGradientsEqualThoseOfSingleSamples:
         assert (ran.error, ran.records["details"][0]["attention"]) == (None, "sdpa")
 
     def test_if_varlen_leaks_the_models_own_attention_takes_over(self, train, llama, literal, monkeypatch):
-        monkeypatch.setattr("benchloom.tasks.kinds.train.packs.boundaries", lambda lengths: {})
+        monkeypatch.setattr("benchloom.tasks.kinds.train.attention.boundaries", lambda lengths: {})
         ran = assert_learns_as_unpacked(train, llama, data=literal, batch_size=2)
         assert ran.records["details"][0]["attention"] == "sdpa"
         assert "packed samples see each other" in train(data=literal, attention="varlen").error

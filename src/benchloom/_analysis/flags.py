@@ -1,6 +1,11 @@
 """What each flag of a trial means, and then what to do about it."""
 
 FLAGS = {
+    "allocator-retries": "The GPU's memory was so full that steps waited for it to be freed. Lower batch_size.",
+    "attention-loop": (
+        "The GPU ran attention once for each sample of a pack, which is slow. "
+        "Use half precision on compute capability 8.0 or more, or turn the model's attention dropout off."
+    ),
     "broken-rows": "Some rows of the data could not be read. Mend them, or accept the smaller set.",
     "buffered-stream": (
         "Some replies were held back and came at once, so they keep no limit, and their tokens' times are left out. "
@@ -45,6 +50,10 @@ FLAGS = {
     ),
     "no-usage": "The server did not count its tokens, so figures that need them are left out. Have it report usage.",
     "non-finite": "A loss or a metric was NaN or infinite. Try a higher precision, or a lower learning rate.",
+    "overlap-unknown": (
+        "The times varied too much beside the shorter part to tell how much was hidden. "
+        "Raise iterations, or set size and size_bytes so that the parts take about as long."
+    ),
     "overlapping-iterations": "Iterations add up to more than the trial took, so rates are wrong. Time them as one.",
     "power-capped": "The GPU met its power cap, as a healthy one does under load. Compare only GPUs with equal caps.",
     "random-weights": "The model has random weights, so its outputs are not scored. Name a real model to get scores.",
@@ -53,7 +62,7 @@ FLAGS = {
         "The trial could use no CPU next to its GPU, so its host copies may read low. Allow it all the node's CPUs."
     ),
     "reworded-samples": "Some chats could not be packed just as their rows have them. The trial's details say how.",
-    "rouge-ignores-script": "ROUGE cannot see most of the references' letters. Go by BLEU instead.",
+    "rouge-ignores-script": "ROUGE cannot see most of the references' letters, so it is left out. Go by BLEU instead.",
     "shared-gpu": "Another process was on the GPU. Stop it, and run the step again.",
     "short-load": "The load was not full for over 5% of the time, so the throughput reads low. Raise requests.",
     "short-outputs": "Some replies ended early, which flatters their latency. Ask for their full length with body.",

@@ -12,6 +12,7 @@ from benchloom.tasks.decoding.engine import Batch, Engine, Plain, until_end
 from benchloom.tasks.decoding.fast.engine import Fast
 from benchloom.tasks.decoding.settings import Settings, own_options
 from benchloom.tasks.decoding.standins import standin_network, standin_tokenizer
+from benchloom.tasks.hardware.cudnn import use_cudnn_attention
 from benchloom.tasks.hardware.precision import use_precision
 from benchloom.tasks.kinds.seq2seq.config import Seq2seq
 from benchloom.tasks.kinds.seq2seq.corpus import Corpus
@@ -36,6 +37,7 @@ def load_tokenizer(config: Seq2seq, corpus: Corpus) -> Any:
 class Model:
     def __init__(self, config: Seq2seq, tokenizer: Any, device: torch.device) -> None:
         self._tokenizer = copy.deepcopy(tokenizer)  # Encoding changes its state, in a thread of its own.
+        use_cudnn_attention(shapes_vary=True)
         network = _load_network(config, device)
         task, given = _task_options(config, network), dict(config.generation)
         task_prefix = task.pop("prefix", getattr(network.config, "prefix", None) or "")

@@ -15,6 +15,7 @@ from benchloom.tasks.decoding.detokenizers import detokenizers
 from benchloom.tasks.decoding.engine import Batch
 from benchloom.tasks.decoding.pipeline import Pipeline, Totals, deal
 from benchloom.tasks.decoding.scores import scores
+from benchloom.tasks.hardware.cudnn import cudnn_facts
 from benchloom.tasks.kinds.seq2seq.config import Seq2seq
 from benchloom.tasks.kinds.seq2seq.corpus import Corpus, read_corpus, split_name
 from benchloom.tasks.kinds.seq2seq.model import Model, load_tokenizer
@@ -39,7 +40,9 @@ def seq2seq(trial: Trial, config: Seq2seq) -> Iterator[Row]:
         model.engine.prepare(model.size(_of(corpus.sources, samples)) for samples in batches if samples)
         pool.drain()
         loading = trial.now() - start
-        yield Details({**model.facts, "split": split_name(config.data), "columns": corpus.columns})
+        yield Details(
+            model.facts | cudnn_facts(trial.device) | {"split": split_name(config.data), "columns": corpus.columns}
+        )
         yield from pipeline.run(list(islice(cycle(batches), config.warmup)), warmup=True)
         from_all_ranks(None)  # They start together.
         totals = yield from pipeline.run(batches)
@@ -108,7 +111,7 @@ def _texts(shares: list[Totals], corpus: Corpus, config: Seq2seq) -> Iterator[Ro
     if config.preset:
         yield Flag("random-weights")
     elif corpus.references:
-        yield from scores([each.tally for each in finished if each.tally], corpus.references)
+        yield from scores([each.tally for each in finished if each.tally], texts, corpus.references)
 
 
 def _caveats(corpus: Corpus, samples_per_round: int) -> Iterator[Row]:

@@ -11,7 +11,9 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 
 from benchloom._core.errors import InputError, UnsupportedError
 from benchloom._core.trial import Trial
+from benchloom.tasks.hardware.cudnn import use_cudnn_attention
 from benchloom.tasks.kinds.train.adapters import apply_lora
+from benchloom.tasks.kinds.train.attention import attention_choices
 from benchloom.tasks.kinds.train.config import RANDOM, Train
 from benchloom.tasks.kinds.train.isolation import isolate_samples
 from benchloom.tasks.kinds.train.learner import Learner
@@ -31,6 +33,7 @@ def build_learner(trial: Trial, config: Train, blueprint: Blueprint, data: Datas
     `rehearsal` replaces the ranks' process group.
     """
     _check(config, blueprint, trial.device)
+    use_cudnn_attention(shapes_vary=config.data != RANDOM)
     model = _build(config, blueprint, trial.device)
     apply_lora(model, config, trial.device)
     if config.gradient_checkpointing:
@@ -40,8 +43,7 @@ def build_learner(trial: Trial, config: Train, blueprint: Blueprint, data: Datas
     if config.strategy == "fsdp":
         apply_fsdp(model, blueprint, trial.device, compute_type(config), rehearsal)
     with torch.compiler.set_stance("force_eager"):  # These two try the model out, on shapes that no step has.
-        if isinstance(data, Packs):
-            data.attention = isolate_samples(model.eval(), config, longest=data.largest[0])
+        apply_attention(model.eval(), config, data)
         loss = apply_loss(model.eval(), config)
     model.train()
     if isinstance(model, FSDPModule):
@@ -51,6 +53,14 @@ def build_learner(trial: Trial, config: Train, blueprint: Blueprint, data: Datas
     if config.compile is True:
         model.compile()
     return Learner(model, loss, trial, config, rehearsal)
+
+
+def apply_attention(model: Any, config: Train, data: Dataset) -> None:
+    choices = attention_choices(model, config, longest=max(data.largest, default=0))
+    if isinstance(data, Packs):
+        data.attention = isolate_samples(model, config, choices)
+    elif choices[0] != model.config._attn_implementation:
+        model.set_attn_implementation(choices[0])
 
 
 def apply_checkpointing(model: Any, config: Train) -> None:

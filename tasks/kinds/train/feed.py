@@ -13,6 +13,7 @@ from benchloom._core.trial import Trial
 from benchloom.tasks.kinds.train.config import Train
 from benchloom.tasks.kinds.train.order import deal, step_rows
 from benchloom.tasks.models.batch import Batch, Dataset
+from benchloom.tasks.models.synthetic import RandomFeatures
 
 
 class StepData(NamedTuple):
@@ -36,15 +37,16 @@ class Feed:
     def stream(self) -> Generator[StepData, None, None]:
         """Yield each step's batches. The stream goes on past the last step, so that a profile can follow."""
         device = self._trial.device
-        if device.type == "cpu":  # Reading ahead would take a core from the step, and hide what the data costs.
-            yield from self._on_host()
+        # On a CPU, reading ahead would take a core from the step, and hide what the data costs.
+        if device.type == "cpu" or isinstance(self._data, RandomFeatures):  # Those are made on the device.
+            yield from self._steps()
             return
-        for step in _read_ahead(self._on_host(), device):
+        for step in _read_ahead(self._steps(), device):
             for batch in step.batches:
                 batch.move(device)
             yield step
 
-    def _on_host(self) -> Iterator[StepData]:
+    def _steps(self) -> Iterator[StepData]:
         data, config, trial = self._data, self._config, self._trial
         order = data.rows, self._per_step, data.costs, config.seed
         done = 0

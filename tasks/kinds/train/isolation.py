@@ -1,4 +1,4 @@
-"""Chooses the attention for packs, and proves on the model itself that their samples do not see each other."""
+"""Proves on the model itself that the samples of a pack do not see each other."""
 
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -7,7 +7,6 @@ import numpy as np
 import torch
 
 from benchloom._core.errors import InputError
-from benchloom.tasks.kinds.train.attention import suits_varlen
 from benchloom.tasks.kinds.train.config import Train
 from benchloom.tasks.kinds.train.packs import pack_batch
 from benchloom.tasks.kinds.train.precision import autocast, compute_type, weight_type
@@ -20,12 +19,9 @@ _TOLERANCE = {torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 2e-2}
 _MOVED = 0.1  # At another place in the pack, half precision adds up in another order, and a deep model magnifies that.
 
 
-def isolate_samples(model: Any, config: Train, longest: int) -> str:
-    """Leave the model with the best attention that `config` allows and that passes. It must be in eval mode."""
+def isolate_samples(model: Any, config: Train, choices: list[str]) -> str:
+    """Leave the model with the first of these attentions that passes. It must be in eval mode."""
     own = model.config._attn_implementation
-    choices = [] if config.attention == "varlen" else [own]
-    if config.attention in ("auto", "varlen") and suits_varlen(model, longest):
-        choices.insert(0, "varlen")
     if not choices:
         raise InputError(f"{config.model} cannot take attention: varlen. Remove attention.")
     matmul = torch.get_float32_matmul_precision()

@@ -11,6 +11,7 @@ from benchloom._core.rows import Flag, Iteration, Metric, Note, Row, Stage
 from benchloom._core.trial import Trial
 from benchloom.tasks.kinds.train.feed import StepData
 from benchloom.tasks.kinds.train.learner import Learner
+from benchloom.tasks.kinds.train.varlen import looped_on_gpu
 from benchloom.tasks.models.batch import Batch
 from benchloom.tasks.models.flops import Flops
 from benchloom.tasks.models.job import from_all_ranks
@@ -25,7 +26,7 @@ def timed_steps(
     trial: Trial, schedule: Iterable[bool], stream: Iterator[StepData], learner: Learner, flops: Flops
 ) -> Iterator[Row]:
     """A step for each item of `schedule`, which says whether it is warm-up."""
-    now, skipped, scale = trial.now, 0, learner.loss_scale
+    now, skipped, scale, looped = trial.now, 0, learner.loss_scale, False
     for warmup in schedule:
         start = now()
         batches, epoch = next(stream)
@@ -43,6 +44,9 @@ def timed_steps(
         )
         before, scale = scale, learner.loss_scale
         skipped += scale < before and not warmup
+        looped = looped or any(looped_on_gpu(batch.inputs) for batch in batches)
+    if looped:
+        yield Flag("attention-loop")
     if skipped:
         yield Metric("skipped_updates", skipped, reduce_op="max")
         yield Flag("skipped-updates")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from benchloom.tasks.kinds.train.attention import boundaries, takes_one_row
+from benchloom.tasks.kinds.train.attention import pack_arguments, takes_one_row
 from benchloom.tasks.kinds.train.tokens import Tokens
 from benchloom.tasks.models.batch import IGNORE, Array, Batch, Shape, Text, count_targets, pad
 from benchloom.tasks.models.blueprint import Blueprint
@@ -82,7 +82,7 @@ def pack_batch(packs: Sequence[Text], attention: str) -> Batch:
     }
     inputs["labels"].numpy()[positions.numpy() == 0] = IGNORE  # The end of one sample does not predict the next.
     return Batch(
-        inputs | boundaries(lengths) if attention == "varlen" else inputs,
+        inputs | pack_arguments(attention, lengths),
         Counter((length,) for length in lengths),
         tokens=sum(lengths),
         padded_tokens=positions.numel(),

@@ -7,6 +7,7 @@ from typing import Any
 
 from benchloom._core.rows import Details, Flag, Metric, Note, Row
 from benchloom._core.trial import Trial
+from benchloom.tasks.hardware.cudnn import cudnn_facts
 from benchloom.tasks.hardware.free_memory import limited
 from benchloom.tasks.hardware.precision import use_precision
 from benchloom.tasks.kinds.train.builder import build_learner
@@ -20,7 +21,7 @@ from benchloom.tasks.models.batch import Dataset
 from benchloom.tasks.models.blueprint import Blueprint
 from benchloom.tasks.models.compiling import flagging_compilation
 from benchloom.tasks.models.job import from_all_ranks, joint_peak_flops
-from benchloom.tasks.models.memory import MemoryWatch, naming_batch_size
+from benchloom.tasks.models.memory import MemoryWatch, flagging_retries, naming_batch_size
 from benchloom.tasks.models.refusal import naming_model
 from benchloom.tasks.models.tally import Tally, as_metrics, metrics_block
 
@@ -54,7 +55,9 @@ def _train(trial: Trial, config: Train) -> Iterator[Row]:
         peak_flops = joint_peak_flops(trial.device, config.precision)  # The ranks also leave this call together.
         start = trial.now()
         schedule = trial.schedule(feed.steps and feed.steps - config.warmup)
-        rows = flagging_compilation(timed_steps(trial, schedule, stream, learner, flops))
+        rows = flagging_retries(
+            flagging_compilation(timed_steps(trial, schedule, stream, learner, flops)), trial.device
+        )
         # Several ranks must report each step at once, since they meet to do so.
         yield from narrated(in_bursts(rows) if trial.world_size == 1 else rows, tally, feed.steps, config.log_every)
         costs |= {"train_runtime": trial.now() - start, **memory.deltas("train")}
@@ -67,7 +70,7 @@ def _train(trial: Trial, config: Train) -> Iterator[Row]:
 
 
 def _introduction(config: Train, blueprint: Blueprint, model: Any, data: Dataset) -> Iterator[Row]:
-    facts = blueprint.facts(model)
+    facts = blueprint.facts(model) | cudnn_facts(model.device)
     yield Details(facts | {"trained_parameters": model.num_parameters(only_trainable=True)})
     yield Note(f"{facts['model_class']} with {facts['parameters']:,} parameters, on {data.samples:,} samples")
     if config.batching == "padded" and config.batch_size == 1 and blueprint.objective.is_causal:

@@ -23,7 +23,7 @@ _RANDOM_ROWS = 65_536
 
 def load_data(trial: Trial, config: Train, blueprint: Blueprint) -> Generator[Row, None, Dataset]:
     if config.data == RANDOM:
-        return random_data(blueprint, config, config.limit or _RANDOM_ROWS)
+        return random_data(blueprint, config, config.limit or _RANDOM_ROWS, trial.device)
     tokens = yield from _load_tokens(trial, config, blueprint)
     return Packs(tokens) if config.packed else Samples(tokens, blueprint)
 
