@@ -69,6 +69,14 @@ def test_a_sound_decoder_is_never_accused_and_gets_its_true_pace(first, each, si
     assert (row.mismatches, tpot(row)) == ([], pytest.approx(each))
 
 
+@pytest.mark.parametrize(("decoding", "found"), [(0.004, []), (0.25, ["buffered-stream"])])
+def test_a_servers_own_clock_can_show_that_it_is_that_fast(decoding, found):
+    reply = Reply(row := Request(1, None, 0.0, server_decode_seconds=decoding))
+    for time, delta in paced([WORD] * 40, step=0.0001):
+        reply.add("message", json.dumps({"choices": [{"delta": delta}]}), time)
+    assert mismatches(Order(b"", 1, 40), row, reply, Habits()) == found
+
+
 def test_neither_a_pause_of_the_client_nor_hidden_reasoning_is_a_buffer():
     late = [(max(time, 0.6), delta) for time, delta in paced([WORD] * 100)]
     assert (read(late, 100).mismatches, tpot(read(late, 100))) == ([], pytest.approx(0.02))

@@ -62,6 +62,8 @@ def _is_buffered(row: Request, reply: Reply, habits: Habits, pause: float) -> bo
     """Whether, after a silence, the tokens came faster than any model makes them."""
     if not (times := row.chunk_seconds):
         return False
+    if row.server_decode_seconds and row.server_decode_seconds < SILENCE_SECONDS:
+        return False  # By its own clock the server is that fast, and the silence was not spent on these tokens.
     sent = row.due_seconds if row.sent_seconds is None else row.sent_seconds
     wait = times[0] - sent
     if habits.buffers and reply.shown_tokens > 1 and not reply.hidden_tokens:
