@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
 from prefect import State, allow_failure, get_run_logger, task
@@ -15,9 +15,10 @@ from prefect.utilities.annotations import quote
 
 from benchloom._campaign.plan import Plan
 from benchloom._core.errors import TrialsFailedError
+from benchloom._core.machine_lock import this_machine_alone
 from benchloom._runs.request import Request
 from benchloom._runs.run import Run
-from benchloom._services.embedded import embedded
+from benchloom._services.embedded import embedded, is_embedded
 from benchloom._store.writer import check_writable
 from benchloom.flows.scheduling.opening import scheduled
 from benchloom.flows.scheduling.schedule import Schedule
@@ -38,7 +39,8 @@ def listed(value: list[str] | str | None) -> list[str]:
 @contextmanager
 def ray_address(given: str | None) -> Iterator[str]:
     """Where none is given, an embedded Ray runs for the block. Enter this before Ray is imported."""
-    with embedded(ray=given is None, prefect=False):
+    turn = this_machine_alone(shared=bool(given)) if given is None or is_embedded(given) else nullcontext()
+    with turn, embedded(ray=given is None, prefect=False):
         yield given or os.environ["RAY_ADDRESS"]
 
 
@@ -47,7 +49,7 @@ def run_request(request: Request) -> Run:
     with ray_address(request.ray) as address:
         from benchloom.flows.cluster.on_ray import on_ray  # Ray reads its settings when it is imported.
 
-        with scheduled(request, on_ray(address, request.plan.campaign.name)) as (run, schedule):
+        with scheduled(request, on_ray(address, request.plan)) as (run, schedule):
             _run_steps(request.plan, schedule)
             if schedule.screening:
                 screen_task(quote(schedule), return_state=False)

@@ -57,6 +57,7 @@ def outside_calls(tmp_path_factory):
     notes.touch()
     os.environ["OUTSIDE_CALLS"] = str(notes)
     os.environ["BENCHLOOM_HOME"] = str(folder / "home")
+    os.environ["BENCHLOOM_LOCK"] = str(folder / "lock")
     os.environ["BENCHLOOM_CACHE"] = str(folder / "cache")
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(GUARD.parent), os.environ.get("PYTHONPATH")]))
     runpy.run_path(str(GUARD))

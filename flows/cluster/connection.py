@@ -16,15 +16,17 @@ from ray.job_config import JobConfig
 
 import benchloom
 from benchloom._core.errors import InputError
+from benchloom._services.embedded import has_this_package
 from benchloom._services.reach import check_ray
 
 _METRICS = "RAY_enable_metrics_collection"
 
 
 @contextmanager
-def connected(address: str, name: str) -> Iterator[None]:
+def connected(address: str, name: str, *, with_runtime_envs: bool = True) -> Iterator[None]:
     """Connect to Ray for the block, and ship Benchloom to the nodes.
 
+    An embedded Ray has it already, except inside a step's `runtime_env`. Shipping would make its workers slow to start.
     If the process is connected already, that connection is used, and its nodes must have Benchloom installed.
     """
     if ray.is_initialized():
@@ -33,6 +35,8 @@ def connected(address: str, name: str) -> Iterator[None]:
     check_ray(address)
     handler = signal.getsignal(signal.SIGTERM)
     code = {"py_modules": [str(Path(benchloom.__file__).parent)], "excludes": ["__pycache__"]}
+    if has_this_package(address) and not with_runtime_envs:
+        code = {}
     # Ray's client cannot send a job's name.
     named: dict[str, Any] = (
         {} if address.startswith("ray://") else {"job_config": JobConfig(metadata={"job_name": name})}

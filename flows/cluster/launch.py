@@ -15,6 +15,7 @@ from benchloom._campaign.plan import PlannedTrial
 from benchloom._core.batch_size import needs_size
 from benchloom._core.errors import InputError, StorageError
 from benchloom._core.kinds import KINDS
+from benchloom._core.machine_lock import inside_the_lock
 from benchloom._core.records import JOIN_ADVICE, JOIN_SECONDS, Outcome
 from benchloom._core.step import Step
 from benchloom._runs.run import Run
@@ -32,6 +33,7 @@ from benchloom.tasks.worker.start_barrier import StartBarrier
 
 _STOPPED = Outcome("cancelled", "The run was stopped.")
 _LEAVING_SECONDS = 10  # For a rank that has reported its end to run its exit handlers.
+_LONGEST_LOOK_SECONDS = 2
 _ENDING_SECONDS = 30  # For its supervisor to end it.
 
 
@@ -75,7 +77,7 @@ class Launch:
         self._cluster, self._nodes = cluster, nodes
         self._processes: list[_Process] = []
         self._originals: dict[str, str] = {}
-        self._timeout = _Timeout(config.timeout)
+        self._timeout, self._began = _Timeout(config.timeout), time.monotonic()
         self._probing = needs_size(config)  # Then its ranks only find the batch size.
         self._id = recorder.writer.id + ("-probes" if self._probing else "")
         recorder.ranks.clear()
@@ -182,9 +184,7 @@ class Launch:
 
     def _poll(self) -> None:
         running = [process for process in self._processes if process.is_submitted and not process.said.end]
-        is_awaited = len(running) < len(self._processes)  # A rendezvous, or the end of the other ranks.
-        seconds = min(POLL_SECONDS if is_awaited else self._cluster.look_seconds, max(POLL_SECONDS, self._timeout.left))
-        done = futures.wait([process.task for process in running], seconds, futures.FIRST_COMPLETED).done
+        done = self._wait([process.task for process in running], self._seconds_to_next_look(running))
         for process, data in zip(running, self._read(running), strict=True):
             self._store(process, data)
             if process.task in done and not process.said.end:
@@ -193,13 +193,28 @@ class Launch:
                 error = death(process.task, process.node, self._advice(process), self._config.memory_advice)
                 process.said.end = {"status": "failed", "error": error, "time": 0}
 
+    def _seconds_to_next_look(self, running: list[_Process]) -> float:
+        """Each look takes some milliseconds from the trial's node, so a long trial gets fewer."""
+        if len(running) < len(self._processes):  # A rendezvous is awaited, or the end of the other ranks.
+            return POLL_SECONDS
+        by_age = min((time.monotonic() - self._began) / 4, _LONGEST_LOOK_SECONDS)
+        return min(max(self._cluster.look_seconds, by_age), max(POLL_SECONDS, self._timeout.left))
+
+    def _wait(self, tasks: list[Future[Ended]], seconds: float) -> set[Future[Ended]]:
+        """Return the tasks that are done, as soon as there is one, or the run is stopped, or the time is up."""
+        for _ in range(round(seconds / POLL_SECONDS)):
+            done = futures.wait(tasks, POLL_SECONDS, futures.FIRST_COMPLETED).done
+            if done or not tasks or self._cluster.stop.is_set():
+                break
+        return done
+
     def _submit(self, process: _Process) -> None:
         order, executor = process.order, self._cluster.executor
         name = self._trial.label + (f" rank {order.rank}" if order.world_size > 1 else "")
         job = Job.of(
             name,
             partial(run_spooled, order if executor.shows_output else replace(order, name=name)),
-            variables=order.environment(),
+            variables=order.environment() | inside_the_lock(),
             runtime_env=order.config.runtime_env,
             files=order.files,
             packages=None if order.rank else KINDS.packages(order.kind),

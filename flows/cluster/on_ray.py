@@ -31,8 +31,10 @@ from benchloom.tasks.worker.remote import JobFailedError, NodeAgent, hosted
 
 
 @contextmanager
-def on_ray(address: str, name: str) -> Iterator["RayExecutor"]:
-    with connected(address, name), closing(Reservations()) as reservations:
+def on_ray(address: str, plan: Plan) -> Iterator["RayExecutor"]:
+    configs = (each for step in plan.steps for case in step.cases for each in (case.config, case.without_gpus) if each)
+    connection = connected(address, plan.campaign.name, with_runtime_envs=any(each.runtime_env for each in configs))
+    with connection, closing(Reservations()) as reservations:
         yield RayExecutor(reservations)
 
 

@@ -85,7 +85,8 @@ class Reservations:
                     log.warning("Waiting for other work to leave %s", ", ".join(node.name for node in nodes))
             unless_held.pop_all()
         with self._lock:
-            self._by_node |= dict.fromkeys(ids, held := _Reservation(ids, group))
+            held = _Reservation(ids, group)
+            self._by_node |= dict.fromkeys(ids, held)
         return held
 
     def _keep(self, held: _Reservation) -> None:

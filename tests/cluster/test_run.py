@@ -176,7 +176,8 @@ def test_a_running_trial_can_be_queried_and_watched_in_ray_then_interrupted(serv
         [task] = eventually(placed)
         log = ray_api(served, "logs/file", node_id=task["node_id"], pid=task["worker_pid"], suffix="err").text
         assert "watched #0: iteration 1: 500 ms each, 42 samples/s" in log
-        worker = psutil.Process(task["worker_pid"])
+        worker = psutil.Process(query("results", "select pid from ranks")[0][0])
+        assert task["worker_pid"] in [parent.pid for parent in worker.parents()]
         run.send_signal(signal.SIGINT)
         assert run.wait(120) == 130
     assert alive([worker]) == []

@@ -56,7 +56,7 @@ def test_two_rays_start_at_once_though_their_agents_overrun_rays_own_limit(at_st
 
 def test_a_ray_that_stops_is_started_once_more_and_then_fails_in_one_line(at_start_of):
     crash = "print('x', file=open('starts', 'a')); print('a long trace\\nNo room', flush=True); os._exit(1)"
-    at_start_of("-m benchloom._services.ray_head", f"'keeper' in str(sys.orig_argv) or exec({crash!r})")
+    at_start_of("-m benchloom._services.ray_head", f"exec({crash!r})")
     line = r'\AThe embedded Ray has stopped: "No room"\. Its output is in .* load is \d+ .* with --ray\.\Z'
     with pytest.raises(ServiceError, match=line), embedded(ray=True, prefect=False):
         pass
@@ -65,7 +65,7 @@ def test_a_ray_that_stops_is_started_once_more_and_then_fails_in_one_line(at_sta
 
 
 def test_a_ray_that_hangs_is_given_up(at_start_of, monkeypatch):
-    at_start_of("ray_head", "'keeper' in str(sys.orig_argv) or time.sleep(600)")
+    at_start_of("ray_head", "time.sleep(600)")
     monkeypatch.setattr(daemon, "START_SECONDS", 0.2)
     with (
         pytest.raises(ServiceError, match=r"\AThe embedded Ray did not start within 0.2 s.* with --ray\.\Z"),

@@ -1,5 +1,7 @@
 """Puts the commands together, and turns their errors into exit codes."""
 
+import atexit
+import gc
 import io
 import signal
 import sys
@@ -11,6 +13,8 @@ import typer
 from benchloom._cli.commands import measuring, reading, upkeep
 from benchloom._cli.output import flushed_output, say
 from benchloom._core.errors import InputError, ServiceError, TrialsFailedError, shortened, writing_to
+
+_YOUNG_OBJECTS = 50_000  # Between two collections. At the usual 700, they take a third of the time of the imports.
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for group in (measuring, reading, upkeep):
@@ -31,6 +35,8 @@ def benchloom(
 
 
 def main() -> None:
+    gc.set_threshold(_YOUNG_OBJECTS)
+    atexit.register(gc.freeze)  # Or Python would collect every module on its way out.
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Stop as on Ctrl-C, which typer ends with 130.
     if isinstance(sys.stdout, io.TextIOWrapper):  # A summary must not be lost to a terminal that lacks a character.
         sys.stdout.reconfigure(errors="backslashreplace")

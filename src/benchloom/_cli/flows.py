@@ -1,15 +1,28 @@
 """Calls a flow in this process, with the services that it needs."""
 
+import gc
 import logging
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from importlib import import_module
 from pathlib import Path
 
 from benchloom._cli.progress import showing_progress, stray_output_logged
-from benchloom._services.embedded import embedded
+from benchloom._core.machine_lock import this_machine_alone
+from benchloom._services.embedded import embedded, existing_ray
 from benchloom._services.reach import check_prefect, check_ray
 from benchloom._store.writer import check_writable
+
+
+@contextmanager
+def own_turn(ray: str | None) -> Iterator[None]:
+    """Unless a Ray is named, wait for this machine. That comes first, as a build would disturb another run too."""
+    with ExitStack() as stack:
+        if not existing_ray(ray):
+            with showing_progress():
+                stack.enter_context(this_machine_alone())
+        yield
 
 
 @contextmanager
@@ -20,8 +33,15 @@ def services(ray: str | None, results: Path) -> Iterator[str]:
         check_ray(ray)
     if has_prefect := bool(os.environ.get("PREFECT_API_URL")):
         check_prefect()
-    with showing_progress(), embedded(ray=ray is None, prefect=not has_prefect), _quiet_prefect():
+    started = embedded(ray=ray is None, prefect=not has_prefect, meanwhile=_import_flows)
+    with showing_progress(), started, _quiet_prefect():
         yield ray or os.environ["RAY_ADDRESS"]
+
+
+def _import_flows() -> None:
+    for name in ("benchloom.flows.campaign", "benchloom.flows.cluster.on_ray"):
+        import_module(name)
+    gc.freeze()  # A full collection of these modules would hold up a trial for a tenth of a second.
 
 
 @contextmanager

@@ -12,12 +12,13 @@ from benchloom._cli.progress import showing_progress
 from benchloom._cli.summary import show_summary
 from benchloom._core.errors import InputError, TrialsFailedError, suggestion
 from benchloom._core.kinds import KINDS
+from benchloom._core.machine_lock import this_machine_alone
 from benchloom.flows.single_trial import run_here
 
 
 def run_trial(kind: str, settings: list[str], tags: list[str], results: str | None, format: Format) -> None:
     plan = _plan(kind, settings, tags)
-    with showing_progress():
+    with showing_progress(), this_machine_alone():
         run = run_here(plan, results)
     show_summary(run.folder, format, run.comparisons)
     if run.failed:

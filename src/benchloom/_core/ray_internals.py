@@ -2,6 +2,9 @@
 
 import inspect
 import json
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
@@ -50,6 +53,29 @@ def preset_agent_ports(*, grpc: int, http: int, runtime_env: int, export: int) -
         return original(**given | ports)
 
     services.start_raylet = start_raylet
+
+
+@contextmanager
+def lean_start() -> Iterator[None]:
+    """Make a `ray.init` in the block start its dashboard beside its node, and no monitors. It has no arguments for it.
+
+    Ray would wait some seconds for the dashboard before it starts the node. One monitor serves an autoscaler, and the
+    other streams logs to drivers. Neither has work here, and both poll.
+    """
+    node: Any = import_module("ray._private.node").Node
+    start_dashboard = node.start_api_server
+    with ThreadPoolExecutor(1) as pool:
+        dashboards: list[Future[None]] = []
+
+        def start_api_server(self: Any, **settings: Any) -> None:
+            self._webui_url = ""
+            self.kernel_fate_share = False  # Or the kernel would end the dashboard with the thread that started it.
+            dashboards.append(pool.submit(start_dashboard, self, **settings))
+
+        node.start_api_server = start_api_server
+        node.start_monitor = node.start_log_monitor = lambda _: None
+        yield
+        dashboards[0].result()
 
 
 def ping(target: str, seconds: float, *, as_client: bool) -> None:

@@ -36,7 +36,7 @@ class Daemon:
             self.check()
             if time.monotonic() > deadline:
                 raise self._failure(f"did not start within {START_SECONDS} s")
-            time.sleep(0.1)
+            time.sleep(0.03)
 
     def check(self) -> None:
         """Raise if the service has ended."""

@@ -8,15 +8,21 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-import httpx
-
 from benchloom._core.errors import ServiceError
-from benchloom._services import blank_database, quiet
+from benchloom._services import quiet
 from benchloom._services.daemon import Daemon, daemon, scratch_folder
 from benchloom._services.home import token, token_file
-from benchloom._services.ports import LOOPBACK, reserved_port
+from benchloom._services.ports import LOOPBACK, is_listening, reserved_port
 
 _log = logging.getLogger(__name__)
+_EMBEDDED, _PACKAGE = "BENCHLOOM_EMBEDDED_RAY", Path(__file__).parent.parent
+# A server that ends with its one run has no schedule, worker or history to look after.
+_IDLE = ("CLEANUP_RECONCILER", "FOREMAN", "LATE_RUNS", "PAUSE_EXPIRATIONS", "REPOSSESSOR", "SCHEDULER", "TRIGGERS")
+_FOR_ONE_RUN = {
+    "PREFECT_API_BLOCKS_REGISTER_ON_START": "false",
+    "PREFECT_API_DATABASE_MIGRATE_ON_START": "false",
+    **{f"PREFECT_SERVER_SERVICES_{name}_ENABLED": "false" for name in _IDLE},
+}
 
 
 @dataclass(frozen=True)
@@ -37,16 +43,35 @@ def existing_ray(address: str | None) -> str | None:
     return None if address in ("", "local") else address
 
 
+def is_embedded(address: str) -> bool:
+    """Whether this Ray is an embedded one, of this process or of `benchloom serve`."""
+    return os.environ.get(_EMBEDDED, "").startswith(f"{address} ")
+
+
+def has_this_package(address: str) -> bool:
+    """Whether this Ray's workers are known to import the very Benchloom that runs here."""
+    return os.environ.get(_EMBEDDED) == f"{address} {_PACKAGE}"
+
+
 @contextmanager
-def embedded(*, ray: bool, prefect: bool, prefect_home: Path | None = None) -> Iterator[list[Service]]:
-    """Run the chosen services. Enter this before Prefect is imported. With no `prefect_home`, it keeps no history."""
-    starts: list[_Start] = [partial(_prefect, prefect_home)] if prefect else []
-    starts += [_ray] if ray else []
+def embedded(
+    *, ray: bool, prefect: bool, prefect_home: Path | None = None, meanwhile: Callable[[], object] = lambda: None
+) -> Iterator[list[Service]]:
+    """Run the chosen services. Enter this before Prefect is imported. With no `prefect_home`, it keeps no history.
+
+    `meanwhile` is called while they start, and may import Prefect and Ray.
+    """
     with ExitStack() as stack:
+        starts: list[_Start] = (
+            [partial(_prefect, stack.enter_context(reserved_port(4200)), prefect_home)] if prefect else []
+        )
+        starts += [_ray] if ray else []
         services = [stack.enter_context(start()) for start in starts]
         if services:
             _log.info("Starting %s", " and ".join(service.daemon.name for service in services))
-        stack.enter_context(_environment(quiet.QUIET))
+        for settings in (quiet.QUIET, *(service.client_settings() for service in services)):
+            stack.enter_context(_environment(settings))
+        meanwhile()
         for index, start in enumerate(starts):
             services[index] = service = _once_ready(services[index], start, stack)
             stack.enter_context(_environment(service.client_settings()))
@@ -55,7 +80,7 @@ def embedded(*, ray: bool, prefect: bool, prefect_home: Path | None = None) -> I
 
 
 def _once_ready(service: Service, start_again: _Start | None, stack: ExitStack) -> Service:
-    """Wait for a service. If it stops before it is ready, start it once more, on other ports."""
+    """Wait for a service. If it stops before it is ready, start it once more. Ray then takes other ports."""
     try:
         service.daemon.wait_until(service.ready)
     except ServiceError as error:
@@ -80,23 +105,24 @@ def _ray() -> Iterator[Service]:
         yield Service(
             head,
             ready=address_file.exists,
-            client_settings=lambda: {**quiet.ray_client_settings(secret), "RAY_ADDRESS": address_file.read_text()},
+            client_settings=lambda: quiet.ray_client_settings(secret) | _addressing(address_file),
             directions=f"Ray dashboard: http://{LOOPBACK}:{port} (its token is in {token_file()})",
             alternative="name a running Ray cluster with --ray",
         )
 
 
-@contextmanager
-def _prefect(home: Path | None) -> Iterator[Service]:
-    with reserved_port(4200) as port, _prefect_on(port, home) as service:
-        yield service
+def _addressing(address_file: Path) -> dict[str, str]:
+    if not address_file.exists():
+        return {}
+    return {"RAY_ADDRESS": (address := address_file.read_text()), _EMBEDDED: f"{address} {_PACKAGE}"}
 
 
 @contextmanager
-def _prefect_on(port: int, home: Path | None) -> Iterator[Service]:
+def _prefect(port: int, home: Path | None) -> Iterator[Service]:
     password, scratch = f"benchloom:{token()}", scratch_folder()
     url = f"http://{LOOPBACK}:{port}"
     client = {**quiet.loopback_settings(), "PREFECT_API_URL": f"{url}/api", "PREFECT_API_AUTH_STRING": password}
+    client["PREFECT_LOGGING_TO_API_BATCH_INTERVAL"] = "5"  # Seconds. Each batch costs the server about 20 ms.
     private = {"PREFECT_HOME": str(home or scratch)}
     env = {
         # The user's settings may name another server's database.
@@ -110,31 +136,17 @@ def _prefect_on(port: int, home: Path | None) -> Iterator[Service]:
         "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
         "PREFECT_UI_STATIC_DIRECTORY": str((home or scratch) / "ui"),
     }
-    arguments = ["prefect", "server", "start", "--host", LOOPBACK, "--port", str(port)]
     if home is None:
-        env["PREFECT_API_BLOCKS_REGISTER_ON_START"] = "false"
-        blank_database.restore(scratch)
-
-    def ready() -> bool:
-        if (up := _answers(f"{url}/api/health")) and home is None:
-            blank_database.remember(scratch)
-        return up
-
+        env |= _FOR_ONE_RUN
+    arguments = ["benchloom._services.prefect_server", str(port)]
     with daemon("Prefect", arguments, env, scratch) as server, _environment(private):
         yield Service(
             server,
-            ready=ready,
+            ready=lambda: is_listening(port),
             client_settings=lambda: client,
             directions=f"Prefect UI: {url} (its password is 'benchloom:' and then the token in {token_file()})",
             alternative="name a running Prefect server in PREFECT_API_URL",
         )
-
-
-def _answers(url: str) -> bool:
-    try:
-        return httpx.get(url, trust_env=False, verify=False).is_success  # Plain HTTP: loading certificates is waste.
-    except httpx.TransportError:
-        return False
 
 
 @contextmanager

@@ -25,6 +25,20 @@ _PATIENCE = {
     "RAY_gcs_server_port_wait_time_s": str(START_SECONDS),
     "RAY_worker_register_timeout_seconds": str(START_SECONDS),
 }
+# Ray's parts wake many times a second by default, and each time they hold up a trial that uses every core.
+_RESTFUL = {
+    "RAY_core_worker_internal_heartbeat_ms": "5000",
+    "RAY_debug_dump_period_milliseconds": "0",
+    "RAY_enable_metrics_collection": "0",
+    "RAY_event_stats": "0",
+    "RAY_memory_monitor_refresh_ms": "1000",
+    "RAY_raylet_check_gc_period_milliseconds": "5000",
+    "RAY_DASHBOARD_AGGREGATOR_AGENT_CHECK_MAIN_THREAD_LIVENESS_INTERVAL_SECONDS": "5",
+    "RAY_DASHBOARD_AGGREGATOR_AGENT_PUBLISHER_MAX_BUFFER_SEND_INTERVAL_SECONDS": "2",
+    "METRICS_RECORD_INTERVAL_S": "600",
+    "REPORTER_UPDATE_INTERVAL_MS": "10000",
+    "SCAN_EVENT_DIR_INTERVAL_SECONDS": "10",
+}
 
 
 def loopback_settings() -> dict[str, str]:
@@ -53,9 +67,11 @@ def ray_daemon_settings(token: str, scratch: Path) -> dict[str, str]:
     return {
         **ray_client_settings(token),
         **_PATIENCE,
+        **{name: os.environ.get(name, value) for name, value in _RESTFUL.items()},
         "HOME": str(scratch),
         USER_HOME: str(Path.home()),
         "PYTHONUSERBASE": site.getuserbase(),
         "RAY_TMPDIR": str(scratch),
+        "RAY_num_workers_soft_limit": "2",  # By default, Ray ends its idle workers while a run holds the node.
         "RAY_worker_niceness": "0",  # By default a trial would give way to every other process on the machine.
     }
