@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchloom._campaign.cases import Case
+from benchloom._campaign.exports.export import Export
 from benchloom._campaign.inputs import Inputs
 from benchloom._campaign.locations import spread
 from benchloom._campaign.placement import Node, plan_turns
@@ -77,7 +78,9 @@ class _InPlace(Staging):
         """`pack` makes data, which nobody compares, and would read it all once more for this."""
         return {} if self._destination else super().digests(config)
 
-    def stage(self, config: Step, outputs: Mapping[str, Path], node: Node, user: str) -> Staged:
+    def stage(
+        self, config: Step, outputs: Mapping[str, Path], node: Node, user: str, export: Export | None = None
+    ) -> Staged:
         return Staged(config, {})
 
     def bring_back(self, node: Node, source: Path, output: Path) -> Path:

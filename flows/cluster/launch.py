@@ -110,20 +110,23 @@ class Launch:
         """Stage the inputs and prepare the ranks. Every node has its files before any rank starts."""
         trial, trial_id = self._trial, self._id
         outputs = {step: output_folder(self._run.folder, step, case) for step, case in trial.case.inputs.items()}
-        staged = self._cluster.on_each(self._nodes, lambda node: staging.stage(self._config, outputs, node, trial_id))
+        guard, export = trial.case.guard, trial.case.revision.export if trial.case.revision else None
+        staged = self._cluster.on_each(
+            self._nodes, lambda node: staging.stage(self._config, outputs, node, trial_id, export)
+        )
         shared: dict[str, Any] = {
             "code": KINDS.code(trial.case.kind),
             "commits": staging.commits(self._config),
             "probing": self._probing,
-            "checkout": trial.case.checkout,
             "nodes": tuple((node.name, node.address) for node in self._nodes),
             "has_agent": True,
         }
         if trial.location:
             shared |= {"gpu": trial.location.gpu or 0, "barrier": barrier}
         self._recorder.writer.row["inputs"] = staging.digests(self._config)
-        for node, (config, originals) in zip(self._nodes, staged, strict=True):
+        for node, (config, originals, copy) in zip(self._nodes, staged, strict=True):
             self._originals |= originals
+            shared["guard"] = replace(guard, export=copy) if guard and copy else guard
             scratch, config = self._cluster.ask(node, "open_trial", trial_id), config.for_rank()
             for rank in range(len(self._processes), len(self._processes) + (config.ranks or 1)):
                 order = Rank(trial.case.kind, config, trial.repeat, scratch, rank, node.address, **shared)

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from benchloom._campaign.exports.export import Export
 from benchloom._campaign.inputs import Inputs, hub_inputs, local_inputs, moved, relocated
 from benchloom._campaign.placement import Node
 from benchloom._core.bundle import Bundle, File, stamp
@@ -33,6 +34,7 @@ _COPIES_AT_ONCE = 8
 class Staged(NamedTuple):
     config: Step  # With the paths that the node has.
     originals: dict[str, str]  # For each copied folder, the user's own.
+    export: str | None = None  # Where the node has the export of the trial's revision.
 
 
 class Staging:
@@ -59,17 +61,26 @@ class Staging:
         names = (each.name for _, each in hub_inputs(config) if isinstance(each, HubModel))
         return {name: self._versions[name] for name in names if name in self._versions}
 
-    def stage(self, config: Step, outputs: Mapping[str, Path], node: Node, user: str) -> Staged:
+    def stage(
+        self, config: Step, outputs: Mapping[str, Path], node: Node, user: str, export: Export | None = None
+    ) -> Staged:
         """Bring a trial's inputs to the node.
 
         `outputs` are the folders of the steps that it uses. The copies stay until the agent closes the trial `user`.
+        An export is brought whole, since any process of the trial may load any of its files.
         """
         used = {step: Input("output", (str(folder),), "tree") for step, folder in outputs.items()}
+        own = local_inputs(config)
+        whole, inside = self._inputs.with_export(own, export) if export else (None, [])
+        apart = [source for source in (*own, whole) if source and source not in inside]
         with self._busy[node.id]:
             self.fetch([config], node)
-            paths, originals = self.place([*local_inputs(config), *used.values()], node, user)
+            paths, originals = self.place([*apart, *used.values()], node, user)
+        copy = paths.pop(whole)[0] if whole else None
+        if whole and copy:
+            paths |= {source: moved(source, self._inputs.bundle(whole), copy) for source in inside}
         folders = {step: paths.pop(source)[0] for step, source in used.items()}
-        return Staged(with_outputs(relocated(config, paths), folders), originals)
+        return Staged(with_outputs(relocated(config, paths), folders), originals, copy)
 
     def place(self, sources: Sequence[Input], node: Node, user: str) -> tuple[dict[Input, list[str]], dict[str, str]]:
         """Copy what the node lacks. Return each source's paths on the node, and the original of each copied folder."""

@@ -44,7 +44,9 @@ def _function(value: str, info: ValidationInfo) -> str:
 
 def _files(names: list[str], info: ValidationInfo) -> list[str]:
     found: list[str] = []
-    for path in (Path(os.path.normpath(each)) for name in names for each in expand(name, paths(info))):
+    for path in (
+        paths(info).beside_code(Path(os.path.normpath(each))) for name in names for each in expand(name, paths(info))
+    ):
         found += [str(path / name) for name in listing(path, "tree")] if path.is_dir() else [str(path)]
     return found
 

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import importlib.util
+import re
 import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from itertools import takewhile
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from benchloom._core.guard.search_path import first_on_path
 from benchloom._core.rows import Flag, Iteration, Metric, Row
 from benchloom._core.trial import Trial
 
@@ -42,10 +46,21 @@ def _checked_for_overlap(rows: Iterable[Row], start: float) -> Iterator[Row]:
 def _load(config: Python) -> Callable[..., Any]:
     """Import the file under its own name, so that it can import the modules of its project, and they it."""
     path, name = config.file, config.function.rpartition(":")[2]
-    sys.path[:0] = map(str, config.roots)
-    spec = importlib.util.spec_from_file_location(f"_{path.stem}" if path.stem in sys.modules else path.stem, path)
+    is_imported = path.stem in sys.modules
+    first_on_path(list(map(str, config.roots)))
+    if package := _package_of(path):
+        return getattr(importlib.import_module(f"{package}.{path.stem}"), name)  # type: ignore[no-any-return]
+    spec = importlib.util.spec_from_file_location(f"_{path.stem}" if is_imported else path.stem, path)
     assert spec
     assert spec.loader
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return getattr(module, name)  # type: ignore[no-any-return]
+
+
+def _package_of(file: Path) -> str:
+    """The package as part of which the file must be imported, if it has relative imports."""
+    if not re.search(rb"^\s*from\s*\.", file.read_bytes(), re.MULTILINE):
+        return ""
+    packages = takewhile(lambda folder: (folder / "__init__.py").is_file(), file.parents)
+    return ".".join(reversed([folder.name for folder in packages]))

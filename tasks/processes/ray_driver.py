@@ -6,10 +6,11 @@ import tempfile
 from contextlib import chdir
 from typing import Any
 
+from benchloom._core.guard.startup.sitecustomize import SETTINGS
 from benchloom._core.ray_internals import job_settings
 
 _NODE = "BENCHLOOM_RAY_NODE"
-_PASSED_ON = ("HOME", "PYTHONPATH", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "RAYON_NUM_THREADS")
+_PASSED_ON = ("HOME", "PYTHONPATH", SETTINGS, "OMP_NUM_THREADS", "MKL_NUM_THREADS", "RAYON_NUM_THREADS")
 
 
 def invitation(name: str) -> dict[str, str]:

@@ -11,6 +11,7 @@ from benchloom.tasks.worker.job_files import JobFiles
 from benchloom.tasks.worker.start_barrier import StartBarrier
 
 if TYPE_CHECKING:
+    from benchloom._core.guard.guard import Guard
     from benchloom._core.step import Step
 
 
@@ -30,7 +31,7 @@ class Rank:
     commits: dict[str, str] = field(default_factory=dict)  # The commit of each hub model that it loads.
     code: Code | None = None  # Without this, its kind is looked up among those that are installed.
     probing: bool = False  # It only finds the batch size, for fresh processes to measure with.
-    checkout: Path | None = None  # The user's checkout, if the trial measures an export of one of its revisions.
+    guard: Guard | None = None  # If the trial measures a revision.
     nodes: tuple[tuple[str, str], ...] = (("localhost", "127.0.0.1"),)  # The name and address of each node.
     has_agent: bool = False  # Its node has one, which samples its telemetry.
     name: str | None = None  # Given a name, it prints its progress, for a log that someone may be watching.

@@ -9,7 +9,7 @@ import sys
 import time
 import traceback
 from collections.abc import Callable, Generator, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
@@ -65,10 +65,9 @@ def run_rank(order: Rank, report: Report) -> Outcome:
     gpu = 0 if alone and hide_other_gpus(order.gpu) else order.gpu + order.local_rank
     with ExitStack() as stack:  # A failure is reported before the process group goes, and fails the other ranks too.
         try:
-            with closing(_start(order, gpu, report, stack)) as rows:
+            with _guarded(order, report), closing(_start(order, gpu, report, stack)) as rows:
                 Reporter(report).add(rows)
             check_commits(order.commits)
-            _check_imports(order)
             outcome, bad_input = Outcome("ok"), False
         except (Exception, SystemExit) as error:
             outcome, bad_input = _failure(error), isinstance(error, InputError)
@@ -168,18 +167,13 @@ def _sized(benchmark: Run, trial: Trial, order: Rank) -> Generator[Row, None, No
         yield from benchmark(trial, config)
 
 
-def _check_imports(order: Rank) -> None:
-    """Refuse code that came from the user's checkout, as by an editable install. It would pass for every revision."""
-    if not order.checkout:
-        return
-    from benchloom._core.imports import imported_from
-    from benchloom._core.paths import cache_root
+def _guarded(order: Rank, report: Report) -> AbstractContextManager[None]:
+    """A rank that only starts a program keeps its own imports."""
+    if not order.guard:
+        return nullcontext()
+    from benchloom._core.guard.guard import guarding
 
-    if strays := sorted(imported_from(order.checkout, cache_root().resolve())):
-        raise InputError(
-            f"{strays[0]} was imported from the checkout, and not from revision {order.config.revision}. "
-            "Name its package's folder in runtime_env.py_modules, or have `build` make it if git ignores it."
-        )
+    return guarding(order.guard, Path(order.scratch, f"guard-{order.rank}"), report, own=not order.config.runs_program)
 
 
 def _without_torch(config: Step, gpu: int) -> tuple[Any, dict[str, str | None], Callable[[], float]]:

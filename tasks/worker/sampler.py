@@ -1,7 +1,9 @@
 """Reads the state of a rank's node, process and GPU, and flags what spoils a figure. Any process can do that."""
 
+import sys
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 import psutil
@@ -28,12 +30,27 @@ class _Clocks(NamedTuple):
     process: float
 
 
+@contextmanager
+def _own_psutil() -> Iterator[None]:
+    """psutil looks itself up by name, and in a rank that name may be the project that is measured."""
+    theirs, sys.modules["psutil"] = sys.modules.get("psutil"), psutil
+    try:
+        yield
+    finally:
+        if theirs:
+            sys.modules["psutil"] = theirs
+        else:
+            del sys.modules["psutil"]
+
+
 class Sampler:
+    @_own_psutil()
     def __init__(self, subject: Subject, report: Report) -> None:
         self._subject, self._report, self._slowdowns = subject, report, 0
         self._read_gpu, self._process = sensors(subject.gpu_uuid), psutil.Process(subject.pid)
         self._before = self._read_host()[0]
 
+    @_own_psutil()
     def sample(self, **known: Any) -> None:
         """The use of the CPU is that since the last sample."""
         gpu = self._read_gpu()

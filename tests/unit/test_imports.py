@@ -1,10 +1,10 @@
 """A benchmark imports from its own project, wherever the command began."""
 
-import shutil
 from pathlib import Path
 
 import pytest
 from commands import benchloom, query
+from gates import python
 from repositories import BENCHMARK, git, library, repository, write
 
 from benchloom._campaign.inputs import Inputs, local_inputs, moved, relocated
@@ -69,11 +69,8 @@ def test_the_starting_folder_is_not_searched():
     assert "No module named 'mylib'" in ran.stderr
 
 
-def test_a_revision_that_imports_the_checkout_fails():
-    repo = repository("repo", {"packages/deep/mylib.py": "SECONDS, NOISE = 1, 0"})
-    shutil.rmtree(repo / "mylib")
-    arguments = "trial", "plain", "--set=function=bench/b.py:train", "--set=revision=working-tree"
-    path = f"{repo}/packages/deep:{Path(__file__).parents[1]}/support/guard"
-    ran = benchloom(*arguments, cwd=repo, env={"PYTHONPATH": path})
-    assert ran.returncode == 1
-    assert f"{repo}/packages/deep/mylib.py was imported from the checkout" in ran.stderr
+def test_without_a_revision_a_child_imports_from_the_project_too():
+    child = "float(subprocess.check_output([sys.executable, '-c', 'import packaging; print(packaging.COST)']))"
+    write("project", {"setup.py": "", "src/packaging/__init__.py": "COST = 7"} | python(child))
+    ran = benchloom("trial", "python", "--set=function=project/bench.py:f")
+    assert query("results", "select value from metrics where metric = 'cost'") == [(7,)], ran.stderr

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -11,7 +12,7 @@ from repositories import BENCHMARK, commit, git, library, repository, snapshot, 
 from benchloom._campaign.fingerprint import changes, fingerprint
 from benchloom._campaign.inputs import Inputs
 from benchloom._campaign.plan import load_plan
-from benchloom._campaign.repository import version_at
+from benchloom._campaign.repository import Repository, version_at
 from benchloom._core.errors import InputError
 
 CAMPAIGN = "steps:\n  train: {kind: python, function: 'bench/b.py:train'}\n"
@@ -194,3 +195,90 @@ def test_a_shallow_clone_and_a_plain_folder_are_refused(repo, arguments):
     for folder, message in (("shallow", "is a shallow clone.*fetch-depth: 0"), ("plain", "not in a git repository")):
         with pytest.raises(InputError, match=message):
             command(*arguments, f"{folder}/pr.yaml")
+
+
+def test_a_dry_run_builds_nothing_even_if_a_step_needs_what_the_build_makes(repo, tmp_path):
+    step = "steps.train={kind: command, run: [./app], files: [app]}"
+    ran = command(
+        "run",
+        repo / "pr.yaml",
+        "--against=main",
+        "--dry-run",
+        f"--set=build=touch app {tmp_path}/built",
+        f"--set={step}",
+    )
+    assert "working-tree" in ran.stdout
+    assert not (tmp_path / "built").exists()
+    assert [(side / "app").exists() for side in sides(repo, f"build=touch app {tmp_path}/built", step)] == [True, True]
+
+
+def test_a_cached_export_that_was_changed_is_written_again(repo):
+    old, new = sides(repo)
+    write(old, library(7))
+    write(new, {"mylib/__init__.py": None})
+    assert [(side / "mylib/__init__.py").read_text()[17] for side in sides(repo)] == ["1", "1"]
+
+
+def test_a_submodule_that_is_not_checked_out_leaves_no_partial_export_behind(repo):
+    inner = repository("inner")
+    git(repo, "-c", "protocol.file.allow=always", "submodule", "--quiet", "add", inner, "vendor")
+    commit(repo, {})
+    commit(inner, library(2))
+    git(repo / "vendor", "pull", "--quiet")
+    commit(repo, {})
+    git(".", "clone", "--quiet", repo, clone := repo.with_name("clone"))
+    with pytest.raises(InputError, match=r"submodule vendor.*git submodule update"):
+        planned(clone, against="HEAD~")
+    assert not (sides(clone)[0] / "vendor/mylib").exists()
+    git(clone, "-c", "protocol.file.allow=always", "submodule", "--quiet", "update", "--init")
+    write(clone, {"vendor/new.py": ""})
+    for against, seconds in (("main", "2"), ("HEAD~", "1")):
+        old, new = sides(clone, against=against)
+        assert ((old / "vendor/mylib/__init__.py").read_text()[17], (new / "vendor/new.py").exists()) == (seconds, True)
+
+
+@pytest.mark.skipif(not shutil.which("git-lfs"), reason="needs Git LFS")
+def test_a_pointer_into_lfs_is_neither_read_nor_cached(repo, monkeypatch):
+    git(repo, "lfs", "install", "--local")
+    commit(repo, {".gitattributes": "*.txt filter=lfs -text\n", "cost.txt": "1"})
+    write(repo, {".gitattributes": "", "cost.txt": "2"})
+    monkeypatch.setenv("GIT_LFS_SKIP_SMUDGE", "1")
+    with pytest.raises(InputError, match="only a pointer into Git LFS"):
+        planned(repo, "steps.train.files=[cost.txt]")
+    monkeypatch.delenv("GIT_LFS_SKIP_SMUDGE")
+    assert [(side / "cost.txt").read_text() for side in sides(repo)] == ["1", "2"]
+
+
+@pytest.mark.parametrize("data", ["data", "data/*.txt"])
+def test_ignored_data_joins_the_tracked_files_beside_it_until_it_is_tracked(repo, data):
+    commit(repo, {".gitignore": "big.txt\n", "data/small.txt": "", "data/big.txt": ""})
+
+    def names():
+        cases = planned(repo, f"steps.train.files=['{data}']").steps[0].cases
+        return [[Path(file).name for file in case.config.files] for case in cases]
+
+    assert names() == [["big.txt", "small.txt"]] * 2
+    write(repo, {".gitignore": ""})
+    assert names() == [["small.txt"], ["big.txt", "small.txt"]]
+
+
+def test_an_edit_of_code_that_no_step_names_is_no_run_to_resume(repo):
+    before = fingerprint(planned(repo), Inputs())
+    write(repo, {"README": ""})
+    assert not changes(before, fingerprint(planned(repo), Inputs()))
+    write(repo, {"python/deep/__init__.py": ""})
+    assert "the working tree's code" in changes(before, fingerprint(planned(repo), Inputs()))[0]
+
+
+def test_each_commit_of_a_history_is_a_parent_of_the_next(repo):
+    base = git(repo, "rev-parse", "HEAD")
+    git(repo, "checkout", "--quiet", "-b", "release")
+    good, later = commit(repo, {"a": ""}), commit(repo, {"b": ""})
+    git(repo, "checkout", "--quiet", "main")
+    other = commit(repo, {"c": ""})
+    git(repo, "merge", "--quiet", "--no-edit", "release")
+    merge, bad = git(repo, "rev-parse", "HEAD"), commit(repo, {})
+    history = Repository(repo).history
+    assert [each.hash for each in history(good, bad)] == [good, later, merge, bad]
+    assert [each.hash for each in history(base, bad)] == [base, other, merge, bad]
+    assert [each.hash for each in Repository(repo).merged_line(*history(later, merge))] == [base, other]

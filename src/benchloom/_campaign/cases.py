@@ -7,7 +7,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import product
-from pathlib import Path
 from typing import Any
 
 from benchloom._campaign.overrides import assign, key_parts
@@ -40,11 +39,6 @@ class Case:
     @property
     def id(self) -> str:
         return case_id(self.step, self.params)
-
-    @property
-    def checkout(self) -> Path | None:
-        """The repository that its revision was exported from."""
-        return self.revision.export.checkout if self.revision else None
 
     @property
     def label(self) -> str:

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from benchloom._campaign.cases import Case
 from benchloom._campaign.exports import other_versions
-from benchloom._campaign.exports.cache import exports_folder
 from benchloom._campaign.exports.export import Export
 from benchloom._campaign.exports.file_types import TO_COMPILE
+from benchloom._campaign.exports.import_guard import import_guard
 from benchloom._campaign.exports.packages import Packages, installed, normalized, top_level
 from benchloom._campaign.inputs import local_inputs
 from benchloom._campaign.revisions import Revision
@@ -26,7 +26,7 @@ _MOST_DATA_FILES = 500  # That are watched only so that the run can name them.
 
 def with_guards(cases: Mapping[str, list[Case]], campaign: Campaign, source: Source) -> dict[str, list[Case]]:
     revisions = {case.revision for each in cases.values() for case in each if case.revision}
-    project, guarded = _Project(sorted(revisions, key=lambda each: each.export.revision), campaign), {}
+    project, guarded = _Project(sorted(revisions, key=lambda each: each.export.revision)), {}
     for revision in revisions if campaign.build else ():
         if error := project.path_error(revision, campaign.build):
             raise source.error(("build",), error)
@@ -43,37 +43,37 @@ def with_guards(cases: Mapping[str, list[Case]], campaign: Campaign, source: Sou
 class _Project:
     """What the guards of a campaign's cases have in common."""
 
-    def __init__(self, revisions: list[Revision], campaign: Campaign) -> None:
-        self._exports, self._has_build = [each.export for each in revisions], bool(campaign.build)
+    def __init__(self, revisions: list[Revision]) -> None:
+        self._exports = [each.export for each in revisions]
         self._packages = {export: Packages(export) for export in self._exports}
         self._differing = cache(lambda each: other_versions.in_checkouts(each.export, each.version.git_commit))
         self._copies = cache(self._installed_copies)
 
     def guard(self, case: Case, revision: Revision, changed: list[str] | None) -> Guard:
         export, packages = revision.export, self._packages[revision.export]
-        modules = [
-            source for source in local_inputs(case.config) if source.scope == "module" and not revision.awaits_build
-        ]
-        names = self._names if modules or case.config.runs_program else self._declared_names(case)
-        search_path = case.config.env.get("PATH", os.environ.get("PATH", ""))
-        texts = sorted({text for _, each in _free_texts(case) for text in each if "/" in text})
-        copies = self._copies(search_path, *texts) if modules or case.config.runs_program else []
-        return Guard(
-            export.revision,
-            str(export.folder),
-            str(exports_folder()),
-            checkouts=[str(each.root) for each in export.checkouts],
-            foreign=self._foreign,
-            packages={name: str(packages.homes[name]) if name in packages.homes else None for name in names},
-            namespaces={name: list(map(str, folders)) for name, folders in packages.namespaces.items()},
-            roots=list(map(str, packages.roots)) if modules or case.config.runs_program else [],
-            beside=[os.path.realpath(r) for each in modules for r in each.roots if not export.checkouts.locate(r)],
-            unbuilt=not self._has_build and any(name.endswith(TO_COMPILE) for name in export.files),
+        modules = (
+            [] if revision.awaits_build else [each for each in local_inputs(case.config) if each.scope == "module"]
+        )
+        runs_users_code = modules or case.config.runs_program
+        guard = replace(
+            import_guard(export, packages, self._names if runs_users_code else self._declared_names(case)),
+            compiles=any(name.endswith(TO_COMPILE) for name in export.files),
             changed=changed,
             placeholders=export.placeholders,
-            off_limits=list(map(str, [*self._differing(revision), *copies])),
+            off_limits=list(map(str, self._differing(revision))),
             ignored=[str(export.checkout / name) for name in export.checkouts[0].ignored_data[:_MOST_DATA_FILES]],
             borrowed=sorted(map(str, {*export.lent, *(export.checkout / name for name in export.borrowed)})),
+        )
+        if not runs_users_code:
+            return guard
+        search_path = case.config.env.get("PATH", os.environ.get("PATH", ""))
+        texts = sorted({text for _, each in _free_texts(case) for text in each if "/" in text})
+        return replace(
+            guard,
+            roots=list(map(str, packages.roots)),
+            beside=[os.path.realpath(r) for each in modules for r in each.roots if not r.is_relative_to(export.folder)],
+            off_limits=[*guard.off_limits, *map(str, self._copies(search_path, *texts))],
+            shared=other_versions.installed_here(packages.homes),
         )
 
     def path_error(self, revision: Revision, texts: list[str]) -> str | None:
@@ -98,13 +98,6 @@ class _Project:
         """The project's import names. A revision that lacks one must not get the installed copy."""
         names = {name for packages in self._packages.values() for name in packages.homes}
         return sorted(names.union(*map(top_level, installed(self._declared))))
-
-    @cached_property
-    def _foreign(self) -> list[str]:
-        """Another checkout that lies inside one is not foreign."""
-        checkouts = self._exports[0].checkouts
-        folders = {folder for each in checkouts for folder in each.foreign}
-        return sorted(map(str, folders - {each.root for each in checkouts}))
 
     def _declared_names(self, case: Case) -> list[str]:
         """A kind that runs none of the user's code takes from the export only what the project says it installs."""

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from benchloom._campaign.exports.export import Export
 from benchloom._core.bundle import Bundle, digest_of, read_bundle
 from benchloom._core.imports import with_imports
 from benchloom._core.inputs import HubInput, Input, Reads, marked
@@ -22,6 +23,12 @@ class Inputs:
         if source not in self._bundles:
             self._bundles[source] = _read(source)
         return self._bundles[source]
+
+    def with_export(self, sources: list[Input], export: Export) -> tuple[Input, list[Input]]:
+        """One input for an export and for the `sources` that lie in it, and which those are."""
+        inside = [source for source in sources if Path(self.bundle(source).folder).is_relative_to(export.folder)]
+        named = {str(Path(bundle.folder, file.name)) for bundle in map(self.bundle, inside) for file in bundle.files}
+        return Input("revision", (str(export.folder),), "named", tuple(sorted(named | export.shipped))), inside
 
     def digests(self, config: Step) -> dict[str, str]:
         """The digest of each input key. Equal content in equal order gives an equal digest, whatever its path."""

@@ -11,11 +11,14 @@ from benchloom._campaign.exports.benchmark import Script, check_not_renamed, scr
 from benchloom._campaign.exports.cache import Entry
 from benchloom._campaign.exports.checkouts import Checkout, Checkouts
 from benchloom._campaign.exports.export import Export, mend_links
-from benchloom._campaign.exports.placeholders import lfs_pointers, unbuilt_code, write_placeholders
+from benchloom._campaign.exports.import_guard import import_guard
+from benchloom._campaign.exports.packages import Packages
+from benchloom._campaign.exports.placeholders import left_unbuilt, lfs_pointers, unbuilt_code, write_placeholders
 from benchloom._campaign.repository import Repository, Version, unhooked_environment
 from benchloom._campaign.schema import Campaign
 from benchloom._campaign.source import Source
 from benchloom._core.errors import InputError
+from benchloom._core.guard.guard import guarded_environment
 from benchloom._core.imports import EXPORT_MARK
 from benchloom._core.supervisor import Supervisor
 
@@ -119,6 +122,8 @@ class Revisions:
         if awaits_build := bool(self._dry_run and self._build and entry.cached() is None):
             entry = Entry([*key, []], checkout.root.name)
 
+        is_built = self._build and not awaits_build
+
         def make(folder: Path) -> bool:
             content.write(folder)
             check_not_renamed(own, self._scripts, checkout.root, folder, name)
@@ -126,25 +131,29 @@ class Revisions:
             write_placeholders(missing, folder)
             mend_links(folder, self.checkouts)
             (folder / EXPORT_MARK).touch()
-            if not awaits_build:
-                self._run_build(name, folder, entry.home / "build.log")
+            if is_built:
+                sources = Export(name, self.checkouts, folder, dict.fromkeys(names, ""), {}, borrowed)
+                self._run_build(sources, entry.home / "build.log")
             return not lfs_pointers(folder, names, name)
 
         files = entry.files(make)
+        if is_built:
+            write_placeholders(missing := left_unbuilt(self.checkouts, files, name), entry.folder)
         if entry.cached() is None:
             missing |= lfs_pointers(entry.folder, names, name)
         export = Export(name, self.checkouts, entry.folder, files, missing, borrowed)
         export.remove_stale_links()
         return Revision(export, content.version, awaits_build)
 
-    def _run_build(self, name: str, folder: Path, log: Path) -> None:
-        if not self._build:
-            return
+    def _run_build(self, sources: Export, log: Path) -> None:
+        name, folder, packages = sources.revision, sources.folder, Packages(sources)
+        guard = import_guard(sources, packages, packages.homes)
+        env = guarded_environment(guard, log.with_name("guard"), unhooked_environment())
         _log.info("Building %s", name)
         failed = f"the build of {name} failed: `{shlex.join(self._build)}`"
         with log.open("wb") as file:
             try:
-                with Supervisor(env=unhooked_environment(), cwd=folder, stdout=file, stderr=file) as supervisor:
+                with Supervisor(env=env, cwd=folder, stdout=file, stderr=file) as supervisor:
                     supervisor.start(self._build)
                     ended = supervisor.wait()
             except OSError as error:

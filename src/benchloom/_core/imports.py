@@ -2,7 +2,6 @@
 
 import ast
 import os
-import re
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -17,7 +16,8 @@ _MODULES = (".py", ".so")
 def import_roots(file: Path) -> list[Path]:
     """The folders that `file` imports from, in order.
 
-    They are its own folder, its project's root and `src`, and the folder above its own if it imports from there.
+    They are its own folder, its project's root and `src`, and the folder above its own or above its package if it
+    imports from there.
     """
     folder = Path(os.path.normpath(file.parent))
     project = next(filter(_is_project, (folder, *folder.parents)), None)
@@ -25,6 +25,8 @@ def import_roots(file: Path) -> list[Path]:
     if folder != project and not os.path.isfile(folder.parent / "__init__.py"):
         names = set(_imported(file)) - sys.stdlib_module_names
         roots += [folder.parent] if any(any(_modules(folder.parent, name)) for name in names) else []
+    if os.path.isfile(folder / "__init__.py") and (package := _outermost_package(folder)).name in _imported(file):
+        roots.append(package.parent)
     return [root for root in dict.fromkeys(roots) if os.path.isdir(root)]
 
 
@@ -43,20 +45,8 @@ def with_imports(file: Path, roots: Sequence[Path]) -> dict[Path, Path]:
     return found
 
 
-def imported_from(checkout: Path, cache: Path) -> Iterator[Path]:
-    """The modules that this process took from the user's checkout, apart from a `cache` that lies inside it."""
-    for name, module in list(sys.modules.items()):
-        file = getattr(module, "__dict__", {}).get("__file__")
-        if isinstance(file, str) and Path(file).is_absolute() and not re.match(r"benchloom\b|__", name):
-            path = Path(os.path.realpath(file))
-            if path.is_relative_to(checkout) and not path.is_relative_to(cache) and not _is_installed(path):
-                yield path
-
-
-def _is_installed(path: Path) -> bool:
-    """Whether the file belongs to Python or to an installed package. Their folders may lie inside the checkout."""
-    standard_library = os.path.realpath(Path(os.__file__).parent)
-    return path.is_relative_to(standard_library) or not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
+def _outermost_package(folder: Path) -> Path:
+    return _outermost_package(folder.parent) if os.path.isfile(folder.parent / "__init__.py") else folder
 
 
 def _is_project(folder: Path) -> bool:
@@ -73,6 +63,8 @@ def _imported(file: Path) -> Iterator[str]:
             yield from (alias.name.partition(".")[0] for alias in node.names)
         elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
             yield node.module.partition(".")[0]
+        elif isinstance(node, ast.ImportFrom) and os.path.isfile(file.parent / "__init__.py"):
+            yield _outermost_package(file.parent).name
 
 
 def _modules(root: Path, name: str) -> Iterator[Path]:

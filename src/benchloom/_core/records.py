@@ -2,7 +2,7 @@
 
 The topics `ranks`, `iterations`, `metrics`, `outputs`, `requests` and `telemetry` are tables of the store. `flag`,
 `details` and `versions` go into the trial's row. `rendezvous`, `started`, `joining`, `joined`, `progress`,
-`note`, `stage` and `end` are for whoever watches the trial.
+`note`, `stage`, `strayed` and `end` are for whoever watches the trial.
 """
 
 import math

@@ -42,6 +42,8 @@ class Run(RunWriter):
         self.batch_sizes = found_batch_sizes(resumed) if resumed else {}
         self.had_bad_input = False  # A trial failed on something that the user can mend.
         self._failed: dict[TrialKey, PlannedTrial] = {}
+        self.kept_to_revision: set[str] = set()  # The cases with a trial that read no other version's files.
+        self._borrowed: set[str] = set()
 
     @property
     def failed(self) -> list[PlannedTrial]:
@@ -50,6 +52,12 @@ class Run(RunWriter):
 
     def infos(self, nodes: Iterable[Node]) -> dict[str, dict[str, Any]]:
         return {node.name: node.info | {"git_commit": self.version.git_commit, "labels": node.labels} for node in nodes}
+
+    def name_borrowed(self, files: list[str]) -> None:
+        """Say once of each file that it is not the revision's."""
+        if new := [file for file in files if file not in self._borrowed]:
+            self._borrowed.update(new)
+            progress.log.info("Taken from the working tree: %s", ", ".join(new))
 
     def next_attempt(self, trial: PlannedTrial) -> int:
         return self._attempts.get(trial.key, 0)

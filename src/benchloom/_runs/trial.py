@@ -8,6 +8,7 @@ from typing import Any
 
 from benchloom._campaign.plan import PlannedTrial
 from benchloom._core.errors import shortened
+from benchloom._core.guard.guard import DETAIL
 from benchloom._core.masking import masked_text
 from benchloom._core.records import Outcome
 from benchloom._core.rows import Stage
@@ -67,6 +68,7 @@ class TrialRecorder:
         self.ranks: dict[int, RankState] = defaultdict(RankState)
         self._run, self._trial, self._has_ranks = run, trial, config.nodes * (config.ranks or 1) > 1
         self._measured = False
+        self._strayed: str | None = None  # The error, if another version of its revision's files was read.
         self._iterations: dict[str, Counter[tuple[int, bool]]] = defaultdict(Counter)  # By series, rank and warm-up.
 
     def begin(self, nodes: str) -> None:
@@ -95,6 +97,10 @@ class TrialRecorder:
             case "end":
                 state.end = values
                 self._run.had_bad_input |= values["bad_input"]
+            case "strayed":
+                self._strayed = values["error"]
+            case "details" if DETAIL in values:
+                self._run.name_borrowed(values[DETAIL]["from_working_tree"])
             case "progress" if rank == 0:
                 progress.active(self._trial, ("rank 0: " if self._has_ranks else "") + shortened(values["line"]))
             case "note" if rank == 0:
@@ -111,6 +117,8 @@ class TrialRecorder:
         """Store the trial's row, and return the outcome that was stored."""
         if outcome.status == "ok" and not self._measured:
             outcome = Outcome("failed", _NOTHING)
+        if outcome.status == "ok" and self._trial.case.guard:
+            outcome = self._by_its_reads(outcome)
         if outcome.status == "ok" and self._uneven():
             self.writer.flags.add("uneven-ranks")
         outcome = outcome._replace(error=outcome.error and masked_text(outcome.error))
@@ -120,6 +128,13 @@ class TrialRecorder:
             outcome = Outcome(outcome.status, f"{error}\nIts log is {self.log.path}")
         self.writer.finish(outcome)
         self._run.count(self._trial, outcome.status)
+        return outcome
+
+    def _by_its_reads(self, outcome: Outcome) -> Outcome:
+        """The kernel does not say who read a file. If the case has done without it before, it was another program."""
+        if self._strayed and self._trial.case.id not in self._run.kept_to_revision:
+            return Outcome("failed", self._strayed)
+        self._run.kept_to_revision.add(self._trial.case.id)
         return outcome
 
     def _note(self, text: str) -> None:

@@ -79,6 +79,11 @@ class Checkout:
 class Checkouts(list[Checkout]):
     """All working trees of a repository. The first is the one in which the command runs."""
 
+    @cached_property
+    def foreign(self) -> list[str]:
+        """The folders in them that are no part of the project. One checkout that lies in another is."""
+        return sorted(map(str, {folder for each in self for folder in each.foreign} - {each.root for each in self}))
+
     def locate(self, path: Path) -> tuple[Checkout, Path] | None:
         """The checkout that has this path, with its name there, unless the path is no part of the project."""
         for form in map(Path, (os.path.normpath(path), os.path.realpath(path))):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from benchloom._campaign.exports.checkouts import Checkout, Checkouts
 from benchloom._campaign.exports.file_types import SCRIPTS, TO_COMPILE, files_under, is_code
-from benchloom._core.bundle import digest_of
+from benchloom._core.bundle import digest_of, listing
 from benchloom._core.guard.guard import BUILD_ADVICE
 
 
@@ -34,6 +34,16 @@ class Export:
             name for name in self.files.keys() - self.placeholders.keys() if name.endswith((*SCRIPTS, *TO_COMPILE))
         )
         return digest_of([(name, self.files[name]) for name in sorted(sources)])
+
+    @cached_property
+    def shipped(self) -> set[str]:
+        """The files that a node's copy has. A link that leaves the export may lead to any amount of data."""
+        paths = [self.folder / name for name in (*self.files, *self.placeholders)]
+        inside = [
+            path for path in paths if not path.is_symlink() or Path(os.path.realpath(path)).is_relative_to(self.folder)
+        ]
+        linked = (path / name for path in inside if os.path.isdir(path) for name in listing(path, "tree"))
+        return {str(path) for path in (*inside, *linked) if os.path.isfile(path)}
 
     def counterpart(self, path: Path) -> Path:
         """The export's place for a path in a checkout. Any other path stays as it is."""

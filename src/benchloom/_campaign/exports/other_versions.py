@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 import sysconfig
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from importlib import metadata
 from pathlib import Path
 
@@ -41,6 +41,17 @@ def installed_packages(names: Collection[str], own: list[metadata.Distribution],
         if (files := [file for file in each.files or () if str(file) in forms]) and not is_required(each):
             found += [Path(str(each.locate_file(file))) for file in files]
     return sorted(filter(os.path.isfile, found))
+
+
+def installed_here(homes: Mapping[str, Path]) -> dict[str, str]:
+    """This environment's modules that the export has too, each with its name there."""
+    here = Path(sysconfig.get_path("purelib"))
+    found = {}
+    for name, home in homes.items():
+        for form, own in zip(_forms(name), _forms(name.rpartition(".")[2]), strict=True):
+            if os.path.isfile(here / form):
+                found[str(here / form)] = str(home / own)
+    return found
 
 
 def installed_programs(exports: list[Export], search_path: str) -> list[Path]:

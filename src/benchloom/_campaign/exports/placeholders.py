@@ -26,11 +26,23 @@ def unbuilt_code(checkouts: Checkouts, names: Collection[str], revision: str) ->
     }
 
 
+def left_unbuilt(checkouts: Checkouts, names: Collection[str], revision: str) -> dict[str, str]:
+    """The same after a build, for programs and libraries. One that could hide a module of the revision is left out."""
+    taken = {_stem(name) for name in names if name.endswith((".py", ".so"))}
+    missing = unbuilt_code(checkouts, names, revision)
+    return {name: error for name, error in missing.items() if not name.endswith(".py") and _stem(name) not in taken}
+
+
+def _stem(name: str) -> Path:
+    return Path(name).parent / Path(name).name.partition(".")[0]
+
+
 def write_placeholders(names: Iterable[str], folder: Path) -> None:
     for path in (folder / name for name in names):
         with suppress(FileExistsError, IsADirectoryError, NotADirectoryError):  # The revision has its own use for it.
             path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(_TEXT)
+            with path.open("x") as file:
+                file.write(_TEXT)
             path.chmod(0o755)
 
 

@@ -2,7 +2,6 @@
 
 import marshal
 import os
-import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -14,8 +13,13 @@ from benchloom._core.guard.reads import Reads
 from benchloom._core.guard.startup.sitecustomize import FOLDER, SETTINGS, Redirect
 
 DETAIL = "revision_files"  # The key of a trial's `details`.
-BUILD_ADVICE = "Give the campaign a `build` that makes it in the folder where it runs."
+BUILD_ADVICE = "Give the campaign a `build` that makes it in place, in the folder where it runs."
 _SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH")
+# The fields that a `Redirect` needs. Each child process reads them, so it gets no others.
+_OF_IMPORTS = (
+    *("revision", "export", "exports", "checkouts", "foreign"),
+    *("packages", "namespaces", "roots", "beside", "compiles"),
+)
 
 
 @dataclass(frozen=True)
@@ -31,10 +35,12 @@ class Guard:
     namespaces: dict[str, list[str]] = field(default_factory=dict)
     roots: list[str] = field(default_factory=list)  # Where to look for a module that is found nowhere else.
     beside: list[str] = field(default_factory=list)  # The import folders of a benchmark outside the repository.
-    unbuilt: bool = False  # The project has sources to compile, and the campaign has no `build`.
+    compiles: bool = False  # Whether the project has sources to compile.
     changed: list[str] | None = None  # The files in which the step's revisions differ, if it has several.
     placeholders: dict[str, str] = field(default_factory=dict)  # What stands for a missing file, with its error.
     off_limits: list[str] = field(default_factory=list)  # Other versions of the project's files.
+    # Installed modules that Ray may import too, each with the export's. Only reading one without the other counts.
+    shared: dict[str, str] = field(default_factory=dict)
     ignored: list[str] = field(default_factory=list)  # Data in the checkout, which a trial may read.
     borrowed: list[str] = field(default_factory=list)  # What is known to come from the working tree.
 
@@ -45,90 +51,53 @@ def guarding(guard: Guard, folder: Path, report: Callable[[str, dict[str, Any]],
 
     A refusal takes the place of an error in the block, which it has probably caused.
     """
-    folder.mkdir(parents=True)
-    refusals = folder / "refusals"
-    refusals.touch()
-    settings = _settings(guard, refusals)
-    (folder / "settings").write_bytes(marshal.dumps(settings))
-    os.environ.update(_environment(Redirect(settings), folder / "settings", os.environ))
+    os.environ.update(guarded_environment(guard, folder, os.environ))
     if own:
-        Redirect(settings | {"exempt": ["benchloom"]}).install()
+        Redirect(_settings(guard, folder) | {"exempt": ["benchloom"]}).install()
     with Reads() as reads:
-        reads.watch(
-            (f"{guard.export}/{name}" for name in (*(guard.changed or ()), *guard.placeholders)), writing_too=True
-        )
-        reads.watch([*guard.off_limits, *guard.ignored])
+        exported = *(guard.changed or ()), *guard.placeholders, *guard.shared.values()
+        reads.watch((f"{guard.export}/{name}" for name in exported), writing_too=True)
+        reads.watch([*guard.off_limits, *guard.shared, *guard.ignored])
         try:
             yield
         finally:
             read = reads.so_far()
             report("details", {DETAIL: _details(guard, read)})
-            if strays := sorted(read.intersection(guard.off_limits)):
+            if strays := _strays(guard, read):
                 report("strayed", {"error": _strayed(guard, strays[0])})
-            _check(guard, read, os.fsdecode(refusals.read_bytes()).split("\0")[:-1])
+            _check(guard, read, os.fsdecode((folder / "refusals").read_bytes()).split("\0")[:-1])
 
 
-def first_on_path(folders: list[str]) -> None:
-    """Make this process and its children import from these folders first, even what is already imported."""
-    names = (
-        {name.partition(".")[0] for name in sys.modules}
-        - sys.stdlib_module_names
-        - {"benchloom", "__main__", "sitecustomize"}
-    )
-    shadowed = {name for name in names if any(_has_module(folder, name) for folder in folders)}
-    for name in [name for name in sys.modules if name.partition(".")[0] in shadowed]:
-        del sys.modules[name]
-    sys.path[:0] = folders
-    # A child starts with less of the standard library imported, so a benchmark named queue.py would break it.
-    safe = [folder for folder in folders if sys.stdlib_module_names.isdisjoint(_module_files(folder))]
-    given = os.environ.get("PYTHONPATH", "").split(os.pathsep)
-    paths = [*(each for each in given if each == FOLDER), *safe, *given]
-    os.environ["PYTHONPATH"] = os.pathsep.join(dict.fromkeys(filter(None, paths)))
+def guarded_environment(guard: Guard, folder: Path, given: Mapping[str, str]) -> dict[str, str]:
+    """The variables that lead a process's imports and programs to the export. They name files in `folder`."""
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "refusals").touch()
+    (folder / "settings").write_bytes(marshal.dumps(settings := _settings(guard, folder)))
+
+    def moved(entry: str) -> str:
+        counterpart = entry.startswith("/") and Redirect(settings).counterpart(os.path.realpath(entry))
+        return f"{counterpart}:{entry}" if counterpart and os.path.isdir(counterpart) else entry
+
+    paths = {name: ":".join(map(moved, given[name].split(":"))) for name in _SEARCH_PATHS if name in given}
+    imports = ":".join(filter(None, [FOLDER, given.get("PYTHONPATH")]))
+    return {**given, **paths, SETTINGS: str(folder / "settings"), "PYTHONPATH": imports}
 
 
-def _has_module(folder: str, name: str) -> bool:
-    return os.path.isfile(f"{folder}/{name}.py") or os.path.isfile(f"{folder}/{name}/__init__.py")
+def _settings(guard: Guard, folder: Path) -> dict[str, Any]:
+    return {key: getattr(guard, key) for key in _OF_IMPORTS} | {"refusals": str(folder / "refusals"), "exempt": []}
 
 
-def _module_files(folder: str) -> Iterator[str]:
-    return (path.stem for path in Path(folder).glob("*.py"))
-
-
-def _settings(guard: Guard, refusals: Path) -> dict[str, Any]:
-    """Only what a `Redirect` needs, because each child process reads it."""
-    keys = (
-        "revision",
-        "export",
-        "exports",
-        "checkouts",
-        "foreign",
-        "packages",
-        "namespaces",
-        "roots",
-        "beside",
-        "unbuilt",
-    )
-    return {key: getattr(guard, key) for key in keys} | {"refusals": str(refusals), "exempt": []}
-
-
-def _environment(redirect: Redirect, settings: Path, given: Mapping[str, str]) -> dict[str, str]:
-    def moved(folder: str) -> str:
-        counterpart = folder.startswith("/") and redirect.counterpart(os.path.realpath(folder))
-        return os.pathsep.join([counterpart, folder]) if counterpart and os.path.isdir(counterpart) else folder
-
-    paths = {
-        name: os.pathsep.join(map(moved, given[name].split(os.pathsep))) for name in _SEARCH_PATHS if name in given
-    }
-    return paths | {
-        SETTINGS: str(settings),
-        "PYTHONPATH": os.pathsep.join(filter(None, [FOLDER, given.get("PYTHONPATH")])),
-    }
+def _strays(guard: Guard, read: set[str]) -> list[str]:
+    instead = (file for file, own in guard.shared.items() if f"{guard.export}/{own}" not in read)
+    return sorted(read.intersection([*guard.off_limits, *instead]))
 
 
 def _details(guard: Guard, read: set[str]) -> dict[str, Any]:
     seen = (file for file in sorted(read.intersection(guard.ignored)))
     unnamed = [file for file in seen if not any(Path(file).is_relative_to(each) for each in guard.borrowed)]
     details: dict[str, Any] = {"from_working_tree": guard.borrowed + unnamed}
+    if strays := _strays(guard, read):
+        details["other_versions_read"] = strays
     if guard.changed is not None:
         details |= {
             "changed": len(guard.changed),

@@ -38,7 +38,7 @@ class Redirect:
     def install(self) -> None:
         """Come before the other finders, and forget the project's modules that were already imported."""
         sys.meta_path.insert(0, self)
-        packages = self._settings["packages"]
+        packages = self._settings["packages"].keys() - self._settings["exempt"]
         for name in [name for name in sys.modules if name.partition(".")[0] in packages]:
             del sys.modules[name]
 
@@ -52,8 +52,8 @@ class Redirect:
             self._put_export_first(spec)
         elif not spec:
             spec = self._only_in_export(name, path)
-        if spec and self._settings["unbuilt"] and self._settings["packages"].get(name) is not None:
-            self._check_is_not_compiled(name)
+        if spec and self._settings["compiles"] and self._settings["packages"].get(name) is not None:
+            self._check_is_built(name)
         return spec
 
     def counterpart(self, path: str) -> str | None:
@@ -124,16 +124,12 @@ class Redirect:
             folders += [os.path.normpath(os.path.join(self._export, root)) for root in self._settings["roots"]]
         return PathFinder.find_spec(name, folders) if folders else None
 
-    def _check_is_not_compiled(self, name: str) -> None:
-        """An installed copy shows that the package has extensions, without which it may quietly take a fallback."""
-        for site in (each for each in sys.path if isinstance(each, str) and f"{each}/".endswith(_INSTALLED)):
-            for folder, _, files in os.walk(os.path.join(site, *name.split("."))):
-                for file in (os.path.join(folder, file) for file in files if file.endswith(".so")):
-                    home = os.path.join(self._home(name)[0], name.rpartition(".")[2])
-                    if not os.path.exists(
-                        os.path.join(home, os.path.relpath(file, os.path.join(site, *name.split("."))))
-                    ):
-                        self._refuse(file)
+    def _check_is_built(self, name: str) -> None:
+        """Without the extensions that an installed copy has, the package could quietly take a fallback."""
+        sites = (each for each in sys.path if isinstance(each, str) and f"{each}/".endswith(_INSTALLED))
+        installed = [file for site in sites for file in _extensions(os.path.join(site, *name.split(".")))]
+        if installed and not _extensions(os.path.join(*self._home(name), name.rpartition(".")[2])):
+            self._refuse(installed[0])
 
     def _refuse(self, extension: str) -> None:
         """Tell the rank too, because the program may catch the error."""
@@ -152,6 +148,12 @@ class Redirect:
 
 def _is_package(file: str) -> bool:
     return os.path.basename(file).startswith("__init__.")
+
+
+def _extensions(package: str) -> list[str]:
+    return [
+        os.path.join(folder, file) for folder, _, files in os.walk(package) for file in files if file.endswith(".so")
+    ]
 
 
 def _start() -> None:
