@@ -23,6 +23,7 @@ from benchloom._runs.trial import RankState, TrialRecorder, files_folder, output
 from benchloom._store.writer import storing
 from benchloom.flows.cluster.deaths import death
 from benchloom.flows.cluster.executor import NodeError
+from benchloom.flows.cluster.full_disks import with_full_disk
 from benchloom.flows.cluster.nodes import POLL_SECONDS, Cluster, StoppedError
 from benchloom.flows.cluster.staging import Staging
 from benchloom.tasks.worker.job import Ended, Job
@@ -85,6 +86,13 @@ class Launch:
     def run(self, staging: Staging, barrier: StartBarrier | None) -> Outcome:
         """Run the trial to its end. Its nodes must be held."""
         try:
+            return with_full_disk(self._outcome(staging, barrier), self._cluster, self._nodes)
+        finally:
+            for node in self._nodes:
+                self._cluster.tell(node, "close_trial", self._id)
+
+    def _outcome(self, staging: Staging, barrier: StartBarrier | None) -> Outcome:
+        try:
             self._prepare(staging, barrier)
             try:
                 outcome = self._watch()
@@ -102,9 +110,6 @@ class Launch:
         except (NodeError, InputError) as error:
             self._run.had_bad_input |= isinstance(error, InputError)
             return Outcome("failed", str(error))
-        finally:
-            for node in self._nodes:
-                self._cluster.tell(node, "close_trial", self._id)
 
     def _prepare(self, staging: Staging, barrier: StartBarrier | None) -> None:
         """Stage the inputs and prepare the ranks. Every node has its files before any rank starts."""

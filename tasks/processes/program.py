@@ -14,12 +14,12 @@ from typing import Self, cast
 import psutil
 
 from benchloom._core.errors import ProgramError, UnreadableError
+from benchloom._core.masking import HIDDEN
 from benchloom._core.supervisor import Supervisor
 from benchloom.tasks.programs.parsers import MOST_BYTES
 
-HIDDEN = "[hidden]"
 _DRAIN_SECONDS = 2
-_LINES_QUOTED = 3
+_LINES_QUOTED, _CHARACTERS_QUOTED = 3, 400
 
 
 class _Stream(threading.Thread):
@@ -104,7 +104,7 @@ class Program:
         self._close()
         last = self._errors.kept[-2000:].strip() or self._output.kept[-2000:]
         lines = [line.strip() for line in last.decode(errors="replace").splitlines() if any(map(str.isalpha, line))]
-        said = f", and said: {' '.join(lines[-_LINES_QUOTED:])[-400:]}" if lines else "."
+        said = f", and said: {_last_words(' '.join(lines[-_LINES_QUOTED:]))}" if lines else "."
         return f"{self.name} {self._supervisor.wait()}{said}"
 
     def _close(self) -> None:
@@ -118,6 +118,11 @@ class Program:
         with suppress(psutil.Error):
             return psutil.Process(self._supervisor.own_pid).children(recursive=True)
         return []
+
+
+def _last_words(text: str) -> str:
+    """No word is cut, because a part of a secret would not be recognised."""
+    return text if len(text) <= _CHARACTERS_QUOTED else f"… {text[-_CHARACTERS_QUOTED:].partition(' ')[2]}"
 
 
 def _listens(process: psutil.Process) -> bool:

@@ -16,6 +16,7 @@ from benchloom._core.paths import cache_root
 from benchloom.tasks.data.caches import cache_limit_bytes
 from benchloom.tasks.hardware.info import system_info
 from benchloom.tasks.hardware.versions import versions
+from benchloom.tasks.worker.disks import is_full
 from benchloom.tasks.worker.input_cache import InputCache
 from benchloom.tasks.worker.job_files import JobFiles
 from benchloom.tasks.worker.spool import read_spool
@@ -72,6 +73,11 @@ class Agent:
     def room(self) -> Room:
         free = shutil.disk_usage(self._folder).free
         return Room(str(self._folder.parent), free, str(self._cache.folder), self._cache.room_bytes())
+
+    def full_disks(self) -> dict[str, str]:
+        """The folders whose disks are full, by what they are for."""
+        folders = {"scratch": self._folder.parent, "cache": self._cache.folder}
+        return {use: str(folder) for use, folder in folders.items() if is_full(folder)}
 
     def shared(self, bundles: list[Bundle]) -> list[bool]:
         return [bundle.is_shared() for bundle in bundles]

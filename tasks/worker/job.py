@@ -14,8 +14,9 @@ import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TextIO
+from typing import Any, BinaryIO, NamedTuple, TextIO
 
+from benchloom._core.masking import masked_text, remember, remember_environment, remembered_in, split_unfinished
 from benchloom._core.runtime_env import local_folders
 from benchloom._core.supervisor import Exit, Supervisor
 from benchloom._core.user_home import with_user_home
@@ -34,10 +35,12 @@ class Job:
     runtime_env: Mapping[str, Any] = field(default_factory=dict)  # The step's, with this node's paths.
     files: JobFiles | None = None  # Given these, the node's agent can read its output, and stop it.
     packages: tuple[str, ...] | None = None  # Those whose versions to give, beside the usual ones.
+    secrets: tuple[str, ...] = field(default=(), repr=False)  # Those that it is given, to mask in what it prints.
 
     @classmethod
     def of(cls, name: str, function: Callable[[], object], **settings: Any) -> "Job":
-        return cls(name, pickle.dumps(function), **settings)
+        call = pickle.dumps(function)
+        return cls(name, call, secrets=remembered_in(f"{call.decode(errors='ignore')} {settings}"), **settings)
 
 
 class Ended(NamedTuple):
@@ -56,6 +59,8 @@ def run_job(
 ) -> Ended:
     """Return once the job and all that it started are gone. Its output is passed on to `shown` as it comes."""
     env = environment(job, inherited)
+    remember_environment()
+    remember({"password": job.secrets})
     path = [*filter(None, env.get("PYTHONPATH", "").split(os.pathsep)), *sys.path]
     found = {} if job.packages is None else versions(job.packages, every=bool(job.runtime_env), path=path)
     with ExitStack() as stack:
@@ -91,18 +96,28 @@ def _command(files: JobFiles) -> list[str]:
 
 @contextmanager
 def _relaying(files: JobFiles, shown: tuple[TextIO, TextIO] | None) -> Iterator[Callable[[], None]]:
-    """Yield a function that passes on what the job has printed since the last call."""
+    """Yield a function that passes on what the job has printed since the last call, without its secrets."""
     with files.logs[0].open("rb") as out, files.logs[1].open("rb") as err:
-        decoders = [codecs.getincrementaldecoder("utf-8")("replace") for _ in range(2)]
+        relays = [_Relay(log, stream) for log, stream in zip((out, err), shown or (), strict=False)]
 
-        def relay() -> None:
-            for log, decoder, stream in zip((out, err), decoders, shown or (), strict=False):
-                if text := decoder.decode(log.read(_RELAYED_BYTES)):
-                    with suppress(OSError, ValueError):  # A closed terminal must not fail the trial.
-                        print(text, end="", file=stream, flush=True)
+        def relay(*, is_last: bool = False) -> None:
+            for each in relays:
+                each.pass_on(is_last=is_last)
 
         yield relay
-        relay()
+        relay(is_last=True)
+
+
+class _Relay:
+    def __init__(self, log: BinaryIO, stream: TextIO) -> None:
+        self._log, self._stream, self._held = log, stream, ""
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+
+    def pass_on(self, *, is_last: bool) -> None:
+        if (new := self._decoder.decode(self._log.read(_RELAYED_BYTES))) or is_last:
+            text, self._held = (self._held + new, "") if is_last else split_unfinished(self._held + new)
+            with suppress(OSError, ValueError):  # A closed terminal must not fail the trial.
+                print(masked_text(text), end="", file=self._stream, flush=True)
 
 
 def _result(files: JobFiles) -> Any:

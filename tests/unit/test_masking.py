@@ -33,6 +33,8 @@ RANDOM = "9f8A7c6d5e4B3a2f"
         {"run": ["x", f"--api-key={S}"]},
         {"run": ["x", f"--define=token={S}"]},
         {"run": ["x", "--hf_token", S]},
+        {"run": ["java", f"-Dtoken={S}"]},
+        {"run": ["sh", "-c", f"x --token \\\n\t{S}"]},
         {"run": ["env", f"HF_TOKEN={S}", "x"]},
         {"run": ["curl", "-H", f"Authorization: Bearer {S}"]},
         {"run": ["curl", "-H", f"Authorization: Basic {S}"]},

@@ -104,10 +104,10 @@ def test_a_damaged_trial_stays_out_when_summarised_again_and_returns_with_its_fi
     assert speeds()["r2"] == 75
 
 
-def test_a_gap_in_a_run_with_no_checksums_is_told(trials, warned):
+def test_a_gap_in_a_run_with_no_checksums_takes_its_trial_out_of_the_figures(trials, warned):
     shutil.rmtree(RESULTS / "runs/r2/summary")
     (RESULTS / f"runs/r2/iterations/{trials[0]}-00001.parquet").unlink()
-    speeds()
+    assert speeds()["r2"] == 50
     assert f"lost a file of trial {trials[0]}" in warned.text
 
 

@@ -48,7 +48,15 @@ def test_a_program_gets_its_secrets_and_what_it_prints_of_them_is_masked():
     stored, shown = everything_in("results"), done.stdout + done.stderr
     assert "said: [hidden] [hidden] [hidden]" in stored
     assert "\nright\n" in stored + shown
-    assert [secret for secret in (OLD, NEW, " a-third-1") if secret in stored] == []
+    assert [secret for secret in (OLD, NEW, " a-third-1") if secret in stored + shown] == []
+
+
+def test_a_secret_that_is_printed_in_pieces_or_cut_by_the_error_leaves_no_part():
+    script = 'printf "%.5s" "$PLAIN"; sleep 0.6; echo "${PLAIN#?????}"; printf "$PLAIN %0391d" 0 >&2; exit 1'
+    options = ["--set", f"run={json.dumps(['sh', '-c', script])}", "--set", "secrets=[PLAIN]"]
+    done = benchloom("trial", "command", *options, env={"PLAIN": OLD})
+    assert "\n[hidden]\n" in done.stderr
+    assert [part for part in (OLD[:5], OLD[-6:]) if part in everything_in("results") + done.stderr] == []
 
 
 def test_secrets_come_from_the_commands_environment_and_go_only_to_the_steps_that_name_them(monkeypatch):

@@ -20,6 +20,7 @@ from benchloom._campaign.source import Source
 from benchloom._core.errors import InputError
 from benchloom._core.guard.guard import guarded_environment
 from benchloom._core.imports import EXPORT_MARK
+from benchloom._core.masking import masked_text
 from benchloom._core.supervisor import Supervisor
 
 WORKING_TREE = "working-tree"
@@ -158,6 +159,7 @@ class Revisions:
                     ended = supervisor.wait()
             except OSError as error:
                 raise self._source.error(("build",), f"{failed} cannot be started: {error.strerror}.") from None
+        log.write_text(printed := masked_text(log.read_text("utf-8", errors="replace")), "utf-8")
         if ended.code:
-            lines = log.read_text(errors="replace").splitlines()[-_LINES_SHOWN:]
+            lines = printed.splitlines()[-_LINES_SHOWN:]
             raise self._source.error(("build",), "\n".join([f"{failed} {ended}. Its log is {log}", *lines]))

@@ -8,6 +8,7 @@ from difflib import get_close_matches
 
 from benchloom._core.masking import masked_text
 
+FULL_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _LINE_CHARACTERS, _MESSAGE_CHARACTERS = 1000, 8000
 
 
@@ -52,7 +53,7 @@ def writing_to(place: object, remedy: str = "Free some space") -> Iterator[None]
     try:
         yield
     except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        if error.errno not in FULL_DISK:
             raise
         raise InputError(f"Cannot write to {place}: {os.strerror(error.errno)}. {remedy}.") from None
 

@@ -79,6 +79,19 @@ def remember_environment() -> None:
         with_values_replaced(note(name, value), note)
 
 
+def remembered_in(text: str) -> tuple[str, ...]:
+    """The secrets that a process which is sent this text must be told of. It is told no other."""
+    return tuple(secret for secret in _Known.distinctive | _Known.ordinary if secret in text)
+
+
+def split_unfinished(text: str) -> tuple[str, str]:
+    """Split off the end of a text that goes on, if that end could be the start of a secret."""
+    secrets = _Known.distinctive | _Known.ordinary
+    starts = (secret[:size] for secret in secrets for size in range(1, len(secret) + 1))
+    held = max(filter(text.endswith, starts), key=len, default="")
+    return text.removesuffix(held), held
+
+
 def forget() -> None:
     _Known.names = _Known.distinctive = _Known.ordinary = frozenset()
 
@@ -103,10 +116,15 @@ def _masked_word(name: str, before: object, word: object) -> Any:
     option, equals, value = word.partition("=")
     if equals and _OPTION.fullmatch(option):
         return f"{option}={_masked(option, value)}"
-    if isinstance(before, str) and _OPTION.fullmatch(before) and not word.startswith("-"):
+    if isinstance(before, str) and _OPTION.fullmatch(before) and not _is_option(word):
         is_login = before in ("-u", "--user", "--proxy-user") and re.match(r"[A-Za-z][\w.@-]*:(?!//|\$).", word)
         return _masked("password" if is_login else before, word)
     return _masked(name, word)
+
+
+def _is_option(word: str) -> bool:
+    """A random token may start with a dash too."""
+    return word.startswith("--") or (word.startswith("-") and not (is_distinctive(word) and re.search(r"\d", word)))
 
 
 def _mask(name: str, value: str) -> str:

@@ -14,24 +14,31 @@ _CREDENTIAL = re.compile(
     r"|(api|access|account|admin|auth|encryption|licen[cs]e|master|private|secret|signing|subscription)_?keys?$"
 )
 _PERHAPS = re.compile(r"(^|_)(key|pass|pat|pw|sas|sig|signature|credentials?)(_|$)|(token|secret|password)(_|$)")
-_IN_A_VARIABLE = re.compile(r"(^|_)(key|pass|pat|pw)$|(token|secret|password)(_|$)")
+_IN_A_VARIABLE = re.compile(r"(^|_)(key|pass|pat|pw|creds)$|(token|secrets?|passwords?)(_|$)")
 _HARMLESS = re.compile(
-    r"(^|_)(bos|eos|eot|pad|unk|sep|cls|mask|stop|special|start|end|first|last|next|per|max|min|num|image|no)_token$"
+    r"(^|_)(bos|eos|eot|pad|unk|sep|cls|mask|stop|special|start|end|first|last|next|per|max|min|num|limit|image|no)_token$"
     r"|(^|_)(cache|sort|partition|primary|public|model|data|dataset|object|run|text|input|output|label)_key$"
-    r"|_(env|file|path|dir|name|url|type|mode|model|prefix|stdin)$|(no|use|skip|able|with|require)_auth$"
+    r"|_(env|file|path|dir|name|url|type|mode|model|prefix|stdin|budget|limit|length|count|size|format)$"
+    r"|(no|use|skip|able|with|require)_auth$"
 )
 _SWITCH = re.compile(r"|[01]|\.\.\.|true|false|yes|no|on|off|none|null|auto|basic|bearer|digest", re.IGNORECASE)
-_NO_CREDENTIAL = re.compile(r"[\d.]{1,7}|<.*>|(~|\.{0,2})(/[a-z_.-][\w.-]*)+")  # A number, a model's token or a path.
-_RANDOM = re.compile(r"(?<![^\W_])(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[^\W_]{12}|[A-Za-z]{24}|[\da-f]{8}(-[\da-f]{4}){3}")
+# A number, a model's token or a path.
+_NO_CREDENTIAL = re.compile(r"[\d.]{1,7}|<.*>|(~|\.{0,2})/[a-z_.-]+\d*(/[\w.-]+)*")
+_RANDOM = re.compile(
+    r"(?<![^\W_])(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[^\W_]{12}|[A-Za-z]{24}|^(sk-|hf_)|[\da-f]{8}(-[\da-f]{4}){3}"
+)
 _REFERENCE = re.compile(r"(?:\w+ )?(?:\$?\{(\w+)(?::[-?][^}]*)?\}|\$([A-Z_][A-Z\d_]*|[a-z_]+)|\$\(.*|`.*)")
 
+# Most of what programs print has none of these, and is spared the slower patterns.
 _CLUE = re.compile(r"token|secret|pass|pw|key|auth|cred|cookie|bearer|sig|sas|pat\b|://|-u|[_-]\w{12}|akia|eyj")
-_VALUE = r"""(?:\\?"(?P<double>[^"\n]*?)\\?"|'(?P<single>[^'\n]*)'
-    |(?P<bare>(?:\$?\{\w+\}|[^\s'"\\;|<>)}&,]|[&,](?![\w.-]+=|[\s&]|$))+))"""
-_NAMED = re.compile(
-    rf"""(?<![\w.-])(?:(?P<option>--?[A-Za-z][\w.-]{{0,63}})[ ]+(?!-)
-    |(?P<name>[\w.-]{{1,128}})(?P<link>\\?["']?[ ]?(?:=(?!=)|:(?!//))[ ]?))
-    (?=(?:(?i:bearer|basic|token)[ ](?!-))?{_VALUE})""",
+_NAME = re.compile(
+    r"""(?<![\w.-])(?:(?P<option>--?[A-Za-z][\w.-]{0,63})(?:[ \t]|\\\n)++(?!-)
+    |(?P<name>[\w.-]{1,128}+)(?P<link>\\?["']?[ ]?(?:=(?!=)|:(?!//))[ ]?))""",
+    re.VERBOSE,
+)
+_VALUE = re.compile(
+    r"""(?:(?i:bearer|basic|token)[ ](?!-))?(?:\\?"(?P<double>[^"\n]*?)\\?"|'(?P<single>[^'\n]*)'
+    |(?P<bare>(?:[^\s'"\\;|<>)}&,${]++|\$?\{\w+\}|[${]|\\[ $&;]|[&,](?![\w.-]+=|[\s&]|$))+))""",
     re.VERBOSE,
 )
 _BY_FORM = re.compile(
@@ -87,14 +94,20 @@ def with_values_replaced(text: str, replace: Callable[[str, str], str]) -> str:
         return text
     text = _BY_FORM.sub(lambda match: _replaced_by_form(match, replace), text)
     pieces, done = [], 0
-    for match in _NAMED.finditer(text):  # A match ends before its value, which may hold further names.
-        name, group = match["option"] or match["name"], str(match.lastgroup)
-        if match.start() < done or _is_prose(match, match[group]):
+    for match in _NAME.finditer(text):  # A harmless name's value may hold further names.
+        name = match["option"] or match["name"]
+        if match.start() < done or not _may_name_one(name) or not (found := _VALUE.match(text, match.end())):
             continue
-        if (new := replace(name, match[group])) != match[group]:
-            pieces += [text[done : match.start(group)], new]
-            done = match.end(group)
+        value = found[group := str(found.lastgroup)]
+        if not _is_prose(match, value) and (new := replace(name, value)) != value:
+            pieces += [text[done : found.start(group)], new]
+            done = found.end(group)
     return "".join([*pieces, text[done:]])
+
+
+@lru_cache(4096)
+def _may_name_one(name: str) -> bool:
+    return is_secret(name, "1a" * 8)
 
 
 def _replaced_by_form(match: re.Match[str], replace: Callable[[str, str], str]) -> str:
@@ -115,4 +128,4 @@ def _is_prose(match: re.Match[str], value: str) -> bool:
 def _words(name: str) -> str:
     if " " in name:
         return ""
-    return "_".join(re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name.rpartition(".")[2])).lower()
+    return "_".join(re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name.removeprefix("-D").rpartition(".")[2])).lower()

@@ -6,6 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from contextlib import suppress
+from itertools import count
 from pathlib import Path
 
 import duckdb
@@ -31,6 +32,7 @@ class StoredRun:
         self._faulty: dict[str, set[str]] = defaultdict(set)
         self._changed: set[str] = set()  # The tables whose files are not those that were summarised.
         self._doubted = False
+        self._incomplete: dict[str, str] = {}  # By a trial's file, the name of a file that it has lost.
         self._status_file = self._identity()
         self.unread: dict[str, list[str]] = {}  # The files that no checksum vouches for.
         try:
@@ -92,7 +94,7 @@ class StoredRun:
 
     def damaged_trials(self) -> dict[str, str]:
         """Maps the file of each trial that has lost iterations or metrics to the damaged file."""
-        return {
+        return self._incomplete | {
             f"{self._path}/trials/{trial}": f"{table}/{name}"
             for table in MEASURED
             for name in sorted(self._faulty.get(table, ()))
@@ -146,17 +148,19 @@ class StoredRun:
         return trial is not None and not any(name.startswith(trial) for each in self._names.values() for name in each)
 
     def _look_for_gaps(self) -> None:
-        """Warn of gaps in the numbers of a trial's files, which count from 1 over all tables.
+        """Find gaps in the numbers of a trial's files, which count from 1 over all tables.
 
-        Without checksums, a gap is the only sign of a lost file.
+        Without checksums, a gap is the only sign of a lost file, and nothing says which table that belonged to.
         """
         parts = defaultdict(set)
         for name in (name for table in _PARTS for name in self._names.get(table) or self._listing(table)):
-            if match := re.fullmatch(r"(\w+)-(\d+)\.parquet", name):
+            if match := re.fullmatch(r"(\w+)-(\d{5})\.parquet", name):
                 parts[f"{match[1]}.parquet"].add(int(match[2]))
         for name in sorted(parts.keys() & set(self._names["trials"]) - self._known.files.get("trials", {}).keys()):
             if len(parts[name]) < max(parts[name]):
-                self._doubt(f"{self._path} has lost a file of trial {_trial_of(name)}, whose figures may be wrong.")
+                trial, lost = name.removesuffix(".parquet"), next(n for n in count(1) if n not in parts[name])
+                self._incomplete[f"{self._path}/trials/{name}"] = f"{trial}-{lost:05d}.parquet"
+                self._doubt(f"{self._path} has lost a file of trial {trial}, which is in no figure. Restore it.")
 
     def _mark_damaged(self, table: str, name: str, reason: str) -> None:
         self._faulty[table].add(name)

@@ -13,10 +13,10 @@ import aiohttp
 import httpx2
 
 from benchloom._core.errors import InputError
+from benchloom._core.masking import HIDDEN
 from benchloom._core.rows import Request
 from benchloom.tasks.kinds.serving.config import Serving
 from benchloom.tasks.kinds.serving.reply import Reply, ReplyError, explanation
-from benchloom.tasks.processes.program import HIDDEN
 
 _IDLE_SECONDS = 4  # uvicorn and llama.cpp close an idle connection after 5, and a request sent just then would fail.
 _CLOSING_SECONDS = 0.25
