@@ -21,10 +21,11 @@ class Stamp(NamedTuple):
 class Checksums:
     files: dict[str, dict[str, list[int]]] = field(default_factory=dict)  # Stamps, by folder and name.
     views: dict[str, int] = field(default_factory=dict)  # The digest of the SQL behind each kept view.
+    run_id: str | None = None  # This spares a survey from opening each run's row. Earlier releases left it out.
 
     def as_json(self) -> str:
         """The file's text, in three lines. The last line has the checksum of the second."""
-        line = json.dumps({"format_version": FORMAT_VERSION, "views": self.views, "files": self.files})
+        line = json.dumps({"format_version": FORMAT_VERSION, **vars(self)})
         return f'{{"content":\n{line}\n, "crc32": {zlib.crc32(line.encode())}}}\n'
 
 
@@ -41,7 +42,9 @@ def read_checksums(run: str) -> Checksums:
     if last != b', "crc32": %d}' % zlib.crc32(line):
         raise ValueError("it fails its own checksum")
     content = json.loads(line)
-    return Checksums(content["files"], content["views"]) if content["format_version"] == FORMAT_VERSION else Checksums()
+    if content["format_version"] != FORMAT_VERSION:
+        return Checksums()
+    return Checksums(content["files"], content["views"], content.get("run_id"))
 
 
 def stamp(path: str) -> Stamp:

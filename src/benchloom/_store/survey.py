@@ -40,6 +40,7 @@ class StoredRun:
         except (OSError, ValueError):
             self._known = Checksums()
             warn(f"{folder / checksums.NAME} is damaged, so files that the run has lost cannot be told. Delete it.")
+        self.id = self._known.run_id or ""
 
     def look_at(self, table: str) -> None:
         known, folder = self._known.files.get(table, {}), f"{self._path}/{table}"
@@ -123,7 +124,8 @@ class StoredRun:
             table: {name: list(stamp(f"{self._path}/{table}/{name}")) for name in names}
             for table, names in (self._names | {"summary": kept}).items()
         }
-        write_text(self.folder / checksums.NAME, Checksums(files, {view: digest(view) for view in KEPT}).as_json())
+        views = {view: digest(view) for view in KEPT}
+        write_text(self.folder / checksums.NAME, Checksums(files, views, self.id).as_json())
 
     def _identity(self) -> tuple[int, int] | None:
         try:
@@ -195,31 +197,38 @@ def survey(folders: Iterable[Path], tables: Collection[str], *, thorough: bool) 
                 _refuse_newer([path])
     for run in runs:
         run.judge(faults)
-    ids = _without_copies([run for run in runs if run.files("runs")])
+    runs = _without_copies(_identified([run for run in runs if run.files("runs")]))
     for table in listed[1:]:
-        _leave_out_copied_files(table, {run: ids[run] for run in ids if run.may_have_copies(table)})
-    return list(ids)
+        _leave_out_copied_files(table, [run for run in runs if run.may_have_copies(table)])
+    return runs
 
 
 def warn(message: str) -> None:
     _log.warning("%s", printable(message))
 
 
-def _without_copies(runs: list[StoredRun]) -> dict[StoredRun, str]:
-    """Each run once, with its id. Of several folders with one run, the one that is named for it stays."""
-    stored = copies.run_ids([run.files("runs")[0] for run in runs])
-    ids = {run: stored.get(run.files("runs")[0], run.folder.name) for run in runs}
+def _identified(runs: list[StoredRun]) -> list[StoredRun]:
+    """Give each run its id, from its row unless its checksums have it. A folder's name may be a copy's."""
+    unknown = {run.files("runs")[0]: run for run in runs if run.unread["runs"] or not run.id}
+    stored = copies.run_ids(unknown)
+    for file, run in unknown.items():
+        run.id = stored.get(file, run.folder.name)
+    return runs
+
+
+def _without_copies(runs: list[StoredRun]) -> list[StoredRun]:
+    """Of several folders with one run, the one that is named for it stays."""
     originals: dict[str, StoredRun] = {}
-    for run in sorted(runs, key=lambda run: run.folder.name != ids[run]):
-        if (original := originals.setdefault(ids[run], run)) is not run:
+    for run in sorted(runs, key=lambda run: run.folder.name != run.id):
+        if (original := originals.setdefault(run.id, run)) is not run:
             warn(f"{run.folder} holds the same run as {original.folder}, so it is left out. Move it away.")
-    return {run: ids[run] for run in runs if originals[ids[run]] is run}
+    return [run for run in runs if originals[run.id] is run]
 
 
-def _leave_out_copied_files(table: str, ids: dict[StoredRun, str]) -> None:
-    if holders := {file: run for run in ids for file in run.files(table)}:
-        new = {file for run in ids for file in run.unread[table]}
-        for copy, original in copies.copies_among(table, {file: ids[run] for file, run in holders.items()}, new):
+def _leave_out_copied_files(table: str, runs: list[StoredRun]) -> None:
+    if holders := {file: run for run in runs for file in run.files(table)}:
+        new = {file for run in runs for file in run.unread[table]}
+        for copy, original in copies.copies_among(table, {file: run.id for file, run in holders.items()}, new):
             holders[copy].leave_out(table, copy, original)
 
 
