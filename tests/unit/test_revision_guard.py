@@ -101,8 +101,10 @@ def test_a_package_that_the_branch_moved_is_found_in_each_revisions_place():
 
 
 def test_a_folder_that_only_shares_its_name_with_an_installed_package_does_not_replace_it():
-    files = {"tools/packaging/__init__.py": "", "cost": "1"}
-    repo = project(files | program(f"{sys.executable} -c 'import packaging.version' && cat cost", "cost"))
+    files = {"packaging/__init__.py": "", "tools/yaml/__init__.py": "", "scripts/dateutil.py": "", "cost": "1"}
+    files["pyproject.toml"] = "[project]\nname = 'mine'\n[[tool.poetry.source]]\nname = 'packaging'"
+    imports = "import packaging.version, yaml.nodes, dateutil.tz"
+    repo = project(files | program(f"{sys.executable} -c '{imports}' && cat cost", "cost"))
     write(repo, {"cost": "2"})
     assert costs(repo) == [1, 2]
 
@@ -149,6 +151,13 @@ def test_a_read_of_the_checkout_fails_only_a_case_that_has_never_done_without(tm
     assert (found.costs[1:], found.files[2]["other_versions_read"]) == ([1, 1, 2, 2, 2], [f"{repo}/notes"])
 
 
+def test_a_server_is_the_revisions(tmp_path):
+    server = [f"{tmp_path}/env/bin/python", "-c", "import pkg, sys; sys.exit('cost is %d' % pkg.cost())", "{port}"]
+    step = {"kind": "serving", "model": "m", "server": server}
+    repo, _ = set_up(tmp_path, SRC, "plain", {"pr.yaml": json.dumps({"steps": {"s": step}})})
+    assert [re.findall(r"cost is \d", error) for error in costs(repo)] == [["cost is 1"], ["cost is 2"]]
+
+
 def test_a_build_imports_the_revision(tmp_path):
     repo, _ = set_up(tmp_path, DEEP, "path", program("cat made", "made"))
     script = "import pkg; open('made', 'w').write(str(pkg.cost()))"
@@ -170,6 +179,8 @@ def test_an_installed_copy_of_the_projects_program_fails_the_trial(tmp_path):
         file.write_text("#!/bin/sh\necho 2")
         file.chmod(0o755)
     assert "was read from an installed copy" in costs(repo, env={"PATH": f"{tmp_path}:{os.environ['PATH']}"})[0]
+    write(repo, program(f"{tmp_path}/tool", "bin"))
+    assert "was read from an installed copy" in costs(repo)[0]
 
 
 EXTENSION = {

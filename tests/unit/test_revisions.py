@@ -4,16 +4,21 @@ import json
 import os
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from fleets import command
 from repositories import BENCHMARK, commit, git, library, repository, snapshot, write
 
+from benchloom._analysis.verdicts.comparison import Comparison
+from benchloom._analysis.verdicts.rows import VerdictRow
 from benchloom._campaign.fingerprint import changes, fingerprint
 from benchloom._campaign.inputs import Inputs
 from benchloom._campaign.plan import load_plan
 from benchloom._campaign.repository import Repository, version_at
 from benchloom._core.errors import InputError
+from benchloom._runs.bisect.bisection import Bisection
+from benchloom._runs.bisect.range import Range
 
 CAMPAIGN = "steps:\n  train: {kind: python, function: 'bench/b.py:train'}\n"
 
@@ -282,3 +287,27 @@ def test_each_commit_of_a_history_is_a_parent_of_the_next(repo):
     assert [each.hash for each in history(good, bad)] == [good, later, merge, bad]
     assert [each.hash for each in history(base, bad)] == [base, other, merge, bad]
     assert [each.hash for each in Repository(repo).merged_line(*history(later, merge))] == [base, other]
+
+
+@pytest.mark.parametrize("guilty", ["on-main", "merge"])
+def test_bisect_looks_behind_the_merge_that_brought_the_good_commit_in(repo, guilty):
+    git(repo, "checkout", "--quiet", "-b", "release")
+    good = commit(repo, {"a": ""})
+    git(repo, "checkout", "--quiet", "main")
+    commits = {"before": commit(repo, {}), "on-main": commit(repo, {}), "after": commit(repo, {})}
+    git(repo, "merge", "--quiet", "--no-edit", "release")
+    commits |= {"merge": git(repo, "rev-parse", "HEAD"), "last": commit(repo, {})}
+    slow = list(commits.values())[list(commits).index(guilty) :]
+
+    def run(request):
+        old, new = (1 + (each in slow) for each in request.order.revisions)
+        row = VerdictRow(*[None] * len(VerdictRow._fields))._replace(step="train", params={}, metric="seconds")
+        row = row._replace(ratio=new / old, ci_low=0.99 * new / old, ci_high=1.01 * new / old, better="lower")
+        row = row._replace(regression=new > old, verdict="slower" if new > old else "same", baseline_params={})
+        found = Comparison("id", None, 0.02, [row], [], [], "completed", against="good")
+        return SimpleNamespace(comparisons=SimpleNamespace(of_cases=found))
+
+    asked = Range.checked(str(repo / "pr.yaml"), good, "HEAD", [], [], None, Path("results"), None)
+    found = Bisection(asked, run).result()
+    assert [row[0] for row in found.table.rows if row[-2]] == [commits[guilty]]
+    assert found.sentence.startswith(f"The culprit is {commits[guilty][:10]}")

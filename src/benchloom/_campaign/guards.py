@@ -108,7 +108,7 @@ class _Project:
 
     def _installed_copies(self, search_path: str, *texts: str) -> list[Path]:
         packages = other_versions.installed_packages(self._names, installed(self._declared), [search_path, *texts])
-        return packages + other_versions.installed_programs(self._exports, search_path)
+        return packages + other_versions.installed_programs(self._exports, search_path, texts)
 
 
 def _changed(exports: set[Export]) -> list[str] | None:

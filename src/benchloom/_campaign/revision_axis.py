@@ -74,7 +74,11 @@ def _may_read_its_revision(case: Case) -> bool:
     if any(Path(path).is_relative_to(case.guard.export) for source in sources for path in source.paths):
         return True
     texts = [Path(source.files[0]).read_text(errors="replace") for source in sources if source.scope == "module"]
-    texts += strings(case.config.model_dump(mode="json", exclude_defaults=True)) if case.config.runs_program else ()
+    texts += (
+        strings(case.config.model_dump(mode="json", exclude={"revision"}, exclude_defaults=True))
+        if case.config.runs_program
+        else ()
+    )
     words = {word for text in texts for word in re.findall(r"[\w-]+", text)}
     names = {name.partition(".")[0] for name in case.guard.packages} | commands_of(case.revision.export)
     return not names.isdisjoint(words | {KINDS.entry(case.kind).module.partition(".")[0]} - {"benchloom"})

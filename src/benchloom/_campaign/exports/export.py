@@ -89,7 +89,9 @@ class Export:
         if checkout.ignores(name):
             return [name]
         inside = (each for each in checkout.ignored if each.is_relative_to(name))
-        return [each for each in inside if not any(part.startswith(".") for part in each.relative_to(name).parts)]
+        built = {each for file in checkout.ignored_code if file.suffix not in SCRIPTS for each in file.parents}
+        shown = (each for each in inside if not any(part.startswith(".") for part in each.relative_to(name).parts))
+        return [each for each in shown if each not in built]  # What lies beside a program is a build's, and no data.
 
     def _lend(self, checkout: Checkout, name: Path) -> None:
         source, link = checkout.root / name, self.folder / name

@@ -9,7 +9,7 @@ from benchloom._core.bundle import is_generated
 
 SCRIPTS = (".py", ".sh")
 TO_COMPILE = (".c", ".cc", ".cpp", ".cxx", ".cu", ".pyx", ".rs", ".f90", ".go", ".zig")
-_BUILT = re.compile(r"\.(so(\.\d+)*|jar|class|wasm|whl|pyz|pyc|node|js|mjs|ptx|cubin|fatbin)$")
+_BUILT = re.compile(r"\.(so(\.\d+)*|o|a|rlib|jar|class|wasm|whl|pyz|pyc|node|js|mjs|ptx|cubin|fatbin)$")
 _PROGRAM_STARTS = (b"\x7fELF", b"#!")
 _OF_TOOLS = re.compile(r"node_modules|site-packages|dist-packages|\.git|\.hypothesis|\.\w+_cache|.*\.(egg|dist)-info")
 

@@ -3,12 +3,13 @@
 import filecmp
 import os
 import re
-import shutil
 import sysconfig
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from importlib import metadata
+from itertools import product
 from pathlib import Path
 
+from benchloom._campaign.exports.cache import exports_folder
 from benchloom._campaign.exports.export import Export
 from benchloom._campaign.exports.file_types import files_under
 from benchloom._campaign.exports.packages import is_required
@@ -54,22 +55,25 @@ def installed_here(homes: Mapping[str, Path]) -> dict[str, str]:
     return found
 
 
-def installed_programs(exports: list[Export], search_path: str) -> list[Path]:
-    """The programs on the PATH that are copies of one of the project's, in any of these revisions or a checkout."""
+def installed_programs(exports: list[Export], search_path: str, texts: Iterable[str]) -> list[Path]:
+    """The copies of any version of the project's programs, on the PATH or in folders that the texts name."""
     folders = [export.folder for export in exports] + [checkout.root for checkout in exports[0].checkouts]
     names = {name for export in exports for name in export.files if os.access(export.folder / name, os.X_OK)}
+    places = {
+        *map(Path, search_path.split(":")),
+        *(each for path in absolute_paths(texts) for each in (path, path.parent)),
+    }
     found = set()
-    for name in names:
-        if (program := shutil.which(Path(name).name, path=search_path)) and not exports[0].checkouts.locate(
-            Path(program)
-        ):
+    for name, place in product(names, places):
+        program = place / Path(name).name
+        if place.is_absolute() and os.path.isfile(program) and os.access(program, os.R_OK):
             own = (
                 folder / name
                 for folder in folders
                 if os.path.isfile(folder / name) and not (folder / name).is_symlink()
             )
-            if os.access(program, os.R_OK) and _body(Path(program)) in map(_body, own):
-                found.add(Path(program))
+            is_outside = not (exports[0].checkouts.locate(program) or program.is_relative_to(exports_folder()))
+            found |= {program} if is_outside and _body(program) in map(_body, own) else set()
     return sorted(found)
 
 

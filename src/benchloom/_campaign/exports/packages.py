@@ -1,9 +1,13 @@
 """The names under which a revision's Python code is imported, however it is laid out and installed."""
 
+import configparser
 import re
 import sys
+import sysconfig
+import tomllib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import cached_property
 from importlib import metadata
 from pathlib import Path
@@ -14,7 +18,6 @@ _PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 _USUAL_ROOTS = (".", "src", "lib", "python")
 _NOT_INSTALLED = re.compile(r"tests?|testing|testdata|fixtures|docs?|examples?|stubs|_?vendor(ed)?|third_?party|\..+")
 _NEVER = {*sys.stdlib_module_names, "setup", "conftest", "sitecustomize", "usercustomize", "__main__"}
-_NAME = re.compile(r"""(?:^|[(,])\s*name\s*=\s*["']?([\w.-]+)""", re.MULTILINE | re.IGNORECASE)
 _SCRIPT = re.compile(r"""([\w-]+)["']?\s*=\s*["']?[\w.]+:\w""")
 
 
@@ -36,8 +39,7 @@ class Packages:
     @cached_property
     def declared(self) -> set[str]:
         """The names of the repository's distributions."""
-        texts = ((self._folder / file).read_text(errors="replace") for file in self._project_files)
-        return {normalized(name) for text in texts for name in _NAME.findall(text)}
+        return {name for file in self._project_files for name in _declared_in(self._folder / file)}
 
     @cached_property
     def homes(self) -> dict[str, Path]:
@@ -45,7 +47,7 @@ class Packages:
         found: dict[str, Path] = {}
         for path in sorted(self._outermost, key=lambda path: (path.parent not in self.roots, _depth(path))):
             for name in self._names(path):
-                if name.partition(".")[0] not in _NEVER and not self._is_namesake(name, path.parent):
+                if name.partition(".")[0] not in _NEVER and self._is_the_projects(name, path):
                     found.setdefault(name, path.parent)
         return found
 
@@ -61,7 +63,7 @@ class Packages:
     @cached_property
     def _project_files(self) -> list[Path]:
         files = (file for file in self._files if file.name in _PROJECT_FILES and (self._folder / file).is_file())
-        return [file for file in files if _may_be_installed(file.parent)]
+        return [file for file in files if self._may_be_installed(file.parent)]
 
     @cached_property
     def _regular(self) -> set[Path]:
@@ -79,7 +81,7 @@ class Packages:
         found = {
             path for path in (*modules, *packages) if path.name != "__init__" and packages.isdisjoint(path.parents)
         }
-        return {path for path in found if _may_be_installed(path.parent)}
+        return {path for path in found if self._may_be_installed(path.parent)}
 
     def _names(self, path: Path) -> Iterator[str]:
         """Any folder above it may be a namespace package."""
@@ -88,13 +90,44 @@ class Packages:
                 return
             yield ".".join(path.parts[start:])
 
-    def _is_namesake(self, name: str, folder: Path) -> bool:
-        """Whether an installed package is another project's, as `datasets` often is beside a folder of that name."""
-        if "." in name or normalized(name) in self.declared or folder.name == "src":
+    def _is_the_projects(self, name: str, path: Path) -> bool:
+        """A script or a folder may only share its name with another project's package, as `datasets` often does."""
+        if (
+            "." in name
+            or normalized(name) in self.declared
+            or name in self._installed_names
+            or path.parent.name == "src"
+        ):
+            return True
+        if path.parent in self.roots and not self.declared:
+            return True
+        if path.parent not in self.roots and path not in self._regular:
             return False
-        if folder in self.roots and not self.declared:
-            return False
-        return any(not each.read_text("direct_url.json") for each in metadata.distributions(name=name))
+        return all(each.read_text("direct_url.json") for each in _providers(name))
+
+    def _may_be_installed(self, folder: Path) -> bool:
+        """Tests, examples and vendored code are not, unless they are a project that was installed from a folder."""
+        return not any(map(_NOT_INSTALLED.fullmatch, folder.parts)) or any(map(folder.is_relative_to, self._vendored))
+
+    @cached_property
+    def _vendored(self) -> set[Path]:
+        files = (
+            file
+            for file in self._files
+            if file.name in _PROJECT_FILES and any(map(_NOT_INSTALLED.fullmatch, file.parts[:-1]))
+        )
+        return {
+            file.parent
+            for file in files
+            if any(
+                "file://" in (each.read_text("direct_url.json") or "")
+                for each in installed(_declared_in(self._folder / file))
+            )
+        }
+
+    @cached_property
+    def _installed_names(self) -> set[str]:
+        return {name for each in installed(self.declared) for name in top_level(each)}
 
 
 def commands_of(export: Export) -> set[str]:
@@ -126,8 +159,27 @@ def normalized(name: str) -> str:
     return re.sub(r"[-_.]+", "_", name).lower()
 
 
-def _may_be_installed(folder: Path) -> bool:
-    return not any(map(_NOT_INSTALLED.fullmatch, folder.parts))
+def _declared_in(file: Path) -> set[str]:
+    """The name that a project's file gives it. A file that cannot be read gives none."""
+    with suppress(OSError, ValueError, AttributeError, TypeError, configparser.Error):
+        text = file.read_text()
+        if file.suffix == ".toml":
+            tables = tomllib.loads(text)
+            names = [(tables.get("project") or tables.get("tool", {}).get("poetry", {})).get("name")]
+        elif file.suffix == ".cfg":
+            (parser := configparser.RawConfigParser()).read_string(text)
+            names = [parser.get("metadata", "name", fallback=None)]
+        else:
+            names = re.findall(r"""\b(?:name|NAME)\s*=\s*["']([\w-]+)["']""", text)
+        return {normalized(name) for name in names if name}
+    return set()
+
+
+def _providers(name: str) -> list[metadata.Distribution]:
+    """The installed distributions that have this package. Asking all of them is slow, and seldom needed."""
+    if (found := installed([name])) or not Path(sysconfig.get_path("purelib"), name).is_dir():
+        return found
+    return installed(metadata.packages_distributions().get(name, ()))
 
 
 def _depth(path: Path) -> tuple[int, Path]:

@@ -62,6 +62,7 @@ def guarding(guard: Guard, folder: Path, report: Callable[[str, dict[str, Any]],
             yield
         finally:
             read = reads.so_far()
+            read -= reads.were_rewritten(read.intersection(guard.off_limits))  # By an editor, or as a growing log.
             report("details", {DETAIL: _details(guard, read)})
             if strays := _strays(guard, read):
                 report("strayed", {"error": _strayed(guard, strays[0])})

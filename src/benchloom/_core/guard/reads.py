@@ -22,6 +22,7 @@ _EVENT = struct.Struct("iIII")
 class Reads:
     def __init__(self) -> None:
         self._libc = ctypes.CDLL(None, use_errno=True)
+        self._modified: dict[str, int | None] = {}
         self._files: dict[int, set[str]] = defaultdict(set)
         self._queue = self._libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
         if self._queue < 0:
@@ -42,8 +43,13 @@ class Reads:
                     number := self._libc.inotify_add_watch(self._queue, os.fsencode(path), ctypes.c_uint32(events))
                 ) >= 0:
                     self._files[number].add(file)
+                    self._modified[file] = _modified(file)
                 elif ctypes.get_errno() == errno.ENOSPC:
                     raise _beyond("max_user_watches")
+
+    def were_rewritten(self, files: Iterable[str]) -> set[str]:
+        """Those of the watched files that have changed since their watch began."""
+        return {file for file in files if _modified(file) != self._modified[file]}
 
     def so_far(self) -> set[str]:
         found: set[str] = set()
@@ -55,6 +61,12 @@ class Reads:
                     if events & (_READ | _OPENED):
                         found |= self._files[number]
         return found
+
+
+def _modified(file: str) -> int | None:
+    with suppress(OSError):
+        return Path(file).stat().st_mtime_ns
+    return None
 
 
 def _bytecode(file: Path) -> Iterable[Path]:
