@@ -3,14 +3,17 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 PYTEST := $(BIN)/pytest --numprocesses=2 --dist=loadgroup
 
-.PHONY: demo test quick gpu-check lint format schema constraints
+.PHONY: demo test test-long quick gpu-check lint format schema constraints
 
 demo: $(INSTALLED)
 	@echo "Running the quickstart. Its first run downloads two small models."
 	$(BIN)/benchloom run quickstart
 
 test: $(INSTALLED)
-	$(PYTEST)
+	$(PYTEST) -m "not slow"
+
+test-long: $(INSTALLED)
+	$(PYTEST) -m slow
 
 quick: $(INSTALLED)
 	$(PYTEST) tests/unit -m "not slow"

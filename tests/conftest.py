@@ -35,10 +35,12 @@ def pytest_sessionstart():
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """With several workers, one runs all tests that start Ray, as those share its ports. Other files stay whole."""
+    """With several workers, one runs all of tests/cluster, which share their clusters. Other files stay whole."""
     for item in items:
-        is_cluster = item.path.parent.name == "cluster"
-        item.add_marker(pytest.mark.xdist_group("cluster" if is_cluster else item.path.stem))
+        folder = item.path.parent.name
+        item.add_marker(pytest.mark.xdist_group(folder if folder == "cluster" else item.path.stem))
+        if folder == "long":
+            item.add_marker(pytest.mark.slow)
 
 
 def pytest_runtest_setup(item):

@@ -7,9 +7,10 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
+import psutil
 import pytest
 import toy_kind
-from commands import SUPPORT, benchloom, eventually, query, started, write_campaign
+from commands import SUPPORT, alive, benchloom, eventually, query, started, user_step, write_campaign
 from fleets import diagnosed
 from local_cluster import LocalCluster, local_cluster
 from tiny import run_here
@@ -226,3 +227,31 @@ def test_waiting_for_an_autoscaler_is_opt_in(site, tmp_path):
     assert (
         json.loads(query("results", "select info -> 'labels' from nodes join ranks using (node)")[0][0])["rack"] == "c"
     )
+
+
+def test_spread_cases_fill_the_nodes_and_one_that_joins(site, tmp_path):
+    """Each trial waits until three have begun, which takes a third node. From here on, the tests change rack a."""
+    (tmp_path / "begun").mkdir()
+    wait = f"touch {tmp_path}/begun/{{case}}; until [ $(ls {tmp_path}/begun | wc -l) = 3 ]; do sleep 0.2; done"
+    step = {"kind": "command", "run": ["sh", "-c", wait], "matrix": {"case": [0, 1, 2]}, "labels": {"rack": "a"}}
+    campaign, log = write_campaign(tmp_path, {"sweep": step | {"spread": True, "timeout": 200}}), tmp_path / "log"
+    with started("run", campaign, env=site.env, cwd=tmp_path, log=log) as process:
+        eventually(lambda: len(list(Path("begun").iterdir())) == 2)
+        site.cluster.add(cpus=1, gpus=2, labels={"rack": "a"})
+        eventually(lambda: "is left out of this run: it has 1 CPU(s)" in log.read_text())
+        site.cluster.add(gpus=2, labels={"rack": "a"})
+        assert process.wait(300) == 0, log.read_text()
+    assert query("results", "select count(distinct node) from ranks join nodes using (node)") == [(3,)]
+
+
+def test_a_trial_whose_node_dies_is_retried_on_another(site, tmp_path):
+    step = user_step("waits_for", args={"file": str(tmp_path / "go")}, retries=1, labels={"rack": "a"})
+    with started("run", write_campaign(tmp_path, {"waits": step}), env=site.env, cwd=tmp_path, log=Path("log")) as run:
+        [(pid,)] = eventually(lambda: query("results", "select pid from ranks"))
+        [raylet] = set((rank := psutil.Process(pid)).parents()) & set(site.cluster.raylets)
+        raylet.kill()
+        eventually(lambda: query("results", "from trials") and not alive([rank]))
+        Path("go").touch()
+        assert run.wait(600) == 0
+    assert query("results", "select list(status order by attempt) from trials") == [(["failed", "ok"],)]
+    assert query("results", "select count(distinct node) from ranks") == [(2,)]

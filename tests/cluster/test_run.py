@@ -204,3 +204,13 @@ def test_a_wrong_password_names_the_server(served):
     result = benchloom("run", "quickstart", env=served.env | {"PREFECT_API_AUTH_STRING": "benchloom:wrong"})
     assert result.returncode == 2, result.stderr
     assert served.env["PREFECT_API_URL"] in result.stderr
+
+
+def test_a_killed_run_leaves_no_process_on_a_cluster_that_goes_on(served, tmp_path):
+    path = write_campaign(tmp_path, {"hangs": user_step("hangs_in_c", args={"pid_file": str(tmp_path / "pid")})})
+    with started("run", path, env=served.env, cwd=tmp_path, log=tmp_path / "log") as run:
+        eventually(lambda: query("results", "from iterations"))
+        child = psutil.Process(int(Path("pid").read_text()))
+        processes = [child, *child.parents()[:3]]  # With its rank, and the supervisor's two.
+        run.kill()
+    assert eventually(lambda: not alive(processes), 60)

@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import signal
 import subprocess
 import sys
 import time
@@ -18,6 +19,7 @@ from benchloom._store.views import open_runs, run_folders
 
 BENCHLOOM = [sys.executable, "-m", "benchloom"]
 SUPPORT = Path(__file__).parent
+WITHOUT_SERVICES = [sys.executable, "-P", SUPPORT / "without_services.py"]
 ROOT = SUPPORT.parent.parent
 BENCHMARKS = SUPPORT / "user_benchmarks.py"
 GUARD = SUPPORT / "guard" / "sitecustomize.py"
@@ -30,7 +32,7 @@ def local(*nodes):
 
 def _command(arguments, env):
     is_local = "TEST_NODES" in (env or {})
-    return [*([sys.executable, "-P", SUPPORT / "without_services.py"] if is_local else BENCHLOOM), *map(str, arguments)]
+    return [*(WITHOUT_SERVICES if is_local else BENCHLOOM), *map(str, arguments)]
 
 
 def benchloom(*arguments, env=None, cwd=None):
@@ -49,6 +51,22 @@ def started(*arguments, env=None, cwd, log):
     finally:
         process.terminate()
         process.wait(120)
+
+
+@contextmanager
+def running(command, *, env, cwd):
+    """In a session of its own, so that all that it starts can be ended with it."""
+    with (cwd / "log").open("a") as log:
+        process = subprocess.Popen(
+            command, env=os.environ | env, cwd=cwd, stdout=log, stderr=log, start_new_session=True
+        )
+    try:
+        yield process
+    finally:
+        if process.poll() is None:
+            os.killpg(process.pid, signal.SIGTERM)
+        process.wait(120)
+        print((cwd / "log").read_text())
 
 
 def eventually(check, seconds=180):
@@ -106,8 +124,9 @@ def ray_api(served, path, **params):
 @contextmanager
 def serving(folder):
     home, log = {"BENCHLOOM_HOME": str(folder / "home")}, folder / "serve.log"
-    (folder / "site").mkdir()  # A test may install a package here, for the nodes to find.
+    (folder / "site").mkdir()  # A test may install a package or a program here, for the nodes to find.
     path = {"PYTHONPATH": os.pathsep.join([os.environ["PYTHONPATH"], str(folder / "site")])}
+    path["PATH"] = os.pathsep.join([str(folder / "site"), str(Path(sys.executable).parent), os.environ["PATH"]])
     with started("serve", env=home | path, cwd=folder, log=log) as process:
         eventually(lambda: "Serving" in log.read_text() or process.poll() is not None)
         assert process.poll() is None, log.read_text()

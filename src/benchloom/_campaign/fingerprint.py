@@ -18,7 +18,7 @@ _CONTENT = "the content of "
 _WITHOUT_GPUS = " without GPUs"
 _CODE = "the digest of the working tree's code"
 _VERSION = "Benchloom's version"
-_RESUMABLE_RELEASES = ("0.1.0",)  # Earlier releases whose runs this one can finish. See tests/cluster/test_upgrade.py.
+_RESUMABLE_RELEASES = ("0.1.0", "0.2.0")  # Releases whose runs this one can finish. See tests/long/test_upgrade.py.
 
 
 def fingerprint(plan: Plan, inputs: Inputs) -> dict[str, Any]:

@@ -5,13 +5,13 @@ import os
 import signal
 
 import pytest
-from commands import eventually, query, started
+from commands import eventually, local, query, started
 
 
 class TestTheShippedSftCampaignShrunk:
     @pytest.fixture(scope="class")
     @classmethod
-    def folder(cls, served, tmp_path_factory, llama, chats):
+    def folder(cls, tmp_path_factory, llama, chats):
         """With one more step, a rank of which is killed as it trains."""
         folder = tmp_path_factory.mktemp("sft")
         shape = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
@@ -26,7 +26,7 @@ class TestTheShippedSftCampaignShrunk:
             for step in settings
             for key, value in settings[step].items()
         ]
-        with started("run", "sft", "--set=repeats=1", *options, env=served.env, cwd=folder, log=folder / "log") as run:
+        with started("run", "sft", "--set=repeats=1", *options, env=local(), cwd=folder, log=folder / "log") as run:
             victim = """select distinct pid from ranks join iterations using (trial_id, rank)
                 where rank = 1 and padded_tokens = 512"""
             [(pid,)] = eventually(lambda: query(folder / "results", victim) or run.poll())

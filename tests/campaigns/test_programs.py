@@ -1,4 +1,4 @@
-"""Programs on several Ray nodes: servers, screening, telemetry, bounds, and nodes that join."""
+"""Programs on several nodes: servers, screening, telemetry and bounds."""
 
 import json
 import sys
@@ -6,9 +6,8 @@ from pathlib import Path
 
 import psutil
 import pytest
-from commands import alive, benchloom, eventually, query, started, write_campaign
+from commands import alive, benchloom, local, query, write_campaign
 from fleets import diagnosed
-from local_cluster import local_cluster
 
 # The server says its node's speed, and the client prints the lower of the two.
 LINK = """
@@ -36,17 +35,14 @@ def screened(script):
     return words | {"files": ["link.py"], "metrics": SPEED, "placement": "screened-pairs"}
 
 
-@pytest.fixture(scope="module")
-def cluster():
-    with local_cluster(node(100), node(100), node(10, rack=2), node(100, rack=2)) as cluster:
-        yield cluster
+FOUR = local(node(100), node(100), node(10, rack=2), node(100, rack=2))
 
 
 @pytest.fixture
-def run(served, cluster, tmp_path):
+def run(tmp_path):
     def run(steps, *options):
         steps = {name: {"kind": "command", **keys} for name, keys in steps.items()}
-        return benchloom("run", write_campaign(tmp_path, steps), *options, env=served.env | cluster.env)
+        return benchloom("run", write_campaign(tmp_path, steps), *options, env=FOUR)
 
     return run
 
@@ -56,7 +52,7 @@ def slow_node():
     return name
 
 
-def test_screening_names_the_slow_node_and_a_resume_runs_only_what_is_missing(run, served, cluster):
+def test_screening_names_the_slow_node_and_a_resume_runs_only_what_is_missing(run):
     result = run({"net": screened(LINK)})
     assert result.returncode == 0, result.stderr
     pairs = query("results", "select placed_node, trial_id from trials order by started_at")
@@ -65,7 +61,7 @@ def test_screening_names_the_slow_node_and_a_resume_runs_only_what_is_missing(ru
     assert (code, [row["node"] for row in rows if row["verdict"] == "defective"]) == (1, [slow_node()])
 
     next(Path("results").glob(f"runs/*/trials/{pairs[-1][1]}.parquet")).unlink()
-    result = benchloom("run", "--resume", "latest", env=served.env | cluster.env)
+    result = benchloom("run", "--resume", "latest", env=FOUR)
     assert result.returncode == 0, result.stderr
     assert query("results", "select placed_node from trials order by started_at")[-1] == pairs[-1][:1]
     assert query("results", "select count(*) from trials") == [(5,)]
@@ -110,32 +106,10 @@ def test_a_program_is_watched_as_it_runs_and_its_daemon_ends_with_its_timeout(ru
     assert alive(each for each in psutil.process_iter() if each.pid == int(Path("pid").read_text())) == []
 
 
-def test_spread_cases_fill_the_nodes_and_one_that_joins(served, cluster, tmp_path):
-    """Each trial waits until five have begun, which takes a fifth node. It changes the cluster, so it comes last."""
-    (tmp_path / "begun").mkdir()
-    wait = f"touch {tmp_path}/begun/{{case}}; until [ $(ls {tmp_path}/begun | wc -l) = 5 ]; do sleep 0.2; done"
-    step = {
-        "kind": "command",
-        "run": ["sh", "-c", wait],
-        "matrix": {"case": list(range(5))},
-        "spread": True,
-        "timeout": 200,
-    }
-    campaign, log = write_campaign(tmp_path, {"sweep": step}), tmp_path / "log"
-    with started("run", campaign, env=served.env | cluster.env, cwd=tmp_path, log=log) as process:
-        eventually(lambda: len(list(Path("begun").iterdir())) == 4)
-        cluster.add(**node(100, cpus=2))
-        eventually(lambda: "is left out of this run: it has 2 CPU(s)" in log.read_text())
-        cluster.add(**node(100))
-        assert process.wait(300) == 0, log.read_text()
-    assert query("results", "select count(distinct node) from ranks join nodes using (node)") == [(5,)]
-
-
-def test_a_program_starts_once_for_all_its_gpus_and_nodes(served, tmp_path):
+def test_a_program_starts_once_for_all_its_gpus_and_nodes(tmp_path):
     line = f'echo "{{gpus}} {{devices}} $CUDA_VISIBLE_DEVICES {{processes}} {{hosts}}" >> {tmp_path}/said'
     campaign = write_campaign(tmp_path, {"all": {"kind": "command", "run": ["sh", "-c", line], "gpus": 2, "nodes": 2}})
-    with local_cluster({"gpus": 3}, {"gpus": 3}) as cluster:
-        result = benchloom("run", campaign, "--format=json", env=served.env | cluster.env)
+    result = benchloom("run", campaign, "--format=json", env=local({"gpus": 3}, {"gpus": 3}))
     assert result.returncode == 0, result.stderr
     assert Path("said").read_text() == "2 0,1 0,1 4 127.0.0.1:2,127.0.0.1:2\n"
     assert query("results", "select count(distinct rank) from telemetry") == [(4,)]

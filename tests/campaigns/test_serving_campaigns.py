@@ -1,13 +1,12 @@
-"""`serving` on Ray, with several ranks and nodes."""
+"""`serving` with several ranks and nodes."""
 
 from pathlib import Path
 
 import paced_server
-from commands import benchloom, query, write_campaign
-from local_cluster import local_cluster
+from commands import benchloom, local, query, write_campaign
 
 
-def test_ranks_on_two_nodes_share_the_load_of_one_server(served, tmp_path):
+def test_ranks_on_two_nodes_share_the_load_of_one_server(tmp_path):
     journal = tmp_path / "journal"
     server = [*paced_server.command(journal=str(journal)), "{host}"]
     common = {"kind": "serving", "model": "m", "output_tokens": 4, "warmup": 0, "ranks": 2, "server": server}
@@ -16,8 +15,7 @@ def test_ranks_on_two_nodes_share_the_load_of_one_server(served, tmp_path):
         "open": common | {"rate": 50, "requests": 9},
         "dies": common | {"server": paced_server.command(fault="die", faulty=[6, 7]), "concurrency": 2},
     }
-    with local_cluster({}, {}) as cluster:
-        result = benchloom("run", write_campaign(tmp_path, steps), env=served.env | cluster.env)
+    result = benchloom("run", write_campaign(tmp_path, steps), env=local({}, {}))
     shares = (
         "select step, rank, count(*) from requests join trials using (trial_id) where not warmup and step != 'dies'"
     )

@@ -1,4 +1,4 @@
-"""Trials of several ranks, on a cluster that the user brings."""
+"""Trials of several ranks."""
 
 import os
 import subprocess
@@ -6,8 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from commands import GUARD, benchloom, query, user_step, write_campaign
-from local_cluster import local_cluster
+from commands import GUARD, WITHOUT_SERVICES, benchloom, local, query, user_step, write_campaign
 from tiny import run_here
 
 
@@ -16,14 +15,11 @@ def training(llama, packs):
     return {"model": llama, "data": packs, "batching": "padded", "warmup": 0, "iterations": 3, "learning_rate": 0.01}
 
 
-@pytest.fixture(scope="module")
-def two_nodes(served):
-    with local_cluster({}, {}) as cluster:
-        yield served.env | cluster.env
+TWO_NODES = local({}, {})
 
 
 @pytest.fixture(scope="module")
-def results(two_nodes, tmp_path_factory, training):
+def results(tmp_path_factory, training):
     folder = tmp_path_factory.mktemp("ranks")
     steps = {
         "uneven": user_step("one_rank_raises", "python", ranks=2),
@@ -31,7 +27,7 @@ def results(two_nodes, tmp_path_factory, training):
         "train": {"kind": "train", "nodes": 2, "threads": 1, "batch_size": 2, **training},
         "many": user_step("known", repeats=3, threads=1, matrix={"args.seconds": [1, 2]}),
     }
-    result = benchloom("run", write_campaign(folder, steps), env=two_nodes, cwd=folder)
+    result = benchloom("run", write_campaign(folder, steps), env=TWO_NODES, cwd=folder)
     assert "error: 1 of 10 trials did not pass" in result.stderr, result.stderr
     return folder / "results"
 
@@ -55,7 +51,7 @@ def test_a_rank_that_raises_is_blamed_and_hangs_no_other(results):
     assert error.startswith("Rank 1: ValueError: rank one gives up")
 
 
-def test_a_start_that_hangs_or_dies_across_nodes_points_to_the_interface(two_nodes, tmp_path):
+def test_a_start_that_hangs_or_dies_across_nodes_points_to_the_interface(tmp_path):
     """As NCCL does, in C, on an interface that reaches no peer."""
     guard = (GUARD).read_text()
     Path("sitecustomize.py").write_text(
@@ -63,11 +59,13 @@ def test_a_start_that_hangs_or_dies_across_nodes_points_to_the_interface(two_nod
         "torch.distributed.barrier = lambda: os._exit(1) if os.environ.get('DIE') else time.sleep(1000)"
     )
     step = user_step("known", "python", nodes=2, runtime_env={"py_modules": ["sitecustomize.py"]})
-    steps = {"dies": step | {"env": {"DIE": "1"}}, "hangs": step, "overdue": step | {"timeout": 4}}
-    code = "import benchloom._core.records as r; r.JOIN_SECONDS = 15; from benchloom._cli.app import main; main()"
-    subprocess.run([sys.executable, "-c", code, "run", write_campaign(tmp_path, steps)], env=os.environ | two_nodes)
+    steps = {"dies": step | {"env": {"DIE": "1"}}, "hangs": step, "overdue": step | {"timeout": 3}}
+    code = "import benchloom._core.records as r, runpy, sys; r.JOIN_SECONDS = 5\n"
+    code += "runpy.run_path(sys.argv.pop(1), {}, '__main__')"
+    command = [sys.executable, "-P", "-c", code, WITHOUT_SERVICES[-1], "run", write_campaign(tmp_path, steps)]
+    subprocess.run(command, env=os.environ | TWO_NODES)
     errors = dict(query("results", "select step, split_part(error, chr(10), 1) from trials"))
-    for name, cause in {"dies": "The process died", "hangs": "did not start in 15 s", "overdue": "timeout"}.items():
+    for name, cause in {"dies": "The process died", "hangs": "did not start in 5 s", "overdue": "timeout"}.items():
         assert cause in errors[name]
         assert "NCCL_SOCKET_IFNAME" in errors[name]
 

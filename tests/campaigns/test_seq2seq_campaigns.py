@@ -1,14 +1,8 @@
-"""Whole seq2seq runs: baselines, actors, several ranks and the summary."""
-
-import json
-import os
-import subprocess
-import sys
-from pathlib import Path
+"""Whole seq2seq runs: baselines, several ranks and the summary."""
 
 import pytest
 import sacrebleu
-from commands import benchloom, query, write_campaign
+from commands import benchloom, local, query, write_campaign
 from rouge_score.rouge_scorer import RougeScorer
 
 from benchloom import connect
@@ -20,13 +14,13 @@ class TestARun:
 
     @pytest.fixture(scope="class")
     @classmethod
-    def results(cls, served, tmp_path_factory, t5, news):
+    def results(cls, tmp_path_factory, t5, news):
         folder = tmp_path_factory.mktemp("seq2seq")
         step = {"kind": "seq2seq", "model": t5, "task": "summarization", "data": news, "loss": True, "threads": 1}
         step |= {"batch_size": 5, "max_source_length": 8, "detokenizers": 0}
         step["matrix"] = {"engine": ["transformers", "fast"], "ranks": [1, 2]}
         step["exclude"] = [{"engine": "transformers", "ranks": 2}, {"engine": "fast", "ranks": 1}]
-        result = benchloom("run", write_campaign(folder, {"s": step}), env=served.env, cwd=folder)
+        result = benchloom("run", write_campaign(folder, {"s": step}), env=local(), cwd=folder)
         assert result.returncode == 0, result.stderr
         return folder / "results"
 
@@ -72,44 +66,3 @@ class TestARun:
         rouges = [RougeScorer(["rougeLsum"], use_stemmer=True).score(*pair)["rougeLsum"].fmeasure for pair in pairs]
         assert rows[1]["bleu"] == sacrebleu.corpus_bleu(texts, [references]).score > 0
         assert rows[1]["rougeLsum"] == pytest.approx(100 * sum(rouges) / 11)
-
-
-POOL = """
-import json, os, time, ray
-from pathlib import Path
-from benchloom.tasks.decoding.detokenizers import Ids, detokenizers
-
-class Tokenizer:
-    def decode(self, ids, skip_special_tokens):
-        if ids == [-1] or (ids == [5] and not os.path.exists(MARK)):
-            open(MARK, "w").close()
-            os.kill(os.getpid(), 9)
-        time.sleep(0.5 if ids == [0] else 0)
-        return f"text\\n{ids[0]}"
-
-MARK = os.path.abspath("died")
-ray.init(log_to_driver=False)
-with detokenizers(Tokenizer(), 2) as pool:
-    pool.drain()
-    first = list(pool.actors)
-    for sample in range(20):
-        pool.submit([Ids(sample, [sample], "text")])
-    seen = {"texts": [text[:2] for text in pool.drain()], "redone": pool.redone}
-    seen["kept"] = [old is new for old, new in zip(first, pool.actors)]
-    try:
-        pool.submit([Ids(0, [-1], None)])
-        pool.drain()
-    except RuntimeError as error:
-        Path("seen.json").write_text(json.dumps(seen | {"error": str(error)}))
-"""
-
-
-def test_an_actor_that_dies_is_replaced_and_its_batches_redone_but_not_for_ever(served):
-    command = [sys.executable, "-c", POOL]
-    result = subprocess.run(command, env=os.environ | served.env, capture_output=True, text=True, timeout=300)
-    assert result.returncode == 0, result.stderr
-    seen = json.loads(Path("seen.json").read_text())
-    assert seen["texts"] == [[sample, f"text\n{sample}"] for sample in range(20)]
-    assert seen["kept"] == [True, False]
-    assert 1 <= seen["redone"] <= 4
-    assert "3 detokenizers died on one batch" in seen["error"]

@@ -1,4 +1,4 @@
-"""The each-* placements, on real Ray clusters."""
+"""The each-* placements."""
 
 import json
 import os
@@ -6,9 +6,8 @@ from pathlib import Path
 
 import pytest
 import torch
-from commands import GUARD, benchloom, query, user_step, write_campaign
+from commands import GUARD, benchloom, local, query, user_step, write_campaign
 from fleets import command
-from local_cluster import local_cluster
 
 from benchloom._core.expect import is_among
 from benchloom._core.kinds import KINDS
@@ -16,10 +15,11 @@ from benchloom._core.kinds import KINDS
 A, B, C = (f"{os.uname().nodename}-{number}" for number in (1, 2, 3))
 
 
+@pytest.mark.slow
 class TestTheShippedCampaignOnThreeNodes:
     @pytest.fixture(scope="class")
     @classmethod
-    def results(cls, served, tmp_path_factory):
+    def results(cls, tmp_path_factory):
         folder = tmp_path_factory.mktemp("node-check")
         smaller = {
             "memory-bandwidth.size_bytes": 2**16,
@@ -30,8 +30,7 @@ class TestTheShippedCampaignOnThreeNodes:
             "burn.duration": 0.1,
         }
         settings = [f"--set=steps.{key}={json.dumps(value)}" for key, value in smaller.items()]
-        with local_cluster({}, {}, {}) as cluster:
-            result = benchloom("run", "node-check", *settings, env=served.env | cluster.env, cwd=folder)
+        result = benchloom("run", "node-check", *settings, env=local({}, {}, {}), cwd=folder)
         assert result.returncode == 0, result.stderr
         return folder / "results"
 
@@ -74,14 +73,11 @@ class TestTheShippedCampaignOnThreeNodes:
             }
 
 
-@pytest.fixture(scope="module")
-def three_gpus(served):
-    with local_cluster({"gpus": 3}) as cluster:
-        yield served.env | cluster.env
+THREE_GPUS = local({"gpus": 3})
 
 
 @pytest.mark.parametrize(("counted", "fault"), [(0, "torch sees none"), (3, "torch cannot compute on GPU 0")])
-def test_a_torch_that_cannot_use_the_gpus_is_refused_and_no_gpu_is_blamed(three_gpus, tmp_path, counted, fault):
+def test_a_torch_that_cannot_use_the_gpus_is_refused_and_no_gpu_is_blamed(tmp_path, counted, fault):
     """torch's count is made up, as NVML's would be right. Starting CUDA then really fails."""
     guard = GUARD
     Path("sitecustomize.py").write_text(
@@ -89,19 +85,19 @@ def test_a_torch_that_cannot_use_the_gpus_is_refused_and_no_gpu_is_blamed(three_
     )
     keys = {"runtime_env": {"py_modules": ["sitecustomize.py"]}, "env": {"CUDA_VISIBLE_DEVICES": "99"}}
     campaign = write_campaign(tmp_path, {"mine": user_step("known", "python", placement="each-gpu", **keys)})
-    result = benchloom("run", campaign, env=three_gpus)
+    result = benchloom("run", campaign, env=THREE_GPUS)
     assert result.returncode == 2, result.stderr
     assert f"cannot use its GPUs: {fault}" in result.stderr
     assert f"torch {torch.__version__} is built for" in result.stderr
     assert query("results", "from trials") == []
 
 
-def test_each_gpu_has_its_own_trial_and_all_of_a_nodes_start_at_once(three_gpus, tmp_path):
+def test_each_gpu_has_its_own_trial_and_all_of_a_nodes_start_at_once(tmp_path):
     """torch sees none of the pretend GPUs, so each trial fails, and says which it was given."""
     campaign = write_campaign(
         tmp_path, {"mine": user_step("known", "python", placement="each-gpu", env={"CUDA_VISIBLE_DEVICES": ""})}
     )
-    result = benchloom("run", campaign, env=three_gpus)
+    result = benchloom("run", campaign, env=THREE_GPUS)
     assert "Ray counts 3 GPU(s), but torch sees 0" in result.stderr
     assert "3 of 3 trials did not pass" in result.stderr
     asked = query("results", r"select placed_device, regexp_extract(error, 'needs GPU (\d)', 1) from trials order by 1")

@@ -3,13 +3,21 @@
 import os
 import re
 import subprocess
-import sys
 from pathlib import Path
 
 import psutil
 import pytest
-from commands import BENCHLOOM, ROOT, alive, benchloom, eventually, query, started, user_step, write_campaign
-from local_cluster import local_cluster
+from commands import (
+    WITHOUT_SERVICES,
+    alive,
+    benchloom,
+    eventually,
+    local,
+    query,
+    started,
+    user_step,
+    write_campaign,
+)
 
 ATTEMPTS = "select step, list(status order by attempt) from trials group by step order by step"
 
@@ -17,7 +25,7 @@ ATTEMPTS = "select step, list(status order by attempt) from trials group by step
 class TestRetriesAndThenAResume:
     @pytest.fixture(scope="class")
     @classmethod
-    def ran(cls, served, tmp_path_factory):
+    def ran(cls, tmp_path_factory):
         folder = tmp_path_factory.mktemp("retries")
         steps = {
             name: user_step("flaky", args={"failures": failures, "counter": str(folder / name)})
@@ -25,10 +33,10 @@ class TestRetriesAndThenAResume:
         }
         steps |= {"after": user_step("known", needs=["twice"]), "wrong": user_step("computes_wrongly")}
         path = write_campaign(folder, steps, retries=1)
-        first = benchloom("run", path, "--set", "seed=7", "--tag", "a=1", env=served.env, cwd=folder)
+        first = benchloom("run", path, "--set", "seed=7", "--tag", "a=1", env=local(), cwd=folder)
         before = query(folder / "results", ATTEMPTS)
         listed = benchloom("run", "--resume", "latest", "--dry-run", "--format", "csv", cwd=folder)
-        benchloom("run", "--resume", "latest", "--tag", "b=2", env=served.env, cwd=folder)
+        benchloom("run", "--resume", "latest", "--tag", "b=2", env=local(), cwd=folder)
         return folder / "results", first, before, listed
 
     def test_each_attempt_has_a_row_and_a_wrong_result_gets_only_one(self, ran):
@@ -64,66 +72,26 @@ class TestRetriesAndThenAResume:
         }
 
 
-def test_a_death_names_its_signal(served, tmp_path):
+def test_a_death_names_its_signal(tmp_path):
     names = ["SIGABRT", "SIGHUP", "SIGKILL", "SIGSEGV", "SIGTERM"]
     path = write_campaign(tmp_path, {name: user_step("dies_of", args={"name": name}) for name in names})
-    assert benchloom("run", path, env=served.env).returncode == 1
+    assert benchloom("run", path, env=local()).returncode == 1
     errors = dict(query("results", "select step, error from trials"))
     assert {name: re.findall(r"SIG\w+", errors[name].splitlines()[0]) for name in names} == {n: [n] for n in names}
     assert "in dies_of" in errors["SIGSEGV"]
 
 
-def test_a_killed_run_shows_as_crashed_leaves_nothing_and_can_be_resumed_only_then(served, tmp_path):
-    path = write_campaign(tmp_path, {"hangs": user_step("hangs_in_c", args={"pid_file": str(tmp_path / "pid")})})
-    with started("run", path, env=served.env, cwd=tmp_path, log=tmp_path / "log") as run:
-        eventually(lambda: query("results", "from iterations"))
-        ranks = [
-            psutil.Process(pid)
-            for pid in (query("results", "select pid from ranks")[0][0], int(Path("pid").read_text()))
-        ]
-        assert "is still running" in benchloom("run", "--resume", "latest", env=served.env).stderr
-        run.kill()
-    assert query("results", "select status from runs") == [("crashed",)]
-    assert eventually(lambda: not alive(ranks), 60)
-    assert benchloom("run", "--resume", "latest", "--set", "steps.hangs.timeout=1", env=served.env).returncode == 1
-    assert query("results", ATTEMPTS) == [("hangs", ["cancelled", "timeout"])]
-
-
-def test_a_trial_whose_node_dies_is_retried_on_another(served, tmp_path):
-    path = write_campaign(tmp_path, {"waits": user_step("waits_for", args={"file": str(tmp_path / "go")}, retries=1)})
-    with (
-        local_cluster({}, {}) as cluster,
-        started("run", path, env=served.env | cluster.env, cwd=tmp_path, log=tmp_path / "log") as run,
-    ):
-        [(pid,)] = eventually(lambda: query("results", "select pid from ranks"))
-        [raylet] = set(psutil.Process(pid).parents()) & set(cluster.raylets)
-        raylet.kill()
-        eventually(lambda: query("results", "from trials"))
-        Path("go").touch()
-        assert run.wait(600) == 0
-    assert query("results", ATTEMPTS) == [("waits", ["failed", "ok"])]
-    assert query("results", "select count(distinct node) from ranks") == [(2,)]
-
-
-def test_a_resume_on_other_hardware_is_refused(served, tmp_path):
+def test_a_resume_on_other_hardware_is_refused(tmp_path):
     path = write_campaign(tmp_path, {"raises": user_step("raises")})
-    assert benchloom("run", path, env=served.env).returncode == 1
+    assert benchloom("run", path, env=local()).returncode == 1
     [plan] = Path("results").glob("runs/*/plan.json")
     plan.write_text(re.sub(r'"cpus": \d+', '"cpus": 999', plan.read_text()))
-    result = benchloom("run", "--resume", "latest", env=served.env)
+    result = benchloom("run", "--resume", "latest", env=local())
     assert result.returncode == 2, result.stderr
     assert "the run began on 999 CPU(s)" in result.stderr
 
 
-def test_nothing_is_lost_or_doubled_whatever_is_killed(served):
-    script = ROOT / "benchmarks" / "faults.py"
-    result = subprocess.run(
-        [sys.executable, script, "--moments", "4"], env=os.environ | served.env, capture_output=True, text=True
-    )
-    assert (result.returncode, result.stdout.splitlines()[-1:]) == (0, ["4 of 4 runs were whole."]), result
-
-
-def test_a_full_disk_stops_the_run_and_leaves_what_was_stored(served, tmp_path):
+def test_a_full_disk_stops_the_run_and_leaves_what_was_stored(tmp_path):
     unshare = ["unshare", "--mount", *(["--map-root-user"] if os.geteuid() else [])]
     if subprocess.run([*unshare, "true"]).returncode:
         pytest.skip("this machine allows no mount namespace")
@@ -131,8 +99,8 @@ def test_a_full_disk_stops_the_run_and_leaves_what_was_stored(served, tmp_path):
         tmp_path, {"first": user_step("known"), "floods": user_step("floods"), "never": user_step("known")}
     )
     script = 'mkdir small; mount -t tmpfs -o size=1m none small; "$@"; code=$?; cp -r small results; exit $code'
-    command = [*unshare, "sh", "-c", script, "sh", *BENCHLOOM, "run", path, "--results", "small"]
-    result = subprocess.run(command, env=os.environ | served.env, capture_output=True, text=True, timeout=600)
+    command = [*unshare, "sh", "-c", script, "sh", *WITHOUT_SERVICES, "run", path, "--results", "small"]
+    result = subprocess.run(command, env=os.environ | local(), capture_output=True, text=True, timeout=600)
     assert result.returncode == 2, result.stderr
     assert "Traceback" not in result.stderr, result.stderr
     assert "No space left on device. What was stored can be read." in result.stderr.splitlines()[-1]
@@ -148,15 +116,15 @@ def test_a_full_disk_stops_the_run_and_leaves_what_was_stored(served, tmp_path):
     )
 
 
-def test_a_run_is_compared_with_the_one_before_and_a_regression_fails_it(served, tmp_path):
+def test_a_run_is_compared_with_the_one_before_and_a_regression_fails_it(tmp_path):
     steps = {"mine": user_step("takes_as_long_as", args={"file": str(tmp_path / "seconds")})}
     arguments = ("run", write_campaign(tmp_path, steps, repeats=2), "--compare-to", "campaign@previous")
     Path("seconds").write_text("1")
-    first = benchloom(*arguments, env=served.env)
+    first = benchloom(*arguments, env=local())
     assert first.returncode == 0, first.stderr
     assert "compared with nothing" in first.stderr
     Path("seconds").write_text("2")
-    second = benchloom(*arguments, env=served.env)
+    second = benchloom(*arguments, env=local())
     assert second.returncode == 1, second.stderr
     assert "slower" in second.stdout
     assert "1 regression(s)" in second.stderr
@@ -165,3 +133,19 @@ def test_a_run_is_compared_with_the_one_before_and_a_regression_fails_it(served,
         True,
     ]
     assert benchloom("run", "quickstart", "--compare-to", "nonesuch").returncode == 2
+
+
+def test_a_killed_run_shows_as_crashed_leaves_nothing_and_can_be_resumed_only_then(tmp_path):
+    path = write_campaign(tmp_path, {"hangs": user_step("hangs_in_c", args={"pid_file": str(tmp_path / "pid")})})
+    with started("run", path, env=local(), cwd=tmp_path, log=tmp_path / "log") as run:
+        eventually(lambda: query("results", "from iterations"))
+        ranks = [
+            psutil.Process(pid)
+            for pid in (query("results", "select pid from ranks")[0][0], int(Path("pid").read_text()))
+        ]
+        assert "is still running" in benchloom("run", "--resume", "latest", env=local()).stderr
+        run.kill()
+    assert query("results", "select status from runs") == [("crashed",)]
+    assert eventually(lambda: not alive(ranks), 60)
+    assert benchloom("run", "--resume", "latest", "--set", "steps.hangs.timeout=1", env=local()).returncode == 1
+    assert query("results", ATTEMPTS) == [("hangs", ["cancelled", "timeout"])]

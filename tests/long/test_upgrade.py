@@ -9,7 +9,7 @@ from importlib import metadata
 import pytest
 from commands import ROOT, benchloom, query, user_step, write_campaign
 
-RELEASES = {"0.1.0": "f0f1fe1"}
+RELEASES = {"0.1.0": "f0f1fe1", "0.2.0": "ecda73c"}
 DUMP = """
 import benchloom, json, sys
 from benchloom._store.views import describe_views

@@ -9,10 +9,10 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-from commands import benchloom, query, write_campaign
+from commands import benchloom, local, query, write_campaign
 
 
-def test_a_model_is_fetched_before_the_first_trial_and_its_commit_recorded(served, llama, tmp_path):
+def test_a_model_is_fetched_before_the_first_trial_and_its_commit_recorded(llama, tmp_path):
     files, commit, fetched = {path.name: path.read_bytes() for path in Path(llama).iterdir()}, "c" * 40, []
     listed = files | {"tf_model.h5": b"It is not served."}
     about = {"id": "org/tiny", "sha": commit, "siblings": [{"rfilename": name} for name in listed]}
@@ -42,7 +42,7 @@ def test_a_model_is_fetched_before_the_first_trial_and_its_commit_recorded(serve
             "HF_HUB_OFFLINE": "0",
         }
         steps = {"infer": {"kind": "infer", "model": "org/tiny", "sequence_length": 8, "iterations": 1}}
-        result = benchloom("run", write_campaign(tmp_path, steps, env=env), env=served.env)
+        result = benchloom("run", write_campaign(tmp_path, steps, env=env), env=local())
         hub.shutdown()
     assert result.returncode == 0, result.stderr
     assert {name: late for name, late in fetched if name in files} == dict.fromkeys(files, False)
