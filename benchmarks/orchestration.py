@@ -1,10 +1,12 @@
-"""What a trial costs beyond a fresh Python process, and what it costs the flow in memory and on more nodes.
+"""What a trial costs beyond a fresh Python process, what the services cost, and what the flow needs.
 
-Usage: python benchmarks/orchestration.py cost | memory | nodes [--trials N]. Run it on an idle machine.
+Usage: python benchmarks/orchestration.py cost | first | services | memory | nodes [--trials N].
+Run it on an idle machine.
 """
 
 import argparse
 import json
+import math
 import os
 import shutil
 import statistics
@@ -13,29 +15,37 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import psutil
 from local_cluster import local_cluster
+from scipy import stats
 
 import benchloom
 from benchloom._services.embedded import embedded
 
+PRODUCT = "torch.ones(64, 64) @ torch.ones(64, 64)"
 FUNCTION = """
-import torch
+{imports}
 
-def product():
-    return torch.ones(64, 64) @ torch.ones(64, 64)
+def call():
+    return {call}
 
 def work(trial):
-    yield from trial.measure(product, samples=1)
+    yield from trial.measure(call, samples=1)
 
 if __name__ == "__main__":
     for _ in range(13):
-        product()
+        call()
 """
+FILES = {
+    "plain.py": FUNCTION.format(imports="", call="sum(range(1000))"),
+    "with_torch.py": FUNCTION.format(imports="import torch", call=PRODUCT),
+    "all_cores.py": FUNCTION.format(imports="import torch; a = torch.randn(512, 512)", call="(a @ a).relu()"),
+}
 
 
 def start(folder: Path, env: dict[str, str], step: dict[str, Any], repeats: int) -> subprocess.Popen[bytes]:
@@ -54,26 +64,75 @@ def finish(flow: subprocess.Popen[bytes], folder: Path) -> list[float]:
         return [moment for (moment,) in connection.execute(latest).fetchall()]
 
 
+def seconds_of(command: list[str], folder: Path, env: dict[str, str] | None = None) -> float:
+    begun = time.perf_counter()
+    subprocess.run(command, cwd=folder, env=os.environ | (env or {}), check=True, capture_output=True)
+    return time.perf_counter() - begun
+
+
+def described(seconds: list[float]) -> str:
+    return f"median {statistics.median(seconds):.2f} s ({min(seconds):.2f} to {max(seconds):.2f})"
+
+
 def cost(folder: Path, trials: int) -> None:
-    """Each repeat reserves the node anew, which is the dearest way to run trials. The two sides take turns."""
-    bare, ours, step = [], [], {"kind": "python", "function": "mine.py:work", "threads": 1}
-    with local_cluster({}) as cluster:
-        for _ in range(3):
-            for _ in range(trials // 3):
-                begun = time.perf_counter()
-                subprocess.run([sys.executable, "mine.py"], cwd=folder, check=True)
-                bare.append(time.perf_counter() - begun)
-            ends = finish(start(folder, cluster.env, step, trials // 3 + 1), folder)
-            ours += [later - earlier for earlier, later in pairwise(ends)]
-    for name, seconds in (("A fresh Python process", bare), ("From one trial's end to the next one's", ours)):
-        print(f"{name}: median {statistics.median(seconds):.2f} s ({min(seconds):.2f} to {max(seconds):.2f})")
-    extra, ratio = statistics.median(ours) - statistics.median(bare), statistics.median(ours) / statistics.median(bare)
-    print(f"Orchestration: {extra:.2f} s a trial, a ratio of {ratio:.2f}")
+    """A trial and its bare counterpart take turns."""
+    steps = {
+        name: {"kind": "python", "function": f"{name}:work", "threads": 1} for name in ("plain.py", "with_torch.py")
+    }
+    counterparts = {name: [sys.executable, name] for name in steps} | {"true": [sys.executable, "-c", "pass"]}
+    with own_prefect(), local_cluster({}) as cluster:
+        for name, step in (steps | {"true": {"kind": "command", "run": ["true"]}}).items():
+            bare, ours = [], []
+            for _ in range(3):
+                bare += (seconds_of(counterparts[name], folder) for _ in range(trials // 3))
+                ends = finish(start(folder, cluster.env, step, trials // 3 + 1), folder)
+                ours += [later - earlier for earlier, later in pairwise(ends)]
+            extra = statistics.median(ours) - statistics.median(bare)
+            print(
+                f"{name}: a fresh Python process {described(bare)}; a trial {described(ours)}; {extra:+.2f} s",
+                flush=True,
+            )
+
+
+def first(folder: Path, runs: int) -> None:
+    """Each run starts its own services, from a home that Benchloom has never used."""
+    (folder / "one.yaml").write_text(json.dumps({"steps": {"one": {"kind": "python", "function": "plain.py:work"}}}))
+    command = [sys.executable, "-m", "benchloom", "run", "one.yaml"]
+    seconds = [seconds_of(command, folder, {"BENCHLOOM_HOME": str(folder / f"home-{run}")}) for run in range(runs)]
+    print(f"A first run of one trivial trial: {described(seconds)}")
+
+
+def services(folder: Path, pairs: int) -> None:
+    """One torch step on all cores, in turns under `run` with its embedded services, and under `trial`."""
+    keys = {"function": "all_cores.py:work", "warmup": 200, "duration": 6}
+    (folder / "all.yaml").write_text(json.dumps({"steps": {"all": {"kind": "python", **keys}}}))
+    commands = {"run": ["run", "all.yaml"], "trial": ["trial", "python", *(f"--set={k}={v}" for k, v in keys.items())]}
+
+    def speed(name: str) -> float:
+        command = [sys.executable, "-m", "benchloom", *commands[name], "--format=json"]
+        rows = json.loads(subprocess.run(command, cwd=folder, check=True, capture_output=True).stdout)
+        return next(row["value"] for row in rows if row["metric"] == "samples_per_second")
+
+    logs = []
+    for pair in range(pairs):
+        speeds = {name: speed(name) for name in sorted(commands, reverse=bool(pair % 2))}
+        logs.append(math.log(speeds["run"] / speeds["trial"]))
+        print(f"run {speeds['run']:.1f} a second, trial {speeds['trial']:.1f}", flush=True)
+    mean, reach = statistics.mean(logs), stats.t.ppf(0.975, pairs - 1) * stats.sem(logs)
+    print(
+        "Under run the speed is {:.3f} of trial's ({:.3f} to {:.3f}).".format(
+            *map(math.exp, (mean, mean - reach, mean + reach))
+        )
+    )
+
+
+def own_prefect() -> AbstractContextManager[object]:
+    return embedded(ray=False, prefect=not os.environ.get("PREFECT_API_URL"))
 
 
 def followed(folder: Path, nodes: int, trials: int) -> Iterator[tuple[int, psutil.Process]]:
     """Run trials of a program that does nothing, and yield the flow's process after each tenth of them but the last."""
-    with local_cluster(*[{"cpus": 1}] * nodes) as cluster:
+    with own_prefect(), local_cluster(*[{"cpus": 1}] * nodes) as cluster:
         flow = start(folder, cluster.env, {"kind": "command", "run": ["true"]}, trials)
         for mark in range(trials // 10, trials, trials // 10):
             while (done := len(list(folder.glob("results/runs/*/trials/*.parquet")))) < mark and flow.poll() is None:
@@ -101,12 +160,14 @@ def nodes(folder: Path, trials: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    measures = {"cost": (cost, 15), "memory": (memory, 3000), "nodes": (nodes, 180)}
+    measures = {"cost": (cost, 15), "first": (first, 5), "services": (services, 10)}
+    measures |= {"memory": (memory, 3000), "nodes": (nodes, 180)}
     parser.add_argument("what", choices=measures)
     parser.add_argument("--trials", type=int)
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder, embedded(ray=False, prefect=not os.environ.get("PREFECT_API_URL")):
-        Path(folder, "mine.py").write_text(FUNCTION)
+    with tempfile.TemporaryDirectory() as folder:
+        for name, text in FILES.items():
+            Path(folder, name).write_text(text)
         measure, trials = measures[options.what]
         measure(Path(folder), options.trials or trials)
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from benchloom._core.trial import Site
+from benchloom.tasks.processes.folder import fill
 
 if TYPE_CHECKING:
     from benchloom.tasks.processes.step import ProgramStep
@@ -18,26 +19,16 @@ _OF_A_LAUNCHER = ("SLURM_", "SLURMD_", "PMI_", "PMIX_")
 
 
 def surroundings(site: Site, config: ProgramStep) -> tuple[Path, dict[str, str]]:
-    """A folder and an environment."""
-    return _folder(site, config), _environment(config)
+    """A folder and an environment. A revision's files are copies already, and its guard sees which of them are read."""
+    (folder := site.scratch / "program").mkdir()
+    fill(folder, config.named_files, copies=not config.revision)
+    return folder, _environment(config)
 
 
 def free_port() -> int:
     with socket.socket() as probe:
         probe.bind(("", 0))
         return int(probe.getsockname()[1])
-
-
-def _folder(site: Site, config: ProgramStep) -> Path:
-    """Make the program's working folder, with links to the step's files."""
-    (folder := site.scratch / "program").mkdir()
-    links = config.named_files
-    if whole := links.pop(".", None):
-        links = {entry.name: str(entry) for entry in Path(whole).iterdir() if not entry.name.startswith(".")}
-    for name, path in links.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).symlink_to(path)
-    return folder
 
 
 def _environment(config: ProgramStep) -> dict[str, str]:

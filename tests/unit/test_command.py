@@ -49,6 +49,16 @@ def test_with_no_parser_each_iteration_is_one_run_of_the_program(run, tmp_path):
     assert Path("count").read_text() == "\n" * 3
 
 
+def test_a_program_that_writes_to_its_files_leaves_the_users_as_they_were(run):
+    Path("data/deep").mkdir(parents=True)
+    texts = {"rows.txt": "b\na\n", "data/deep/db": "old", "tool.py": "import beside", "beside.py": ""}
+    for name, text in texts.items():
+        Path(name).write_text(text)
+    line = f"{sys.executable} -B tool.py && sort -o rows.txt rows.txt && rm data/deep/db && touch data/made"
+    assert [run("sh", "-c", line, files=["rows.txt", "data", "tool.py"]).status for _ in range(2)] == ["ok"] * 2
+    assert ({name: Path(name).read_text() for name in texts}, Path("data/made").exists()) == (texts, False)
+
+
 def test_a_value_stays_one_argument_and_other_braces_stay_as_they_are():
     words = ["--a={a}", "{many}", "{{a}}", "${HOME}", '{"k": {"a": 1}}', "{on}"]
     values = {"a": "x; rm {on}", "many": [1, "b c"], "on": True}
