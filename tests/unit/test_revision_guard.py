@@ -26,6 +26,7 @@ REACHES = {
     "dynamic": python("importlib.import_module(''.join(reversed('MODULE'[::-1]))).cost()"),
     "child": python(OUTPUT.format("[sys.executable, '-c', 'import MODULE as m; print(m.cost())']")),
     "other-python": python(OUTPUT.format("['PYTHON', '-c', 'import MODULE as m; print(m.cost())']")),
+    "own-env": python(OUTPUT.format("['PYTHON', '-c', 'import MODULE as m; print(m.cost())'], env={}")),
     "command": program("PYTHON -c 'import MODULE as m; print(m.cost())'"),
     "script": program("sh run.sh", "run.sh") | {"run.sh": "PYTHON -c 'import MODULE as m; print(m.cost())'"},
 }
@@ -72,6 +73,26 @@ def test_a_spawned_process_reads_the_revisions_package_data(tmp_path):
     assert found.costs == [1, 2]
     assert [side["loaded"] for side in found.files] == [["python/pkg/cost.txt"]] * 2
     assert "loaded" not in found.comparison.headline
+
+
+def test_a_child_with_an_environment_of_its_own_is_the_revisions(tmp_path):
+    assert costs(set_up(tmp_path, SRC, "plain", REACHES["own-env"])[0]) == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("file", "text"),
+    [
+        ("pyproject.toml", "[tool.setuptools.package-dir]\npkg = 'source'\n"),
+        ("setup.py", "setup(package_dir={'pkg': 'source'})"),
+        ("setup.cfg", "[options]\npackage_dir =\n    pkg = source\n"),
+    ],
+)
+def test_a_package_may_be_installed_under_another_name_than_its_folders(file, text):
+    interpreter, site = environment("env")
+    repo = project({file: text, "source/__init__.py": "print(1)"} | program(f"{interpreter} -c 'import pkg'"))
+    write(repo, {"source/__init__.py": "print(2)"})
+    write(site, {"pkg/__init__.py": "print(2)"})
+    assert costs(repo) == [1, 2]
 
 
 def test_a_console_script_needs_no_files():

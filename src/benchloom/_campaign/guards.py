@@ -17,7 +17,7 @@ from benchloom._campaign.revisions import Revision
 from benchloom._campaign.schema import Campaign
 from benchloom._campaign.source import Source
 from benchloom._core.guard.guard import Guard
-from benchloom._core.inputs import Reads, marked, strings
+from benchloom._core.inputs import Input, Reads, marked, strings
 from benchloom._core.kinds import KINDS
 
 _SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH", "PYTHONPATH")  # The guard leads these to the export.
@@ -47,7 +47,7 @@ class _Project:
         self._exports = [each.export for each in revisions]
         self._packages = {export: Packages(export) for export in self._exports}
         self._differing = cache(lambda each: other_versions.in_checkouts(each.export, each.version.git_commit))
-        self._copies = cache(self._installed_copies)
+        self._names, self._copies = cache(self._import_names), cache(self._installed_copies)
 
     def guard(self, case: Case, revision: Revision, changed: list[str] | None) -> Guard:
         export, packages = revision.export, self._packages[revision.export]
@@ -55,8 +55,9 @@ class _Project:
             [] if revision.awaits_build else [each for each in local_inputs(case.config) if each.scope == "module"]
         )
         runs_users_code = modules or case.config.runs_program
+        texts = _texts(case, modules) if runs_users_code else ()
         guard = replace(
-            import_guard(export, packages, self._names if runs_users_code else self._declared_names(case)),
+            import_guard(export, packages, self._names(texts) if runs_users_code else self._declared_names(case)),
             compiles=any(name.endswith(TO_COMPILE) for name in export.files),
             changed=changed,
             placeholders=export.placeholders,
@@ -66,13 +67,11 @@ class _Project:
         )
         if not runs_users_code:
             return guard
-        search_path = case.config.env.get("PATH", os.environ.get("PATH", ""))
-        texts = sorted({text for _, each in _free_texts(case) for text in each if "/" in text})
         return replace(
             guard,
             roots=list(map(str, packages.roots)),
             beside=[os.path.realpath(r) for each in modules for r in each.roots if not r.is_relative_to(export.folder)],
-            off_limits=[*guard.off_limits, *map(str, self._copies(search_path, *texts))],
+            off_limits=[*guard.off_limits, *map(str, self._copies(texts))],
             shared=other_versions.installed_here(packages.homes),
         )
 
@@ -93,22 +92,29 @@ class _Project:
     def _declared(self) -> set[str]:
         return {name for packages in self._packages.values() for name in packages.declared}
 
-    @cached_property
-    def _names(self) -> list[str]:
-        """The project's import names. A revision that lacks one must not get the installed copy."""
-        names = {name for packages in self._packages.values() for name in packages.homes}
-        return sorted(names.union(*map(top_level, installed(self._declared))))
+    def _import_names(self, texts: tuple[str, ...]) -> list[str]:
+        """The project's, in all revisions. One that lacks a name must not get the installed copy."""
+        names = {name for packages in self._packages.values() for name in (*packages.homes, *packages.renamed)}
+        return sorted(names.union(*map(top_level, installed(self._declared, other_versions.sites_in(texts)))))
 
     def _declared_names(self, case: Case) -> list[str]:
         """A kind that runs none of the user's code takes from the export only what the project says it installs."""
         known = self._declared.union(
             *map(top_level, installed(self._declared)), [KINDS.entry(case.kind).module.partition(".")[0]]
         )
-        return [name for name in self._names if {name, normalized(name), name.partition(".")[0]} & known]
+        return [name for name in self._names(()) if {name, normalized(name), name.partition(".")[0]} & known]
 
-    def _installed_copies(self, search_path: str, *texts: str) -> list[Path]:
-        packages = other_versions.installed_packages(self._names, installed(self._declared), [search_path, *texts])
-        return packages + other_versions.installed_programs(self._exports, search_path, texts)
+    def _installed_copies(self, texts: tuple[str, ...]) -> list[Path]:
+        sites = other_versions.sites_in(texts)
+        packages = other_versions.installed_packages(self._names(texts), installed(self._declared), sites)
+        return packages + other_versions.installed_programs(self._exports, texts)
+
+
+def _texts(case: Case, modules: list[Input]) -> tuple[str, ...]:
+    """All that may name a program or an environment: the case's PATH, its settings, and its benchmark's source."""
+    search_path = case.config.env.get("PATH", os.environ.get("PATH", ""))
+    sources = [Path(each.files[0]).read_text(errors="replace") for each in modules]
+    return search_path, *sources, *sorted({text for _, each in _free_texts(case) for text in each if "/" in text})
 
 
 def _changed(exports: set[Export]) -> list[str] | None:

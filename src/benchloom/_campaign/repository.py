@@ -155,7 +155,7 @@ class Repository:
 
     def absent_submodules(self, commit: str) -> dict[str, str]:
         """The commit that each submodule is pinned to, for those that this clone cannot export."""
-        found = {}
+        found: dict[str, str] = {}
         for name, pin, each in self._submodules(commit):
             found |= {f"{name}/{n}": p for n, p in each.absent_submodules(pin).items()} if each else {name: pin}
         return found

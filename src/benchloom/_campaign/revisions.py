@@ -3,6 +3,7 @@
 import logging
 import shlex
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
@@ -70,9 +71,8 @@ class Revisions:
     def get(self, name: str) -> Revision:
         if name not in self._made:
             try:
-                self._made[name] = self._export(
-                    name, self._working_tree() if name == WORKING_TREE else self._commit(name)
-                )
+                content = self._working_tree() if name == WORKING_TREE else self._commit(name)
+                self._made[name] = self._export(name, content)
             except OSError as error:
                 raise InputError(f"{name} cannot be exported: {error}. See BENCHLOOM_CACHE.") from None
         return self._made[name]
@@ -112,43 +112,46 @@ class Revisions:
         facts = {str(name): (self._repository.root / name).lstat() for name in names}
         return [(name, each.st_size, each.st_mtime_ns, each.st_ctime_ns) for name, each in facts.items()]
 
-    def _export(self, name: str, content: _Content) -> Revision:
+    def _draft(self, name: str, content: _Content) -> Export:
+        """The export as it will be before its build, but with no folder and no digests yet."""
         checkout, names = self.checkouts[0], set(content.names)
-        own = to_borrow(self._scripts, checkout, names)
         versions = [each for each in checkout.version_files if str(each.with_name("__init__.py")) in names]
-        borrowed = [each for each in (*own, *versions) if str(each) not in names]
+        borrowed = [each for each in (*to_borrow(self._scripts, checkout, names), *versions) if str(each) not in names]
         missing = {} if self._build else unbuilt_code(self.checkouts, {*names, *map(str, borrowed)}, name)
-        key = [str(checkout.root), content.key, self._stamps(borrowed), sorted(missing)]
-        entry = Entry([*key, self._build], checkout.root.name)
-        if awaits_build := bool(self._dry_run and self._build and entry.cached() is None):
-            entry = Entry([*key, []], checkout.root.name)
+        return Export(name, self.checkouts, Path(), dict.fromkeys(names, ""), missing, borrowed)
 
-        is_built = self._build and not awaits_build
-
-        def make(folder: Path) -> bool:
-            content.write(folder)
-            check_not_renamed(own, self._scripts, checkout.root, folder, name)
-            self._repository.copy(list(map(str, borrowed)), folder)
-            write_placeholders(missing, folder)
-            mend_links(folder, self.checkouts)
-            (folder / EXPORT_MARK).touch()
-            if is_built:
-                sources = Export(name, self.checkouts, folder, dict.fromkeys(names, ""), {}, borrowed)
-                self._run_build(sources, entry.home / "build.log")
-            return not lfs_pointers(folder, names, name)
-
-        files = entry.files(make)
-        if is_built:
+    def _export(self, name: str, content: _Content) -> Revision:
+        draft = self._draft(name, content)
+        key = [str(draft.checkout), content.key, self._stamps(draft.borrowed), sorted(draft.placeholders)]
+        built, unbuilt = (Entry([*key, build], draft.checkout.name) for build in (self._build, []))
+        awaits_build = bool(self._dry_run and self._build and built.cached() is None)
+        entry = unbuilt if awaits_build else built
+        draft, log = replace(draft, folder=entry.folder), None if entry == unbuilt else entry.home / "build.log"
+        files, missing = entry.files(partial(self._write, draft, content, log)), draft.placeholders
+        if log:
             write_placeholders(missing := left_unbuilt(self.checkouts, files, name), entry.folder)
-        if entry.cached() is None:
-            missing |= lfs_pointers(entry.folder, names, name)
-        export = Export(name, self.checkouts, entry.folder, files, missing, borrowed)
+        pointers = lfs_pointers(entry.folder, draft.files, name) if entry.cached() is None else {}
+        export = replace(draft, files=files, placeholders=missing | pointers)
         export.remove_stale_links()
         return Revision(export, content.version, awaits_build)
 
+    def _write(self, draft: Export, content: _Content, build_log: Path | None) -> bool:
+        """Write the export, and build it if there is a log for that. Return whether it is whole."""
+        folder = draft.folder
+        content.write(folder)
+        own = [name for name in draft.borrowed if name not in self.checkouts[0].version_files]
+        check_not_renamed(own, self._scripts, draft.checkout, folder, draft.revision)
+        self._repository.copy(list(map(str, draft.borrowed)), folder)
+        write_placeholders(draft.placeholders, folder)
+        mend_links(folder, self.checkouts)
+        (folder / EXPORT_MARK).touch()
+        if build_log:
+            self._run_build(draft, build_log)
+        return not lfs_pointers(folder, draft.files, draft.revision)
+
     def _run_build(self, sources: Export, log: Path) -> None:
         name, folder, packages = sources.revision, sources.folder, Packages(sources)
-        guard = import_guard(sources, packages, packages.homes)
+        guard = import_guard(sources, packages, [*packages.homes, *packages.renamed])
         env = guarded_environment(guard, log.with_name("guard"), unhooked_environment())
         _log.info("Building %s", name)
         failed = f"the build of {name} failed: `{shlex.join(self._build)}`"

@@ -35,7 +35,7 @@ class Entry:
     def folder(self) -> Path:
         return self.home / "tree" / self.name
 
-    def files(self, make: Callable[[Path], bool]) -> dict[str, str]:
+    def files(self, make: Callable[[], bool]) -> dict[str, str]:
         """The digest of each file. Unless they are cached, `make` writes them, and says whether they are whole.
 
         They are written in their final place, because a build may record its own path.
@@ -49,7 +49,7 @@ class Entry:
             self._record.unlink(missing_ok=True)
             shutil.rmtree(self.folder, ignore_errors=True)
             self.folder.mkdir(parents=True)
-            is_whole = make(self.folder)
+            is_whole = make()
             facts = {str(p.relative_to(self.folder)): (_digest(p), _stamp(p)) for p in files_under(self.folder)}
             if is_whole:
                 self._record.write_text(json.dumps(facts))

@@ -32,7 +32,7 @@ class Checkout:
     @cached_property
     def foreign(self) -> list[Path]:
         """Folders that lie in the checkout, and are no part of the project."""
-        loose = [self.root / name for name in (*self._ignored, *self.repository.untracked_folders())]
+        loose = [self.root / name for name in (*self._ignored, *map(Path, self.repository.untracked_folders()))]
         clones = [mark.parent for folder in loose if os.path.isdir(folder) for mark in folder.glob("*/.git")]
         found = [folder for folder in loose if os.path.isdir(folder) and is_foreign(folder)]
         return [*(folder for folder in found if folder.name != "__pycache__"), *clones, *self.repository.caches]

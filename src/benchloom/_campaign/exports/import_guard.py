@@ -17,5 +17,6 @@ def import_guard(export: Export, packages: Packages, names: Iterable[str]) -> Gu
         checkouts=[str(each.root) for each in export.checkouts],
         foreign=export.checkouts.foreign,
         packages={name: str(packages.homes[name]) if name in packages.homes else None for name in names},
+        renamed={name: str(folder) for name, folder in packages.renamed.items()},
         namespaces={name: list(map(str, folders)) for name, folders in packages.namespaces.items()},
     )

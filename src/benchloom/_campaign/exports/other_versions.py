@@ -29,13 +29,17 @@ def in_checkouts(export: Export, commit: str) -> list[Path]:
     return sorted(found)
 
 
-def installed_packages(names: Collection[str], own: list[metadata.Distribution], texts: Iterable[str]) -> list[Path]:
-    """The installed modules of these names, in this environment and in those that the texts mention.
+def sites_in(texts: Iterable[str]) -> list[Path]:
+    """The site-packages of the other environments that the texts mention."""
+    here = Path(sysconfig.get_path("purelib")).resolve()
+    return sorted({site for path in absolute_paths(texts) for site in _sites_around(path) if site.resolve() != here})
+
+
+def installed_packages(names: Collection[str], own: list[metadata.Distribution], sites: list[Path]) -> list[Path]:
+    """The installed modules of these names, in the project's `own` distributions here and in the other `sites`.
 
     A package that others here depend on is left out, since Ray's processes may import it at any time.
     """
-    here = Path(sysconfig.get_path("purelib"))
-    sites = {site for path in absolute_paths(texts) for site in _sites_around(path) if site.resolve() != here.resolve()}
     found = [site / form for site in sites for name in names for form in _forms(name)]
     forms = {form for name in names for form in _forms(name)}
     for each in own:
@@ -55,18 +59,15 @@ def installed_here(homes: Mapping[str, Path]) -> dict[str, str]:
     return found
 
 
-def installed_programs(exports: list[Export], search_path: str, texts: Iterable[str]) -> list[Path]:
-    """The copies of any version of the project's programs, on the PATH or in folders that the texts name."""
+def installed_programs(exports: list[Export], texts: Iterable[str]) -> list[Path]:
+    """The copies of any version of the project's programs, in the folders that the texts name."""
     folders = [export.folder for export in exports] + [checkout.root for checkout in exports[0].checkouts]
     names = {name for export in exports for name in export.files if os.access(export.folder / name, os.X_OK)}
-    places = {
-        *map(Path, search_path.split(":")),
-        *(each for path in absolute_paths(texts) for each in (path, path.parent)),
-    }
+    places = {each for path in absolute_paths(texts) for each in (path, path.parent)}
     found = set()
     for name, place in product(names, places):
         program = place / Path(name).name
-        if place.is_absolute() and os.path.isfile(program) and os.access(program, os.R_OK):
+        if os.path.isfile(program) and os.access(program, os.R_OK):
             own = (
                 folder / name
                 for folder in folders
@@ -80,7 +81,7 @@ def installed_programs(exports: list[Export], search_path: str, texts: Iterable[
 def absolute_paths(texts: Iterable[str]) -> Iterator[Path]:
     """What may be paths in commands, arguments and variables."""
     for text in texts:
-        for word in {text, *re.split(r"[\s:;=,&|<>()'\"]+", text)}:
+        for word in {text, *re.split(r"[\s:;=,&|<>()\[\]'\"]+", text)}:
             if (path := os.path.expanduser(word)).startswith("/") and "\0" not in path:
                 yield Path(path)
 

@@ -18,6 +18,8 @@ _PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 _USUAL_ROOTS = (".", "src", "lib", "python")
 _NOT_INSTALLED = re.compile(r"tests?|testing|testdata|fixtures|docs?|examples?|stubs|_?vendor(ed)?|third_?party|\..+")
 _NEVER = {*sys.stdlib_module_names, "setup", "conftest", "sitecustomize", "usercustomize", "__main__"}
+_PACKAGE_DIR = re.compile(r"package[-_]dir\W(.*?)(?:\}|\n\n|\n\[|$)", re.DOTALL)
+_PAIR = re.compile(r"""([\w.]+)["']?[ \t]*[:=][ \t]*["']?([\w./-]+)""")
 _SCRIPT = re.compile(r"""([\w-]+)["']?\s*=\s*["']?[\w.]+:\w""")
 
 
@@ -50,6 +52,15 @@ class Packages:
                 if name.partition(".")[0] not in _NEVER and self._is_the_projects(name, path):
                     found.setdefault(name, path.parent)
         return found
+
+    @cached_property
+    def renamed(self) -> dict[str, Path]:
+        """The folder of each package that setuptools' `package_dir` gives another name."""
+        found: dict[str, Path] = {}
+        for file in self._project_files:
+            for table in _PACKAGE_DIR.findall((self._folder / file).read_text(errors="replace")):
+                found |= {name: file.parent / folder for name, folder in _PAIR.findall(table)}
+        return {name: folder for name, folder in found.items() if folder in self._regular and folder.name != name}
 
     @cached_property
     def namespaces(self) -> dict[str, list[Path]]:
@@ -136,8 +147,10 @@ def commands_of(export: Export) -> set[str]:
     return {name for file in files if file.is_file() for name in _SCRIPT.findall(file.read_text(errors="replace"))}
 
 
-def installed(declared: Iterable[str]) -> list[metadata.Distribution]:
-    return [each for name in sorted(declared) for each in metadata.distributions(name=name)]
+def installed(declared: Iterable[str], sites: Iterable[Path] = ()) -> list[metadata.Distribution]:
+    """The distributions of these names, in this environment and in the other `sites`."""
+    path = [*sys.path, *map(str, sites)]
+    return [each for name in sorted(declared) for each in metadata.distributions(name=name, path=path)]
 
 
 def top_level(distribution: metadata.Distribution) -> set[str]:

@@ -2,9 +2,11 @@
 
 import marshal
 import os
+import subprocess
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import wraps
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +20,7 @@ _SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH")
 # The fields that a `Redirect` needs. Each child process reads them, so it gets no others.
 _OF_IMPORTS = (
     *("revision", "export", "exports", "checkouts", "foreign"),
-    *("packages", "namespaces", "roots", "beside", "compiles"),
+    *("packages", "renamed", "namespaces", "roots", "beside", "compiles"),
 )
 
 
@@ -32,6 +34,9 @@ class Guard:
     checkouts: list[str]  # The repository's working trees.
     foreign: list[str] = field(default_factory=list)  # Their folders that are not the project's, such as other clones.
     packages: dict[str, str | None] = field(default_factory=dict)  # Each one's parent, if this revision has it.
+    renamed: dict[str, str] = field(
+        default_factory=dict
+    )  # The folder of each package that is installed by another name.
     namespaces: dict[str, list[str]] = field(default_factory=dict)
     roots: list[str] = field(default_factory=list)  # Where to look for a module that is found nowhere else.
     beside: list[str] = field(default_factory=list)  # The import folders of a benchmark outside the repository.
@@ -54,6 +59,7 @@ def guarding(guard: Guard, folder: Path, report: Callable[[str, dict[str, Any]],
     os.environ.update(guarded_environment(guard, folder, os.environ))
     if own:
         Redirect(_settings(guard, folder) | {"exempt": ["benchloom"]}).install()
+        _keep_in_subprocesses(os.environ[SETTINGS])
     with Reads() as reads:
         exported = *(guard.changed or ()), *guard.placeholders, *guard.shared.values()
         reads.watch((f"{guard.export}/{name}" for name in exported), writing_too=True)
@@ -80,8 +86,24 @@ def guarded_environment(guard: Guard, folder: Path, given: Mapping[str, str]) ->
         return f"{counterpart}:{entry}" if counterpart and os.path.isdir(counterpart) else entry
 
     paths = {name: ":".join(map(moved, given[name].split(":"))) for name in _SEARCH_PATHS if name in given}
-    imports = ":".join(filter(None, [FOLDER, given.get("PYTHONPATH")]))
-    return {**given, **paths, SETTINGS: str(folder / "settings"), "PYTHONPATH": imports}
+    return {**given, **paths, **_variables(str(folder / "settings"), given.get("PYTHONPATH", ""))}
+
+
+def _keep_in_subprocesses(settings: str) -> None:
+    """A benchmark that gives a child an `env` of its own would otherwise drop the guard with the PYTHONPATH."""
+    start = subprocess.Popen.__init__
+
+    @wraps(start)
+    def guarded(*arguments: Any, **options: Any) -> None:
+        if (env := options.get("env")) is not None and all(isinstance(name, str) for name in env):
+            options["env"] = {**env, **_variables(settings, os.fsdecode(env.get("PYTHONPATH", "")))}
+        start(*arguments, **options)
+
+    subprocess.Popen.__init__ = guarded  # type: ignore[method-assign]
+
+
+def _variables(settings: str, python_path: str) -> dict[str, str]:
+    return {SETTINGS: settings, "PYTHONPATH": f"{FOLDER}:{python_path}" if python_path else FOLDER}
 
 
 def _settings(guard: Guard, folder: Path) -> dict[str, Any]:

@@ -38,7 +38,7 @@ class Reads:
         """Files that do not exist are left out. Reading a module's bytecode counts as reading its source."""
         events = _ONCE | (_OPENED if writing_too else _READ)
         for file in files:
-            for path in (file, *_bytecode(Path(file))):
+            for path in (Path(file), *_bytecode(Path(file))):
                 if (
                     number := self._libc.inotify_add_watch(self._queue, os.fsencode(path), ctypes.c_uint32(events))
                 ) >= 0:

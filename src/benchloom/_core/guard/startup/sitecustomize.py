@@ -85,7 +85,8 @@ class Redirect:
         if counterpart := self.counterpart(file):
             folders.append(os.path.dirname(os.path.dirname(counterpart) if _is_package(file) else counterpart))
         elif self._is_installed_copy(name, file):
-            counterpart = ""
+            folder = self._settings["renamed"].get(name)
+            counterpart = folder and os.path.join(self._export, folder, "__init__.py")
         else:
             return spec
         if found := PathFinder.find_spec(name, [*folders, *self._home(name)]):
