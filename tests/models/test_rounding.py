@@ -100,5 +100,18 @@ def test_the_seed_alone_decides_the_rounding(compile):
     assert not torch.equal(first[0], other[0])
 
 
+@pytest.mark.parametrize("settings", [*({"optimizer": name} for name in OPTIMIZERS), {"compile": "blocks"}], ids=str)
+def test_a_weight_that_the_model_keeps_in_float32_is_not_rounded(settings):
+    mixed, plain = Layers(torch.bfloat16), Layers(torch.float32)
+    mixed.weights[0].data = mixed.weights[0].data.float()
+    for model, precisions in ((mixed, HALF), (plain, {})):
+        for weight, slope in zip(model.weights, model.slopes, strict=False):
+            weight.grad = slope.to(weight.dtype)
+        with torch.compiler.set_stance("force_eager"):
+            for optimizer in make_optimizers(model, Train(model="preset:gpt2", **settings, **precisions)):
+                optimizer.step()
+    assert torch.equal(mixed.weights[0], plain.weights[0])
+
+
 def test_a_gradient_that_is_not_finite_shows_in_the_weights():
     assert not moves([math.nan], **HALF)[0].isfinite().any()

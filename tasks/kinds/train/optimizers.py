@@ -23,16 +23,22 @@ def make_optimizers(model: Any, config: Train) -> list[Any]:
     """Return the optimizers that together update the model. Each has at least `step` and `zero_grad`."""
     trained = [each for each in model.parameters() if each.requires_grad]
     shares = _split_for_muon(model, trained) if config.optimizer == "muon" else {config.optimizer: trained}
-    return [_make(name, weights, config) for name, weights in shares.items() if weights]
+    return [_make(name, alike, config) for name, weights in shares.items() for alike in _split_by_type(weights)]
 
 
 def _make(name: str, weights: list[Tensor], config: Train) -> Optimizer | RoundedOptimizer | CompiledAdamW:
     make = partial(OPTIMIZERS[name], lr=config.learning_rate)
-    if config.weight_precision == "float32":
+    if config.weight_precision == "float32" or weights[0].dtype == torch.float32:
         return make(weights)
     if name == "adamw" and config.compile and all(weight.is_contiguous() for weight in weights):
         return CompiledAdamW(weights, config.learning_rate, config.seed)
     return RoundedOptimizer(make, weights, config.seed)
+
+
+def _split_by_type(weights: list[Tensor]) -> list[list[Tensor]]:
+    """Some models keep a few weights in float32 whatever is asked for. Those must not be rounded."""
+    types = dict.fromkeys(weight.dtype for weight in weights)
+    return [[weight for weight in weights if weight.dtype == each] for each in types]
 
 
 def _split_for_muon(model: Any, trained: list[Tensor]) -> dict[str, list[Tensor]]:
