@@ -111,6 +111,8 @@ def _of_text(text: str) -> tuple[list[_Test], list[Flag]]:
     opening, *parts = _RUNNING.split(text)
     if "nvbandwidth Version" in "".join(parts):
         raise several("nvbandwidth")
+    if "nvbandwidth Version" not in opening and (_ENDING in text or "SUM " in opening):
+        raise cut_short("nvbandwidth", "its start")
     has_sums = "nvbandwidth Version" in opening or "SUM " in text
     tests = [
         _last_matrix(name, body, has_sums=has_sums)

@@ -3,7 +3,7 @@
 import re
 from itertools import chain, islice
 
-_ESCAPE = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\(B)")
+_ESCAPE = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\(B|_[^\x07\n]*\x07)")  # The last is Buildkite's time.
 # Open MPI tags each piece that it reads, so a line that is printed in parts has tags inside it too.
 _MPI_TAG = re.compile(r"(\w{3} \w{3} [ \d]\d [\d:]{8} \d{4})?(\[([\w.-]+@)?\d+,\d+\])?<std(out|err|diag)>:")
 _TIME = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d([.,]\d+)?(Z|[+-]\d\d:?\d\d)?"
@@ -18,8 +18,10 @@ _UNMISTAKABLE = (
 _AMBIGUOUS = (
     rf"([^\t\n]+\t[^\t\n]+\t)?\ufeff?{_TIME}",  # GitHub Actions and --timestamps. `gh` adds the job and the step.
     rf"\[{_TIME}\]",
+    r"\[\d\d:\d\d:\d\d\]|\d\d:\d\d:\d\d(\.\d+)?(?= |$)",  # Jenkins and TeamCity
+    r"#\d+ \d+\.\d+(?= |$)",  # docker build
     rf"{_SYSLOG_TIME} [\w.-]+ [^\s:]+:",
-    r"\w[\w.-]* +\|",  # docker compose
+    r"\w[\w.-]* +\|(?!\|)",  # docker compose
     r" *\d+:(?= |$)",  # srun --label
     r"\[\d+\](?= |$)",  # mpiexec -prepend-rank
 )

@@ -47,6 +47,11 @@ PREFIXES = [
     "test (ubuntu)\tRun it\t2026-01-02T03:04:{n:02}.1234567Z ",
     "Jan 02 03:04:{n:02} node-a bench[77]: ",
     "2026-01-02T03:04:{n:02}+0000 node-a bench[77]: 0: ",
+    "[03:04:{n:02}] ",
+    "03:04:{n:02} ",
+    "#12 3.{n:03} ",
+    "\x1b_bk;t=17673230{n:02}000\x07",
+    "2026-01-02 03:04:{n:02},123 INFO ",
     "node-07: ",
     "[03:04:{n:02}] INFO - ",
 ]
@@ -72,7 +77,7 @@ def prefixed(text, prefix):
 @pytest.mark.parametrize("name", WHOLE)
 def test_a_collectors_prefixes_change_nothing(name):
     assert flags(name, WHOLE[name]) == set()
-    for prefix in PREFIXES[:-2] if name == "iperf3 stream" else PREFIXES:  # Two lines cannot show an unknown prefix.
+    for prefix in PREFIXES[:-3] if name == "iperf3 stream" else PREFIXES:  # Two lines cannot show an unknown prefix.
         assert rows(name, prefixed(WHOLE[name], prefix)) == rows(name, WHOLE[name]), prefix
 
 
@@ -95,6 +100,13 @@ def test_no_cut_gives_another_result(name):
         except UnreadableError:
             continue
         assert (found, "\n" in text[end:].rstrip()) == (whole, False), text[:end]
+
+
+@pytest.mark.parametrize("start", ["Running host", "SUM", "Running two_way"])
+def test_a_log_of_nvbandwidth_that_has_lost_its_start_never_passes(start):
+    text = WHOLE["nvbandwidth"]
+    with pytest.raises(UnreadableError, match="lacks its start"):
+        rows("nvbandwidth", text[text.index(start) :])
 
 
 @pytest.mark.parametrize("name", WHOLE)
