@@ -39,7 +39,15 @@ RANDOM = "9f8A7c6d5e4B3a2f"
         {"run": ["curl", "-H", f"Authorization: Bearer {S}"]},
         {"run": ["curl", "-H", f"Authorization: Basic {S}"]},
         {"run": ["curl", "-H", f"X-Api-Key: {S}"]},
+        {"run": ["curl", "-H", f"Authorization: Api-Key {S}"]},
         {"run": ["curl", "-u", f"me:{S}"]},
+        {"run": ["curl", f"--user=me:{S}"]},
+        {"run": ["x", "--config", json.dumps({"api_keys": [S]})]},
+        {"DSN": f"Server=db;Uid=me;Pwd={S};"},
+        {"settings": f"user     = me\npassword =   {S}"},
+        {"settings": f"password:\t  {S}"},
+        {"NOTIFY": f"https://hooks.slack.com/services/{S}"},
+        *({name: S} for name in ("COSMOS_PRIMARY_KEY", "JWT", "AUTH_HEADER")),
         {"run": ["curl", f"https://a.example/?n=1&access_token={S}&m=2"]},
         {"run": ["curl", "-d", json.dumps({"password": S})]},
         {"run": ["sh", "-c", f"x --token {S}; y"]},
@@ -73,6 +81,10 @@ def test_a_secret_is_masked_alike_whatever_its_value_and_then_also_where_it_is_p
         {"pip": ["tiktoken==0.7.0", "google-auth>=2", "git+ssh://git@git.example/a.git@main", "a @ https://b:8/c"]},
         {"pip": ["https://me:${PASSWORD}@pypi.example"], "api_key_env": "OPENAI_API_KEY"},
         {"prompt": "Name the next token: apple. The bearer of a secret is silent. Password: unknown"},
+        {"MOE_TOKEN_DISPATCHER": "alltoall_seq", "TOKEN_DTYPE": "bfloat16", "TOKEN_LENGTHS": "128,256,512"},
+        {"METRIC_KEY": "eval_loss", "S3_KEY": "data/shard-01.bin", "COMPILER_PASS": "loop-unroll"},
+        {"time_per_output_token": "fast", "new_token": "128k", "bot_token": "[BOT]", "PRIMARY_KEY": "user_id_1"},
+        {"run": ["pgbench", "--no-password", "small_db_1"]},
         {"steps": {"auth": {"kind": "gemm"}}, "secrets": ["HF_TOKEN"]},
     ],
 )
@@ -98,6 +110,18 @@ def test_harmless_settings_stay(settings):
 )
 def test_what_stands_around_a_secret_stays(text, safe):
     assert masked_text(text) == safe
+
+
+@pytest.mark.parametrize("words", [["curl", "-u", f"{RANDOM}:"], ["sh", "-c", f"curl -u {RANDOM}: a.example"]])
+def test_a_key_that_stands_for_the_user_is_masked(words):
+    assert RANDOM not in str(masked(words)) + masked_text(f"it said {RANDOM}")
+
+
+def test_each_line_of_a_secret_is_masked_and_the_log_keeps_its_lines(tmp_path):
+    masking.remember({"token": f"{S}\n{RANDOM}\n", "password": "marlin-0815\n"})
+    log = Log(tmp_path, "a")
+    log.add(1, 0, f"{S}\n{RANDOM}\nmarlin-0815\n".encode())
+    assert log.path.read_text() == "[rank 1] [hidden]\n" * 3
 
 
 def test_a_password_that_is_an_ordinary_word_changes_no_other_setting():

@@ -11,7 +11,7 @@ from benchloom._campaign.parsing import parse_yaml
 from benchloom._campaign.schema import Campaign
 from benchloom._campaign.source import KeyPath, Source
 from benchloom._core.errors import InputError
-from benchloom._core.masking import HIDDEN, has_mark, masked, numbered, remember, remember_names
+from benchloom._core.masking import HIDDEN, has_mark, masked, numbered, remember_names, remember_values
 
 Params = dict[str, Any]
 
@@ -24,7 +24,7 @@ def with_secrets(campaign: Campaign, source: Source) -> Campaign:
         for name in (name for name in names if not os.environ.get(name)):
             raise source.error(key, f"the variable {name} is not set. Export it where you run Benchloom.")
         remember_names(names)
-        remember(values_of(names))
+        remember_values(values_of(names).values())
     return campaign.model_copy(update={"env": campaign.env | values_of(campaign.secrets)})
 
 

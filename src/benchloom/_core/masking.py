@@ -24,6 +24,7 @@ from benchloom._core.secret_shapes import (
 HIDDEN = "[hidden]"
 Value = TypeVar("Value")
 _OPTION = re.compile(r"--?[A-Za-z][\w.-]*")
+_LOGIN = re.compile(r"[A-Za-z][\w.@-]*:(?!//|\$).|[\w-]{16,}:$")  # A key may stand in for the user.
 _SHORTEST = 4  # Masking a shorter text wherever it is printed would leave a log unreadable.
 
 
@@ -67,6 +68,13 @@ def remember(settings: object) -> None:
 
 def remember_names(names: Iterable[str]) -> None:
     _Known.names |= set(names)
+
+
+def remember_values(secrets: Iterable[str]) -> None:
+    """Remember these as secrets, whatever they look like."""
+    forms = {form for secret in secrets for form in _forms(secret) if len(form) >= _SHORTEST}
+    _Known.distinctive |= set(filter(is_distinctive, forms))
+    _Known.ordinary |= forms - _Known.distinctive
 
 
 def remember_environment() -> None:
@@ -115,11 +123,15 @@ def _masked_word(name: str, before: object, word: object) -> Any:
         return _masked(name, word)
     option, equals, value = word.partition("=")
     if equals and _OPTION.fullmatch(option):
-        return f"{option}={_masked(option, value)}"
+        return f"{option}={_masked_value(option, value)}"
     if isinstance(before, str) and _OPTION.fullmatch(before) and not _is_option(word):
-        is_login = before in ("-u", "--user", "--proxy-user") and re.match(r"[A-Za-z][\w.@-]*:(?!//|\$).", word)
-        return _masked("password" if is_login else before, word)
+        return _masked_value(before, word)
     return _masked(name, word)
+
+
+def _masked_value(option: str, value: str) -> Any:
+    is_login = option in ("-u", "--user", "--proxy-user") and _LOGIN.match(value)
+    return _masked("password" if is_login else option, value)
 
 
 def _is_option(word: str) -> bool:
@@ -132,21 +144,20 @@ def _mask(name: str, value: str) -> str:
         remember_names([referred])
     if not _holds_one(name, value):
         return value
-    forms = {form for form in _forms(value) if len(form) >= _SHORTEST}
-    _Known.distinctive |= set(filter(is_distinctive, forms))
-    _Known.ordinary |= forms - _Known.distinctive
+    remember_values([value])
     return HIDDEN
 
 
 def _holds_one(name: str, value: str) -> bool:
-    if not value or has_mark(value) or is_reference(value):
+    if not value or has_mark(value) or (is_reference(value) and value not in _Known.distinctive | _Known.ordinary):
         return False
     return name.rpartition(".")[2] in _Known.names or is_secret(name, value)
 
 
 def _forms(secret: str) -> set[str]:
     """The ways in which a program may print a secret: quoted, escaped, or only a part such as a login's password."""
-    parts = {secret.strip(), *filter(is_distinctive, re.split(r"[\s:]", secret)[1:])}
+    secret = secret.strip()
+    parts = {secret, *filter(is_distinctive, [*secret.removesuffix(":").splitlines(), *re.split(r"[\s:]", secret)[1:]])}
     escapes = unquote, lambda text: quote(text, safe="", errors="replace"), lambda text: json.dumps(text)[1:-1]
     in_quotes = {shlex.quote(f" {secret}")[2:-1], repr(secret)[1:-1]}
     return parts | in_quotes | {escape(part) for part in parts for escape in escapes}

@@ -10,40 +10,53 @@ from functools import lru_cache
 # These match a name's words, in lower case and joined by underscores.
 _PASSWORD = re.compile(r"(password|passwd|passphrase|\w_pwd|(db|user|admin|root|proxy|smtp|redis|ssh)_?pass)$")
 _CREDENTIAL = re.compile(
-    r"(^|_)((access|api|auth|hf)?token|credentials?|auth|authorization|bearer|cookie)$|secret$"
+    r"(^|_)((access|api|auth|hf)?token|credentials?|auth|authorization|bearer|cookie|jwt)$|secret$"
     r"|(api|access|account|admin|auth|encryption|licen[cs]e|master|private|secret|signing|subscription)_?keys?$"
 )
 _PERHAPS = re.compile(r"(^|_)(key|pass|pat|pw|sas|sig|signature|credentials?)(_|$)|(token|secret|password)(_|$)")
-_IN_A_VARIABLE = re.compile(r"(^|_)(key|pass|pat|pw|creds)$|(token|secrets?|passwords?)(_|$)")
+_IN_A_VARIABLE = re.compile(
+    r"(^|_)(key|pass|pat|pw|creds|passcode|auth_header)$|(secrets?|passwords?)(_|$)"
+    r"|token(_(prod|production|dev|test|staging|ci|read|write|admin|old|new|backup|value))?$"
+)
 _HARMLESS = re.compile(
     r"(^|_)(bos|eos|eot|pad|unk|sep|cls|mask|stop|special|start|end|first|last|next|per|max|min|num|limit|image|no)_token$"
-    r"|(^|_)(cache|sort|partition|primary|public|model|data|dataset|object|run|text|input|output|label)_key$"
+    r"|(^|_)(per_\w+|padding|unknown|separator|sentinel|pool|think|eod|audio|video)_token$"
+    r"|(^|_)(cache|sort|partition|public|model|data|dataset|object|run|text|input|output|label)_key$"
+    r"|(^|_)(metric|join|group|shard|column|prompt|answer|split|task)_key$|^primary_key$"
+    r"|(^|_)(compiler|opt|forward|backward)_pass$|^old_pwd$|(^|_)(no|ask)_password$"
     r"|_(env|file|path|dir|name|url|type|mode|model|prefix|stdin|budget|limit|length|count|size|format)$"
     r"|(no|use|skip|able|with|require)_auth$"
 )
 _SWITCH = re.compile(r"|[01]|\.\.\.|true|false|yes|no|on|off|none|null|auto|basic|bearer|digest", re.IGNORECASE)
-# A number, a model's token or a path.
-_NO_CREDENTIAL = re.compile(r"[\d.]{1,7}|<.*>|(~|\.{0,2})/[a-z_.-]+\d*(/[\w.-]+)*")
+_NO_CREDENTIAL = re.compile(
+    r"""[\d.]{1,7}(k|M|m?s)?([,x ][\d.]{1,7}(k|M|m?s)?)*  # Amounts
+    |<.*>|\[[A-Z]+\]  # A model's token
+    |(~|\.{0,2})/[a-z_.-]+\d*(/[\w.-]+)*|([\w.=-]+/)+[\w.-]+\.[a-z]{2,11}  # A path""",
+    re.VERBOSE,
+)
 _RANDOM = re.compile(
     r"(?<![^\W_])(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[^\W_]{12}|[A-Za-z]{24}|^(sk-|hf_)|[\da-f]{8}(-[\da-f]{4}){3}"
 )
 _REFERENCE = re.compile(r"(?:\w+ )?(?:\$?\{(\w+)(?::[-?][^}]*)?\}|\$([A-Z_][A-Z\d_]*|[a-z_]+)|\$\(.*|`.*)")
 
 # Most of what programs print has none of these, and is spared the slower patterns.
-_CLUE = re.compile(r"token|secret|pass|pw|key|auth|cred|cookie|bearer|sig|sas|pat\b|://|-u|[_-]\w{12}|akia|eyj")
+_CLUE = re.compile(r"token|secret|pass|pw|key|auth|cred|cookie|bearer|sig|sas|jwt|pat\b|://|-u|[_-]\w{12}|akia|eyj")
 _NAME = re.compile(
     r"""(?<![\w.-])(?:(?P<option>--?[A-Za-z][\w.-]{0,63})(?:[ \t]|\\\n)++(?!-)
-    |(?P<name>[\w.-]{1,128}+)(?P<link>\\?["']?[ ]?(?:=(?!=)|:(?!//))[ ]?))""",
+    |(?P<name>[\w.-]{1,128}+)(?P<link>\\?["']?(?:[ \t]++=[ \t]++|[ ]?=(?!=)[ ]?|[ \t]*+:(?!//)[ \t]*+)))""",
     re.VERBOSE,
 )
 _VALUE = re.compile(
-    r"""(?:(?i:bearer|basic|token)[ ](?!-))?(?:\\?"(?P<double>[^"\n]*?)\\?"|'(?P<single>[^'\n]*)'
+    r"""(?:(?i:bearer|basic|token|(?:api-?)?key|negotiate|oauth|ssws)[ ](?![-\s]))?(?:\[(?=\\?["']))?
+    (?:\\?"(?P<double>[^"\n]*?)\\?"|'(?P<single>[^'\n]*)'
     |(?P<bare>(?:[^\s'"\\;|<>)}&,${]++|\$?\{\w+\}|[${]|\\[ $&;]|[&,](?![\w.-]+=|[\s&]|$))+))""",
     re.VERBOSE,
 )
 _BY_FORM = re.compile(
     r"""://(?P<login>[^\s/:@'"]*:[^\s/'"]+|[\w%.~-]{12,})@
-    |(?<![\w-])(?:-u|--user|--proxy-user)[ =]['"]?(?P<user>[A-Za-z][\w.@-]*:(?!//)[^\s'"]+)
+    |(?<![\w-])(?:-u|--user|--proxy-user)[ =]['"]?(?P<user>[A-Za-z][\w.@-]*:(?!//)[^\s'"]+|[\w-]{16,}(?=:))
+    |;[ ]?(?i:pwd)=(?P<odbc>[^\s;'"/][^;'"\n]*)
+    |(?:hooks\.slack\.com/services|discord\.com/api/webhooks)/(?P<webhook>[\w/-]+)
     |\b[Bb]earer[ ](?P<bearer>(?=[A-Za-z]*[\d_.-]\w)[\w.~+/=-]{8,})
     |(?<![\w-])(?P<issued>hf_[A-Za-z\d]{30,}|(?:gh[pousr]|github_pat)_\w{30,}|(?:sk|glpat|nvapi|xox[abp])-[\w-]{20,}
         |AKIA[A-Z\d]{16}|eyJ[\w-]{8,}\.eyJ[\w-]+\.[\w-]+)""",
@@ -121,7 +134,7 @@ def _replaced_by_form(match: re.Match[str], replace: Callable[[str, str], str]) 
 def _is_prose(match: re.Match[str], value: str) -> bool:
     """Whether it may be a sentence's colon, as in `unexpected token: name`, and not a header's."""
     is_header = match["name"] and ("-" in match["name"] or match["name"].lower() == "authorization")
-    return match["link"] in (":", ": ") and not is_header and not is_distinctive(value.rstrip("."))
+    return (match["link"] or "").strip() == ":" and not is_header and not is_distinctive(value.rstrip("."))
 
 
 @lru_cache(4096)
