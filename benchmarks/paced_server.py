@@ -6,9 +6,10 @@ import os
 import subprocess
 import sys
 import time
+from collections import Counter
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from itertools import count
+from itertools import accumulate, count
 from pathlib import Path
 
 from aiohttp import web
@@ -32,7 +33,9 @@ class Pace:
     parses_calls: bool = True
     most_tokens: int = 10**9
     template: int = 10  # Tokens that it adds to each prompt.
-    cache: bool = False
+    cache: bool = False  # Of prefixes, with no limit. It holds replies too.
+    prefill: float = 0  # Further time for each token of a prompt that is not cached.
+    metrics: bool = False  # Under vLLM's names.
     refuses: list = field(default_factory=list)  # Fields of a request.
     closes: bool = False  # As llama.cpp does: a moment after each stream, and unannounced unless it was asked to.
     hangs_up: bool = False  # After the whole reply, with no end of the stream.
@@ -48,7 +51,21 @@ class Server:
     def __init__(self, pace):
         self.pace, self.numbers, self.slots = pace, count(1), asyncio.Semaphore(pace.slots)
         self.is_loaded = not pace.lazy
-        self.ready, self.prompts = time.monotonic() + pace.loading, []
+        self.ready, self.prefixes, self.counts = time.monotonic() + pace.loading, set(), Counter()
+
+    async def metrics(self, _):
+        if not self.pace.metrics:
+            raise web.HTTPNotFound
+        names = ("num_requests_running", "num_requests_waiting", "generation_tokens_total", "num_preemptions_total")
+        return web.Response(text="".join(f'vllm:{name}{{engine="0"}} {self.counts[name]}\n' for name in names))
+
+    async def embed(self, request):
+        texts = (await request.json())["input"]
+        async with self.slots:
+            await asyncio.sleep(self.pace.ttft)
+        tokens = sum(min(self.pace.template + len(text.split()), self.pace.context) for text in texts)
+        vectors = [{"index": index, "embedding": [0.6, 0.8]} for index in range(len(texts) - bool(self.pace.fault))]
+        return web.json_response({"data": vectors, "usage": {"prompt_tokens": tokens}})
 
     async def health(self, _):
         if self.pace.lazy:
@@ -74,8 +91,13 @@ class Server:
         response = web.StreamResponse(headers={"Content-Type": pace.content_type})
         await response.prepare(request)
         await response.write(event({"choices": [{"index": 0, "delta": {"role": "assistant", "content": ""}}]}))
+        self.counts["num_requests_waiting"] += 1
         async with self.slots:
-            times = await self.generate(request, response, body, fault)
+            self.counts.update(num_requests_waiting=-1, num_requests_running=1)
+            try:
+                times = await self.generate(request, response, body, fault)
+            finally:
+                self.counts["num_requests_running"] -= 1
         if pace.journal and not is_probe:
             with Path(pace.journal).open("a") as file:
                 port = request.transport and request.transport.get_extra_info("peername")[1]
@@ -100,6 +122,8 @@ class Server:
         asked = (body.get(name) for name in ("max_tokens", "max_completion_tokens") if name not in pace.ignores)
         tokens = min(next(filter(None, asked), pace.default_tokens), pace.most_tokens)
         first, step = (pace.ttft + pace.tpot * (tokens - 1), pace.trickle) if pace.holds else (pace.ttft, pace.tpot)
+        usage, unseen = self.usage(body, tokens)
+        start += pace.prefill * unseen
         for made in range(0, tokens, pace.per_chunk):
             size = min(pace.per_chunk, tokens - made)
             await asyncio.sleep(start + first + step * (made + size - pace.per_chunk) - time.monotonic())
@@ -111,20 +135,23 @@ class Server:
             times.append(time.monotonic())
             await response.write(event({"choices": [{"index": 0, **choice}]}))
         ending = event({"choices": [{"index": 0, "delta": {}, "finish_reason": "length"}]})
-        await response.write(
-            ending + (event({"choices": [], "usage": self.usage(body, tokens)}) if pace.usage else b"")
-        )
+        self.counts["generation_tokens_total"] += tokens
+        await response.write(ending + (event({"choices": [], "usage": usage}) if pace.usage else b""))
         return times
 
     def usage(self, body, tokens):
-        words = words_of(body)
+        """With it, the number of the prompt's words that were not cached."""
+        words, shared = words_of(body), 0
         read = min(self.pace.template + round(self.pace.tokens_per_word * len(words)), self.pace.context)
         usage = {"prompt_tokens": read, "completion_tokens": tokens}
         if self.pace.cache:
-            shared = max((len(os.path.commonprefix([words, each])) for each in self.prompts), default=0)  # noqa: RUF071
-            usage["prompt_tokens_details"] = {"cached_tokens": self.pace.template + shared}
-            self.prompts.append(words)
-        return usage
+            prefixes = list(accumulate(words + ["word"] * tokens, lambda *pair: hash(pair), initial=0))[1:]
+            shared = len(self.prefixes.intersection(prefixes[: len(words)]))
+            usage["prompt_tokens_details"] = {
+                "cached_tokens": self.pace.template + round(self.pace.tokens_per_word * shared)
+            }
+            self.prefixes.update(prefixes)
+        return usage, len(words) - shared
 
 
 async def misbehave(fault, request, response):
@@ -149,13 +176,14 @@ def words_of(body):
 
 
 def event(chunk):
-    return f"data: {json.dumps(chunk)}\n\n".encode()
+    return f"data: {json.dumps({'object': 'chat.completion.chunk'} | chunk)}\n\n".encode()
 
 
 async def serve(port, pace):
-    server, app = Server(pace), web.Application()
+    server, app = Server(pace), web.Application(client_max_size=2**26)
     app.add_routes([web.post(f"/v1/{path}completions", server.complete) for path in ("", "chat/")])
-    app.add_routes([web.get("/health", server.health)])
+    app.add_routes([web.get("/health", server.health), web.get("/metrics", server.metrics)])
+    app.add_routes([web.post("/v1/embeddings", server.embed)])
     await (runner := web.AppRunner(app, access_log=None)).setup()
     await web.TCPSite(runner, "127.0.0.1", port, backlog=4096).start()
     print(runner.addresses[0][1], flush=True)

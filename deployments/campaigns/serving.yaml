@@ -1,5 +1,5 @@
 # A small chat model behind `transformers serve`: latency against throughput, and the highest rate that keeps the limits.
-# For your own server, set model and either url or server. Without GPUs the sizes are small, and the p99s rough.
+# For your own server, set model and either url or server. Without GPUs the sizes are small, and the p99s and the rate rough.
 name: serving
 repeats: 3
 steps:
@@ -15,4 +15,5 @@ steps:
     matrix: {concurrency: [1, 2, 4]}
   capacity:
     <<: *chat
+    requests: 200
     rate: auto

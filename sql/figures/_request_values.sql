@@ -1,6 +1,8 @@
 -- One row per ok trial that sent requests, and figure of its chosen stage.
 with figures as (
-    select * exclude (run_id, stage, rate, requests, wall_seconds, is_chosen) from request_stages where is_chosen
+    select * exclude (run_id, stage, rate, speed, concurrency, requests, wall_seconds, is_chosen)
+    from request_stages
+    where is_chosen
 )
 
 select trial_id, '' as series, metric, unit, better, value from figures

@@ -5,6 +5,7 @@ with limits as (
         (config ->> '$.limits.ttft')::double as ttft_limit,
         (config ->> '$.limits.tpot')::double as tpot_limit,
         (config ->> '$.limits.latency')::double as latency_limit,
+        (config ->> 'api') = 'embeddings' as is_embedding,
     from trials
 ),
 
@@ -20,7 +21,7 @@ judged as (
 select
     own.*,
     -- Tokens need not show as text. Then the end of the reply is the first sign of them.
-    if(has_token_times, coalesce(chunk_seconds[1], if(status = 'ok', ended_seconds, null)) - due_seconds, null)
+    if(has_token_times and is_embedding is not true, coalesce(chunk_seconds[1], if(status = 'ok', ended_seconds, null)) - due_seconds, null)
         as ttft_seconds,
     if(has_token_times, answer_seconds - due_seconds, null) as first_answer_seconds,
     if(status = 'ok' and is_asked_work, ended_seconds - due_seconds, null) as latency_seconds,

@@ -1,5 +1,6 @@
 """Asks NVIDIA's driver. What it cannot answer is left out."""
 
+import os
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cache
@@ -59,6 +60,17 @@ def driver() -> dict[str, Any]:
 def accelerators() -> dict[str, Any]:
     nvml = library()
     return driver() | answers({"gpus": lambda: [_gpu(nvml, index) for index in range(nvml.nvmlDeviceGetCount())]})
+
+
+def visible_gpu(gpu: int, gpus: list[dict[str, Any]]) -> dict[str, Any]:
+    """Which of NVML's `gpus` is this process's cuda:`gpu`. Empty if that is not certain."""
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    entry = str(gpu) if listed is None else dict(enumerate(listed.split(","))).get(gpu, "").strip()
+    if entry.startswith("GPU-"):
+        return next((each for each in gpus if each.get("uuid", "").startswith(entry)), {})
+    if os.environ.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID":
+        return {}
+    return next((each for each in gpus if str(each.get("index")) == entry and "mig_slices" not in each), {})
 
 
 def is_slice(uuid: str) -> bool:

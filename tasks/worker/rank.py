@@ -22,7 +22,7 @@ from benchloom._core.records import WRONG_RESULT, Outcome, Report, Reporter
 from benchloom._core.rows import Row
 from benchloom._core.trial import Site, Trial
 from benchloom.tasks.hardware.cpu import cpu_name
-from benchloom.tasks.hardware.nvml import accelerators
+from benchloom.tasks.hardware.nvml import accelerators, visible_gpu
 from benchloom.tasks.worker.forks import own_rows
 from benchloom.tasks.worker.hub import check_commits
 from benchloom.tasks.worker.import_hook import around_import
@@ -31,7 +31,7 @@ from benchloom.tasks.worker.order import Rank
 from benchloom.tasks.worker.spool import spool_writer
 from benchloom.tasks.worker.start_barrier import StartBarrier
 from benchloom.tasks.worker.telemetry import watched
-from benchloom.tasks.worker.visibility import hide_other_gpus, visible_gpu
+from benchloom.tasks.worker.visibility import hide_other_gpus
 from benchloom.tasks.worker.watcher import request_path
 
 if TYPE_CHECKING:

@@ -2,7 +2,6 @@
 
 import os
 import sys
-from typing import Any
 
 
 def hide_other_gpus(gpu: int) -> bool:
@@ -16,14 +15,3 @@ def hide_other_gpus(gpu: int) -> bool:
         return False
     os.environ.update({"CUDA_VISIBLE_DEVICES": str(gpu)} | entries)
     return True
-
-
-def visible_gpu(gpu: int, gpus: list[dict[str, Any]]) -> dict[str, Any]:
-    """Which of NVML's `gpus` is this process's cuda:`gpu`. Empty if that is not certain."""
-    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
-    entry = str(gpu) if listed is None else dict(enumerate(listed.split(","))).get(gpu, "").strip()
-    if entry.startswith("GPU-"):
-        return next((each for each in gpus if each.get("uuid", "").startswith(entry)), {})
-    if os.environ.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID":
-        return {}
-    return next((each for each in gpus if str(each.get("index")) == entry and "mig_slices" not in each), {})

@@ -1,12 +1,17 @@
 """How the summary and the report show a `serving` step."""
 
+from itertools import product
+
 import pytest
 from fleets import command
 from report_pages import cells, chromium, opened, traces
 from servings import answered, stored
 
+from benchloom._analysis.report.frontier import frontier
 from benchloom._analysis.report.page import write_report
+from benchloom._analysis.report.reading import rows
 from benchloom._core.rows import Request
+from benchloom._store.views import open_runs
 
 LIMITS = {"limits": {"ttft": 0.5}, "price_per_hour": 36}
 
@@ -47,6 +52,8 @@ def test_the_report_draws_latency_against_throughput(run):
         assert (sweep["x"], sweep["y"]) == (pytest.approx([55, 176, 352]), pytest.approx([0.1, 0.4, 0.9]))
         assert sweep["marker"]["symbol"] == search["marker"]["symbol"] == ["circle", "star", "circle-open"]
         assert search["text"] == ["", "4 requests/s", ""]
+        [trade] = traces(page, "#serving figure:has(h3:has-text('users: throughput'))")
+        assert (trade["x"], trade["y"]) == (pytest.approx([100] * 3), pytest.approx([55, 176, 352]))
         best = [
             "concurrency=8 highest load in limits",
             "176",
@@ -59,6 +66,44 @@ def test_the_report_draws_latency_against_throughput(run):
             "56.82",
         ]
         assert best in cells(page, "#serving")
+
+
+def test_the_frontier_has_a_line_for_each_set_up_with_intervals_per_gpu():
+    trials = [
+        {
+            "params": {"gpus": gpus, "concurrency": users},
+            "repeat": repeat,
+            "requests": [answered(0, ttft=0.1, tpot=users / 100 + repeat / 10**4)] * users,
+        }
+        for gpus, users, repeat in product((1, 2), (1, 4), range(3))
+    ]
+    with open_runs([stored(*trials).folder], only=["serving_summary"]) as connection:
+        cases = rows(connection, "from serving_summary order by concurrency")
+    curves = [[case for case in cases if f"gpus={gpus}" in case.case] for gpus in (1, 2)]
+    for case in cases:
+        case.curve = case.case
+    [view] = frontier(curves)
+    one, two = view["lines"]
+    assert (one["x"], one["y"]) == (pytest.approx([99, 25], rel=0.01), pytest.approx([55, 88], rel=0.01))
+    assert two["y"] == pytest.approx([value / 2 for value in one["y"]])
+    assert min(error for axis in "xy" for side in one[f"{axis}_errors"] for error in side) > 0
+
+
+def test_the_summary_says_what_the_server_did_when_it_missed_and_how_each_turn_fared():
+    requests = [answered(0), answered(1, ttft=0.9)]
+    for turn, row in enumerate(requests, 1):
+        row.turn, row.concurrency, row.cached_tokens, row.ideal_cached_tokens = turn, 8, 5, 15
+    readings = {"waiting": [0, 6], "kv_cache_share": [0.1, 0.98], "preemptions": [4, 7]}
+    metrics = [
+        {"stage": 1, "seconds": second, "metric": metric, "value": value}
+        for metric, values in readings.items()
+        for second, value in enumerate(values)
+    ]
+    stored({"requests": requests, "server_metrics": metrics, "config": LIMITS})
+    said = " ".join(command("show").stdout.split())
+    assert "cache held 25% of the input tokens, and an unlimited one would hold 75%." in said
+    assert "2 1 20 900 ms 900 ms 25% 75%" in said
+    assert "8 users 50% 6 98% 3 25%" in said
 
 
 def test_a_server_that_cut_its_prompts_is_never_the_best():

@@ -5,6 +5,7 @@ import tempfile
 from dataclasses import asdict
 from functools import cached_property, partial
 from pathlib import Path
+from types import SimpleNamespace
 from unittest import mock
 
 from benchloom._analysis.report.reading import rows
@@ -16,6 +17,7 @@ from benchloom._runs.trial import TrialRecorder
 from benchloom._store.definitions import views_in
 from benchloom._store.views import open_runs
 from benchloom.tasks.kinds.serving.config import Serving
+from benchloom.tasks.kinds.serving.run import prompts_of
 from benchloom.tasks.worker.rank import Rank, run_rank
 
 
@@ -24,13 +26,17 @@ def planned(**keys):
     return make_plan(Source("test", Path.cwd(), {"name": "n", "steps": {"s": step}}))
 
 
+def prompts_for(**keys):
+    return prompts_of(SimpleNamespace(rank=0, world_size=1, repeat=0), planned(**keys).trials[0].case.config)
+
+
 def answered(due, ttft=0.1, tpot=0.01, tokens=11, stage=1, rate=None):
     chunks = [due + ttft + tpot * n for n in range(tokens)]
     return Request(stage, rate, due, due, chunks, chunks[0], chunks[-1], 20, tokens, 1)
 
 
 def stored(*trials):
-    """Each trial has its `requests`, and perhaps `metrics` and columns of its own row."""
+    """Each trial has its `requests`, and perhaps `metrics`, `server_metrics` and columns of its own row."""
     run = Run(Path("results").absolute(), planned())
     run.set_status("ok")
     for number, given in enumerate(trials):
@@ -50,7 +56,8 @@ def stored(*trials):
             "config": trial["params"] | given.get("config", {}),
         }
         requests = [asdict(row) | {"warmup": not row.stage} for row in trial.pop("requests")]
-        for table, values in {"requests": requests, "metrics": trial.pop("metrics", []), "trials": [trial]}.items():
+        others = {table: trial.pop(table, []) for table in ("metrics", "server_metrics")}
+        for table, values in {"requests": requests, **others, "trials": [trial]}.items():
             run.write(table, key["trial_id"], [key | row for row in values])
     return run
 

@@ -14,8 +14,8 @@ from tiny import run_here
 
 from benchloom._campaign.plan import load_plan
 from benchloom._core.errors import InputError, TrialsFailedError
+from benchloom.tasks.hardware.nvml import visible_gpu
 from benchloom.tasks.processes.placeholders import filled
-from benchloom.tasks.worker.visibility import visible_gpu
 
 NUMBER = {"x": {"pattern": r"x=(\d+)"}}
 

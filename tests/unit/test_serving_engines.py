@@ -40,7 +40,8 @@ def test_a_server_gets_only_the_thread_counts_that_the_step_sets(keys, kept):
     [
         (VLLM, ["--host", "{host}", "--enable-prompt-tokens-details"]),
         (["/opt/bin/vllm", *VLLM[1:], "--host=::1", "--no-enable_prompt_tokens_details"], []),
-        (["{python}", "-m", "sglang.launch_server", "--port", "{port}"], ["--enable-cache-report"]),
+        (["{python}", "-m", "sglang.launch_server", "--port", "{port}"], ["--enable-cache-report", "--enable-metrics"]),
+        (["llama-server", "-m", "{model}", "--port", "{port}"], ["--metrics"]),
         (["text-generation-launcher", "--port", "{port}"], ["--hostname", "{host}"]),
         (["docker", "run", "image", *VLLM], []),
     ],

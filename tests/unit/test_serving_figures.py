@@ -14,7 +14,7 @@ from servings import answered, planned, stored
 from benchloom._core.rows import Flag, Metric, Request
 from benchloom.tasks.kinds.serving.load import Load, arrivals
 from benchloom.tasks.kinds.serving.reply import Reply
-from benchloom.tasks.kinds.serving.search import search
+from benchloom.tasks.kinds.serving.search import Search
 from benchloom.tasks.kinds.serving.tally import Tally
 from benchloom.tasks.processes.program import _without
 
@@ -129,25 +129,29 @@ def test_a_trial_that_lost_a_file_of_requests_gives_no_figure():
     assert query("results", "select status from trials") == [("damaged",)]
 
 
-def searched(service, limits, slots=1):
+def search(run, config):
+    return Search(SimpleNamespace(run=run), SimpleNamespace(turns=1, period=None), config).run()
+
+
+def searched(service, limits, slots=1, **keys):
     """Search a simulated server, whose `slots` each take `service` seconds for a request."""
-    config = planned(rate="auto", limits=limits).trials[0].case.config
+    config = planned(rate="auto", limits=limits, **keys).trials[0].case.config
 
     def run(load):
         tally, free = Tally(config.limits), [0.0] * slots
-        for due in arrivals(load.requests, load.rate, "seed") if load.rate else [0.0] * load.requests:
+        for due in arrivals(load.requests, load.rate, f"{load.batch}") if load.rate else [0.0] * load.requests:
             start = max(due, free.pop(free.index(min(free))))
             free.append(start + service)
             tally.add(row := answered(due, start - due + service / 2, service / 20, stage=load.stage, rate=load.rate))
             yield row
         return tally
 
-    return list(search(SimpleNamespace(run=run), config))
+    return list(search(run, config))
 
 
 @pytest.mark.parametrize("slots", [1, 16])
 def test_the_search_ends_between_a_rate_that_kept_the_limits_and_one_that_did_not(slots):
-    rows = searched(0.1, {"ttft": 0.3}, slots)
+    rows = searched(0.1, {"ttft": 0.3}, slots, error_rate=0.5)
     [found] = [row.value for row in rows if isinstance(row, Metric)]
     store([row for row in rows if isinstance(row, Request)], limits={"ttft": 0.3})
     shares = dict(query("results", "select rate, good_share from request_stages"))
@@ -181,7 +185,7 @@ def test_a_server_that_batches_all_it_is_sent_is_not_credited_with_more_than_it_
         yield from ()
         return tally
 
-    [found] = [row.value for row in search(SimpleNamespace(run=run), config) if isinstance(row, Metric)]
+    [found] = [row.value for row in search(run, config) if isinstance(row, Metric)]
     assert 0.75 < found / (2000 / 32) < 1
 
 

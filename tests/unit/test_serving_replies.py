@@ -201,7 +201,7 @@ def test_only_the_rows_that_exceed_the_context_are_cut():
 
 
 def test_a_search_finds_no_rate_for_a_server_that_cuts_prompts():
-    ran = served({"context": 20}, rate="auto")
+    ran = served({"context": 20}, rate="auto", requests=None)
     assert ran.flags == {"cut-prompts", "limits-never-met"}
     assert (ran.figures.max_rate_per_second, {row.stage for row in ran.requests}) == (0, {1})
 

@@ -11,8 +11,15 @@ FLAGS = {
         "Some replies were held back and came at once, so they keep no limit, and their tokens' times are left out. "
         "Turn off the buffering of the server or its proxy."
     ),
-    "cache-hits": "The server had some prompts in its cache, so their first token came early. Turn its cache off.",
+    "cache-hits": (
+        "The server had cached more than the prompts themselves share, so some first tokens came early. "
+        "Leave unique_prompts at its default, or turn the server's cache off."
+    ),
     "cached-tokens": "The tokens came from the cache, so tokenizing was not timed. To time it, set cache: false.",
+    "capped-lengths": (
+        "Some of the trace's requests were cut to max_input_tokens or max_output_tokens, so the load is lighter than "
+        "the recorded one. The trial's details say by how much."
+    ),
     "client-lag": "The client fell behind, so some of the time is its own. Give it more ranks, or a node of its own.",
     "compiled-while-measured": "The model was compiled during a measured iteration. Raise warmup.",
     "cut-prompts": (
@@ -25,19 +32,20 @@ FLAGS = {
     "ecc-errors": "The GPU's memory has had uncorrected errors. Have the GPU checked before you rely on it.",
     "empty-inputs": "Some inputs have no text. Remove those rows, or check that the right column is read.",
     "excerpt": "The log lacks the program's ending, so some results may be missing. Give the whole output.",
+    "empty-rows": "The trace has requests with no input or no output, such as failed ones. They were not sent.",
     "failed-requests": "Some requests failed, and each ranks as the slowest. The view requests has their errors.",
     "few-requests": "A p99 of fewer than 100 requests is little more than the slowest one. Raise requests.",
     "graphs-failed": "CUDA graphs failed, so the fast engine decoded far slower without them. The log has the cause.",
     "forced-kill": "gpu-burn had to kill a process, so a GPU may have hung at the very end. Burn it again.",
     "forked-rows": "A forked child yielded rows, which were left out. Yield them from the rank's own process.",
     "hidden-reasoning": "The chat template hid earlier answers' reasoning. To train on it, give each answer a row.",
-    "inexact-prompts": "The server counted random prompts as far from input_tokens. Name its tokenizer in the step.",
+    "inexact-prompts": "The server counted the prompts as far from their length. Name its tokenizer in the step.",
     "late-capture": "CUDA graphs were captured during the timed pass, which counts that time. Give more data.",
     "limits-never-met": (
-        "No rate that was tried kept the limits, so the figures are of the lowest. "
+        "No load that was tried kept the limits, so the figures are of the lowest. "
         "Loosen the limits, unless another flag gives the cause."
     ),
-    "limits-never-missed": "Every rate that was tried kept the limits, so the server may bear more. Try a fixed rate.",
+    "limits-never-missed": "Every load that was tried kept the limits, so the server may bear more. Try a fixed one.",
     "long-outputs": (
         "Some replies were longer than asked, so they keep no limit, and their latency and throughput are left out. "
         "Give the server's own field for the length in body."
@@ -64,6 +72,10 @@ FLAGS = {
     "reworded-samples": "Some chats could not be packed just as their rows have them. The trial's details say how.",
     "rouge-ignores-script": "ROUGE cannot see most of the references' letters, so it is left out. Go by BLEU instead.",
     "shared-gpu": "Another process was on the GPU. Stop it, and run the step again.",
+    "rough-capacity": (
+        "The step's requests are too few to tell whether 99% keep the limits, so the load found may be too high. "
+        "Remove requests."
+    ),
     "short-load": "The load was not full for over 5% of the time, so the throughput reads low. Raise requests.",
     "short-outputs": "Some replies ended early, which flatters their latency. Ask for their full length with body.",
     "skipped-updates": "Gradients overflowed, and skipping those updates made the steps faster. Raise warmup.",

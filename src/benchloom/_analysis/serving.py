@@ -1,5 +1,6 @@
 """Latency against throughput, as the summary and the report show it for `serving`."""
 
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import TYPE_CHECKING
 
@@ -8,30 +9,49 @@ from duckdb import DuckDBPyConnection
 from benchloom._analysis.report.reading import rows
 from benchloom._analysis.sorting import in_order
 from benchloom._core.tables import Table
-from benchloom._core.units import quantity
+from benchloom._core.units import counted, quantity
 
 if TYPE_CHECKING:
     from benchloom._analysis.steps.reading import Line
 
-VIEWS = ("serving_summary", "request_stages", "trials")
+VIEWS = ("serving_summary", "request_stages", "request_turns", "server_stages", "trials")
 _GOOD_SHARE = 0.99
-_MOST_ROWS = 40
-# Each repeat of a search tries rates of its own, so one of them stands for the case.
+_MOST_ROWS, _MOST_TURNS = 40, 8
+# Each repeat of a search tries loads of its own, so one of them stands for the case.
 _SEARCHES = """
     select step, params, case_id, placed_node as node, placed_device as device, request_stages.*
     from request_stages
     join trials using (trial_id)
-    where (config ->> 'rate') = 'auto'
+    where 'auto' in (config ->> 'rate', config ->> 'speed', config ->> 'concurrency')
     qualify repeat = min(repeat) over (partition by case_id, placed_node, placed_device)
+"""
+# For each case, the lightest load that missed its limits, in the repeat where the most requests did.
+_MISSED = f"""
+    select
+        step, params, case_id, placed_node as node, placed_device as device, rate, speed, concurrency, good_share,
+        server_stages.* replace (coalesce(server_stages.cached_share, request_stages.cached_share) as cached_share)
+    from request_stages
+    join server_stages using (trial_id, stage)
+    join trials using (trial_id)
+    where round(good_share, 9) < {_GOOD_SHARE} and most_waiting is not null
+    qualify row_number() over (
+        partition by case_id, placed_node, placed_device order by rate, concurrency, good_share, repeat
+    ) = 1
 """
 
 
 def search_stages(connection: DuckDBPyConnection) -> list[SimpleNamespace]:
-    """The stages of each search's first repeat, from the lowest rate to the highest."""
+    """The stages of each search's first repeat, from the lowest load to the highest."""
     stages = rows(connection, _SEARCHES)
     for stage in stages:
         stage.is_best = stage.is_chosen and keeps_limits(stage.good_share)
-    return sorted(stages, key=lambda each: in_order(each.step, each.case, each.node, each.device, each.rate))
+    return _in_order(stages, lambda stage: stage.rate or stage.concurrency)
+
+
+def load(point: SimpleNamespace) -> str:
+    if point.speed:
+        return f"speed {quantity(point.speed)}"
+    return quantity(point.rate, "requests/s") if point.rate else counted(point.concurrency or 1, "user")
 
 
 def keeps_limits(good_share: float | None) -> bool:
@@ -41,13 +61,13 @@ def keeps_limits(good_share: float | None) -> bool:
 def conclusion(lines: list["Line"]) -> str:
     worst = max((line.figures["error_share"].value for line in lines if "error_share" in line.figures), default=0)
     failed = f"{'Up to ' * (len(lines) > 1)}{quantity(worst, metric='error_share')} of requests failed."
-    return " ".join(filter(None, [_within_limits(lines), failed if worst else ""]))
+    return " ".join(filter(None, [_within_limits(lines), _found(lines), _cached(lines), failed if worst else ""]))
 
 
 def _within_limits(lines: list["Line"]) -> str:
     """Name the case with the most throughput of those that kept their limits. A search's own figure says that."""
     judged = [line for line in lines if "good_share" in line.figures]
-    if not judged or all("max_rate_per_second" in line.figures for line in judged):
+    if not judged or all({"max_rate_per_second", "max_concurrency"} & line.figures.keys() for line in judged):
         return ""
     if not (kept := [line for line in judged if keeps_limits(line.figures["good_share"].value)]):
         return f"{'It did not keep' if len(lines) == 1 else 'No case kept'} the limits for 99% of its requests."
@@ -60,22 +80,94 @@ def _within_limits(lines: list["Line"]) -> str:
     return f"Within the limits, {name} measured the most: {best.worded('tokens_per_second')}."
 
 
-def searches(connection: DuckDBPyConnection) -> Table:
-    """What `rate: auto` tried. Of very many searches, only the rates that they found are listed."""
-    stages = search_stages(connection)
-    shown = stages if len(stages) <= _MOST_ROWS else [stage for stage in stages if stage.is_chosen][:_MOST_ROWS]
-    columns = ["search", "case", "rate tried", "tokens/s", "TTFT p99", "TPOT p99", "in limits", "in the first repeat"]
-    return Table(columns, list(map(_cells, shown)), right=range(2, 7), grouped=True).without_empty_columns()
+def _found(lines: list["Line"]) -> str:
+    if len(lines) > 1:
+        return ""
+    if "max_speed" in lines[0].figures:
+        return f"For the trace, that is a speed of {lines[0].worded('max_speed')}."
+    return "No more users kept the limits for 99% of requests." if "max_concurrency" in lines[0].figures else ""
 
 
-def _cells(stage: SimpleNamespace) -> list[str]:
-    return [
-        stage.step,
-        " ".join(filter(None, [stage.case, stage.node, stage.device])),
-        f"{quantity(stage.rate)}/s",
-        quantity(stage.tokens_per_second),
-        quantity(stage.ttft_p99_seconds, "s"),
-        quantity(stage.tpot_p99_seconds, "s"),
-        quantity(stage.good_share, metric="good_share"),
-        "highest rate" if stage.is_best else "",
+def _cached(lines: list["Line"]) -> str:
+    """The hit rate beside that of an unlimited cache, over the cases that have both."""
+    names = ("cached_share", "ideal_cached_share")
+    if not (known := [line.figures for line in lines if line.figures.keys() >= set(names)]):
+        return ""
+    shares = (sorted(figures[name].value for figures in known) for name in names)
+    held, ideal = (" to ".join(dict.fromkeys(_percent(each[end]) for end in (0, -1))) for each in shares)
+    return f"The server's cache held {held} of the input tokens, and an unlimited one would hold {ideal}."
+
+
+def tables(connection: DuckDBPyConnection) -> list[Table]:
+    return [_searches(connection), by_turn(connection), causes(connection)]
+
+
+def by_turn(connection: DuckDBPyConnection) -> Table:
+    turns = _in_order(rows(connection, f"from request_turns where turn <= {_MOST_TURNS}"), lambda each: each.turn)
+    columns = ["conversations", "case", "turn", "requests", "input tokens", "TTFT p50", "TTFT p99", "cached", "at best"]
+    cells = [
+        [
+            *(f"{count:,}" for count in (each.turn, each.requests)),
+            quantity(each.mean_input_tokens),
+            *(quantity(seconds, "s") for seconds in (each.ttft_p50_seconds, each.ttft_p99_seconds)),
+            *map(_percent, (each.cached_share, each.ideal_cached_share)),
+        ]
+        for each in turns
     ]
+    return _table(columns, turns, cells)
+
+
+def causes(connection: DuckDBPyConnection) -> Table:
+    """What the server's queue and cache did while it missed the limits."""
+    stages = _in_order(rows(connection, _MISSED), lambda stage: stage.stage)
+    columns = ["missed limits", "case", "load", "in limits", "most running", "most queued", "mean wait"]
+    columns += ["fullest KV cache", "preempted", "cached"]
+    cells = [
+        [
+            load(stage),
+            _percent(stage.good_share),
+            *map(quantity, (stage.most_running, stage.most_waiting)),
+            quantity(stage.mean_queue_seconds, "s"),
+            _percent(stage.most_kv_cache_share),
+            quantity(stage.preemptions),
+            _percent(stage.cached_share),
+        ]
+        for stage in stages
+    ]
+    return _table(columns, stages, cells)
+
+
+def _searches(connection: DuckDBPyConnection) -> Table:
+    """What `auto` tried. Of very many searches, only the loads that they found are listed."""
+    stages = search_stages(connection)
+    shown = stages if len(stages) <= _MOST_ROWS else [stage for stage in stages if stage.is_chosen]
+    columns = ["search", "case", "load tried", "tokens/s", "TTFT p99", "TPOT p99", "in limits", "in the first repeat"]
+    cells = [
+        [
+            load(stage).replace(" requests", ""),
+            quantity(stage.tokens_per_second),
+            *(quantity(seconds, "s") for seconds in (stage.ttft_p99_seconds, stage.tpot_p99_seconds)),
+            _percent(stage.good_share),
+            ("highest rate" if stage.rate else "most users") if stage.is_best else "",
+        ]
+        for stage in shown
+    ]
+    return _table(columns, shown, cells, numbers=5)
+
+
+def _table(columns: list[str], cases: list[SimpleNamespace], cells: list[list[str]], numbers: int = 0) -> Table:
+    """Each row begins with its step and its case. By default, all other columns are numbers."""
+    named = [
+        [case.step, " ".join(filter(None, [case.case, case.node, case.device])), *own]
+        for case, own in zip(cases, cells, strict=True)
+    ]
+    right = range(2, 2 + numbers if numbers else len(columns))
+    return Table(columns, named[:_MOST_ROWS], right=right, grouped=True).without_empty_columns()
+
+
+def _in_order(found: list[SimpleNamespace], last: Callable[[SimpleNamespace], float]) -> list[SimpleNamespace]:
+    return sorted(found, key=lambda each: in_order(each.step, each.case, each.node, each.device, last(each)))
+
+
+def _percent(share: float | None) -> str:
+    return quantity(share, metric="good_share")

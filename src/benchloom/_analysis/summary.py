@@ -57,7 +57,7 @@ def summarise(run: Path, comparisons: Comparisons | None = None, *, everything: 
     with open_runs([run], only=["runs", *VIEWS, *serving.VIEWS, *expect.VIEWS]) as connection:
         status = connection.execute("select min(status) from runs").fetchall()[0][0]
         tables = [every_figure(connection), every_trouble(connection)] if everything else []
-        tables.append(serving.searches(connection))
+        tables += serving.tables(connection)
         tables.append(expect.as_table(expect.expectations(connection), None if everything else _MOST_EXPECTATIONS))
         trials, steps = trials_by_step(connection), read_steps(connection)
     has_baselines = any(line.is_baseline for step in steps for line in step.lines)

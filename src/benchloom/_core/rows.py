@@ -103,6 +103,24 @@ class Request:
     http_status: int | None = None
     error: str | None = None
     mismatches: list[str] = field(default_factory=list)  # How a whole reply differed from the one that was asked for.
+    concurrency: int | None = None  # That of its stage, in a closed loop.
+    speed: float | None = None  # That of its stage, in a replay.
+    session: int | None = None  # Its conversation, within its stage.
+    turn: int | None = None  # From 1.
+    asked_input_tokens: int | None = None  # In a replay.
+    asked_output_tokens: int | None = None
+    ideal_cached_tokens: int | None = None  # What a prefix cache with no limit would have held.
+
+
+@dataclass
+class ServerMetric:
+    """One reading of a server's gauge or counter, on the clock of the trial's requests."""
+
+    stage: int
+    seconds: float
+    metric: str
+    name: str  # The server's own.
+    value: float
 
 
 @dataclass
@@ -135,7 +153,7 @@ class Note:
     text: str
 
 
-Row = Iteration | Metric | Output | Request | Flag | Details | Stage | Note
+Row = Iteration | Metric | Output | Request | ServerMetric | Flag | Details | Stage | Note
 
 
 def _number(name: str, value: Any) -> float:

@@ -4,7 +4,7 @@ A released column keeps its name and meaning.
 """
 
 FORMAT_VERSION = 1
-MEASURED = ("iterations", "metrics", "requests")  # The tables that a trial's figures come from.
+MEASURED = ("iterations", "metrics", "requests", "server_metrics")  # The tables that a trial's figures come from.
 
 _TEXT, _JSON, _TEXTS = "VARCHAR", "JSON", "VARCHAR[]"
 _COUNT, _INDEX, _REAL, _TIME = "BIGINT", "INTEGER", "DOUBLE", "TIMESTAMP WITH TIME ZONE"
@@ -115,6 +115,22 @@ COLUMNS = {
         "http_status": _INDEX,
         "error": _TEXT,
         "mismatches": _TEXTS,
+        "concurrency": _INDEX,
+        "speed": _REAL,
+        "session": _COUNT,
+        "turn": _INDEX,
+        "asked_input_tokens": _COUNT,
+        "asked_output_tokens": _COUNT,
+        "ideal_cached_tokens": _COUNT,
+    },
+    "server_metrics": {
+        **_TRIAL,
+        "rank": _INDEX,
+        "stage": _INDEX,
+        "seconds": _REAL,
+        "metric": _TEXT,
+        "name": _TEXT,
+        "value": _REAL,
     },
     "telemetry": {
         **_TRIAL,

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from benchloom._core.rows import Details, Flag, Metric, Note, Row
-from benchloom.tasks.kinds.serving.config import OWN_WORDS, RANDOM, Serving
+from benchloom.tasks.kinds.serving.config import OWN_WORDS, PER_TRIAL, RANDOM, Serving
 from benchloom.tasks.kinds.serving.mismatches import CUT_PROMPTS
 from benchloom.tasks.kinds.serving.tally import Tally
 
@@ -12,18 +12,17 @@ _FEWEST_FOR_P99 = 100
 _MOST_IDLE_SHARE = 0.05
 _ERRORS_TOLD = 5
 _LENGTH_TOLERANCE = 0.15
+_TRACE_TOLERANCE = 0.02
+_CACHE_TOLERANCE = 0.15  # What an unlimited cache would hold of a chat is an estimate.
 
 
 def checks(tally: Tally, config: Serving, template_tokens: int | None) -> Iterator[Row]:
-    """Every prompt starts with the chat template, so a cache that holds no more than that is no fault."""
-    outputs = {each.output_tokens for each in tally.answered}
-    cached = max((each.cached_tokens or 0 for each in tally.answered), default=0)
+    embeds = config.api == "embeddings"
     facts = {
         "client-lag": tally.lag > _MOST_LAG_SECONDS,
-        "cache-hits": cached > (template_tokens or 0) + config.prefix_tokens,
-        "short-outputs": config.ignore_eos
-        and any(each is not None and each < config.output_tokens for each in outputs),
-        "no-usage": None in outputs,
+        "cache-hits": _has_other_hits(tally, config, template_tokens or 0),
+        "short-outputs": config.ignore_eos and tally.totals["short_outputs"],
+        "no-usage": any((each.input_tokens if embeds else each.output_tokens) is None for each in tally.answered),
         "inexact-prompts": CUT_PROMPTS not in tally.mismatches and _is_inexact(tally, config, template_tokens),
         "few-requests": tally.requests < _FEWEST_FOR_P99,
         "short-load": _idle_share(tally, config) > _MOST_IDLE_SHARE,
@@ -39,9 +38,23 @@ def checks(tally: Tally, config: Serving, template_tokens: int | None) -> Iterat
         yield from (Note(f"{count} of {tally.requests} requests failed: {error}") for error, count in errors.items())
 
 
+def _has_other_hits(tally: Tally, config: Serving, template_tokens: int) -> bool:
+    """Whether the server had cached more than the chat template and the trial's own prompts explain."""
+    cached = [each.cached_tokens or 0 for each in tally.answered]
+    if config.unique_prompts == PER_TRIAL or (config.unique_prompts and config.sessions):
+        unexplained = sum(cached) - tally.totals["ideal_cached_tokens"]
+        return unexplained > _CACHE_TOLERANCE * sum(each.input_tokens or 0 for each in tally.answered)
+    return max(cached, default=0) > template_tokens + config.prefix_tokens
+
+
 def _is_inexact(tally: Tally, config: Serving, template_tokens: int | None) -> bool:
-    """Whether the server counted a random prompt as far from `input_tokens`, beside its template."""
-    if config.data != RANDOM or not template_tokens:
+    """Whether the server counted a random prompt as far from `input_tokens`, beside its template.
+
+    For a trace, the total counts.
+    """
+    if asked := tally.totals["asked_input_tokens"]:
+        return abs(sum(each.input_tokens or 0 for each in tally.answered) - asked) > _TRACE_TOLERANCE * asked
+    if config.data != RANDOM or config.batch_size > 1 or not template_tokens:
         return False
     expected = config.input_tokens + template_tokens - OWN_WORDS
     errors = (abs(each.input_tokens - expected) for each in tally.answered if each.input_tokens)
@@ -50,9 +63,13 @@ def _is_inexact(tally: Tally, config: Serving, template_tokens: int | None) -> b
 
 def _idle_share(tally: Tally, config: Serving) -> float:
     """The share of the wall time in which the load was below what the step asks for, by which throughput reads low."""
-    if tally.errors or config.rate == "auto":  # Failures have a flag, and a search's answer is no throughput.
+    # Failures have a flag, a search's answer is no throughput, and a trace is as long as it is.
+    if tally.errors or config.is_search or config.trace:
         return 0
     wall = max(each.due + each.latency for each in tally.answered) - min(each.due for each in tally.answered)
+    if config.rate and config.sessions:
+        return 1 - len(tally.answered) / float(config.rate) / wall
     if config.rate:
         return min(each.latency for each in tally.answered) / wall
-    return 1 - sum(each.latency for each in tally.answered) / (config.concurrency or 1) / wall
+    thinking = (config.think_time or 0) * tally.totals["later_turns"]
+    return 1 - (thinking + sum(each.latency for each in tally.answered)) / config.users / wall

@@ -22,6 +22,7 @@ _IDLE_SECONDS = 4  # uvicorn and llama.cpp close an idle connection after 5, and
 _CLOSING_SECONDS = 0.25
 _LONGEST_ERROR, _MOST_QUOTED_BYTES = 400, 2**16
 _EVENT_STREAM = {"Content-Type": "text/event-stream"}
+_PATHS = {"chat": "chat/completions", "completions": "completions", "embeddings": "embeddings"}
 _ADVICE = {
     401: "Check the key in the variable that api_key_env names.",
     403: "Check the key in the variable that api_key_env names.",
@@ -45,7 +46,7 @@ def authorization(config: Serving) -> dict[str, str]:
 
 
 def endpoint(url: str, config: Serving) -> str:
-    return f"{url}/{'chat/' if config.api == 'chat' else ''}completions"
+    return f"{url}/{_PATHS[config.api]}"
 
 
 class Client:
@@ -54,6 +55,7 @@ class Client:
     def __init__(self, url: str, config: Serving, start: float) -> None:
         self._url = endpoint(url, config)
         self._key, self._patience, self._start = api_key(config), config.stall_timeout, start
+        self._texts = config.batch_size if config.api == "embeddings" else 0
         self._request = httpx2.Request("POST", self._url)
         self._latest_socket: socket.socket | None = None
         tracing = aiohttp.TraceConfig()
@@ -90,11 +92,12 @@ class Client:
         try:
             try:
                 async with asyncio.timeout(self._patience) as deadline:
-                    await self._stream(body, row, reply, deadline)
+                    await self._post(body, row, reply, deadline)
             except aiohttp.ClientError:
                 if not row.finish_reason:  # Or else the connection broke only after the whole reply.
                     raise
-            reply.finish()
+            if not self._texts:
+                reply.finish()
         except ReplyError as error:
             self.fail(row, error.status, str(error))
         except (aiohttp.ClientError, httpx2.HTTPError, OSError) as error:
@@ -106,26 +109,34 @@ class Client:
         row.status, row.ended_seconds = status, self.now()
         row.error = " ".join(message[:_LONGEST_ERROR].split())
 
-    async def _stream(self, data: bytes, row: Request, reply: Reply, deadline: asyncio.Timeout) -> None:
+    async def _post(self, data: bytes, row: Request, reply: Reply, deadline: asyncio.Timeout) -> None:
         async with self._session.post(self._url, data=data, allow_redirects=False, trace_request_ctx=row) as response:
             row.http_status = response.status
             if response.status != 200:
                 raise await _refusal(response)
-            body, renewed = _Body(response, self.now), 0.0
-            # Routers mislabel streams, so only the body can tell whether it is one.
-            stream = httpx2.Response(200, headers=_EVENT_STREAM, content=body.reads(), request=self._request)
-            async for event in httpx2.EventSource(stream):
-                if reply.is_done:
-                    continue
-                reply.add(event.event, event.data, now := body.read_at)
-                if reply.is_done and not response.content.at_eof():
-                    return None if "Connection" in self._session.headers else await _let_end(response)
-                # Only a token renews the deadline, and not each one, as a timer for each chunk would cost too much.
-                if row.ended_seconds == now and now - renewed > self._patience / 100:
-                    renewed = now
-                    deadline.reschedule(asyncio.get_running_loop().time() + 1.01 * self._patience)
-            if not (reply.is_done or row.chunk_seconds or row.finish_reason):
-                body.check_streamed()
+            if self._texts:
+                reply.add_vectors(await response.read(), self._texts, self.now())
+            else:
+                await self._stream(response, row, reply, deadline)
+
+    async def _stream(
+        self, response: aiohttp.ClientResponse, row: Request, reply: Reply, deadline: asyncio.Timeout
+    ) -> None:
+        body, renewed = _Body(response, self.now), 0.0
+        # Routers mislabel streams, so only the body can tell whether it is one.
+        stream = httpx2.Response(200, headers=_EVENT_STREAM, content=body.reads(), request=self._request)
+        async for event in httpx2.EventSource(stream):
+            if reply.is_done:
+                continue
+            reply.add(event.event, event.data, now := body.read_at)
+            if reply.is_done and not response.content.at_eof():
+                return None if "Connection" in self._session.headers else await _let_end(response)
+            # Only a token renews the deadline, and not each one, as a timer for each chunk would cost too much.
+            if row.ended_seconds == now and now - renewed > self._patience / 100:
+                renewed = now
+                deadline.reschedule(asyncio.get_running_loop().time() + 1.01 * self._patience)
+        if not (reply.is_done or row.chunk_seconds or row.finish_reason):
+            body.check_streamed()
         return None
 
     def _new_socket(self, address: aiohttp.AddrInfoType) -> socket.socket:

@@ -19,10 +19,10 @@ from pydantic import (
 
 from benchloom._core.data_source import Data, DataForms
 from benchloom._core.hub import HubModel
-from benchloom._core.inputs import HubInput, Input, Reads, Tokenizer, local_files
+from benchloom._core.inputs import File, HubInput, Input, Reads, Tokenizer, local_files
 from benchloom._core.kinds import Kind
 from benchloom._core.paths import paths
-from benchloom._core.step import Natural, Seconds, Strict
+from benchloom._core.step import Count, Natural, Seconds, Strict
 from benchloom._core.unions import must_be
 from benchloom.tasks.kinds.serving.engines import completed, default_command, without_threads
 from benchloom.tasks.packing.config import Columns
@@ -30,25 +30,32 @@ from benchloom.tasks.processes.placeholders import names_in
 from benchloom.tasks.processes.step import Arguments, ProgramStep
 
 RANDOM = "random"
-MOST_REQUESTS = 10**6
+PER_TRIAL = "trial"
+MOST_REQUESTS, MOST_TOKENS, MOST_USERS = 10**6, 10**7, 50_000
 OWN_WORDS = 4  # Those that open a prompt, and keep it out of a server's cache.
-_OWN_FIELDS = ("stream", "messages", "prompt", "n", "max_tokens", "max_completion_tokens")
+_OWN_FIELDS = ("stream", "messages", "prompt", "input", "n", "max_tokens", "max_completion_tokens")
 _CLASHES = (
     ("url", "server"),
     ("concurrency", "rate"),
     ("requests", "duration"),
     ("price_per_hour", "price_per_gpu_hour"),
+    *(("trace", key) for key in ("concurrency", "rate", "duration")),
 )
+_TRACE_KEYS = ("speed", "window", "block_tokens", "length_scale", "max_input_tokens", "max_output_tokens")
 
 
-def _url(value: str) -> str:
+def _address(value: str) -> str:
     """No message repeats it, as it may hold a key."""
     parts = urlsplit(value)
     if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
         raise ValueError("this is no address of an API. Write it like http://127.0.0.1:8000/v1")
     if "@" in parts.netloc or parts.query or parts.fragment:
         raise ValueError("the results store the url, so it may have no password and no query. Use api_key_env")
-    base = re.sub(r"(/chat)?/completions$", "", value.rstrip("/"))
+    return value
+
+
+def _url(value: str) -> str:
+    base = re.sub(r"((/chat)?/completions|/embeddings)$", "", _address(value).rstrip("/"))
     return base if urlsplit(base).path else f"{base}/v1"
 
 
@@ -79,6 +86,20 @@ def _data(value: Any, check_files: ValidatorFunctionWrapHandler) -> Any:
     return value if value == RANDOM else check_files(value)
 
 
+def _metrics_page(value: bool | str) -> bool | str:
+    return _address(value) if isinstance(value, str) else value
+
+
+def _window(value: list[float]) -> list[float]:
+    if len(value) != 2 or value[0] >= value[1]:
+        raise ValueError("give a start and a later end, counted from the trace's first request, such as [0, 10m]")
+    return value
+
+
+def _offset(value: Any, check: ValidatorFunctionWrapHandler) -> Any:
+    return 0.0 if re.fullmatch(r"0+(\.0+)? ?(ms|s|m|h)?", str(value)) else check(value)
+
+
 def _body(fields: dict[str, Any]) -> dict[str, Any]:
     for name in fields.keys() & set(_OWN_FIELDS):
         raise ValueError(f"Benchloom decides '{name}' itself. Remove it")
@@ -99,7 +120,9 @@ class Limits(Strict):
 
 Price = Annotated[float, Field(ge=0)]
 Requests = Annotated[int, Field(ge=1, le=MOST_REQUESTS)]
-Tokens = Annotated[int, Field(ge=1, le=10**7)]
+Tokens = Annotated[int, Field(ge=1, le=MOST_TOKENS)]
+Positive = Annotated[float, Field(gt=0)]
+Offset = Annotated[Seconds, WrapValidator(_offset, json_schema_input_type=Annotated[float, Field(ge=0)] | str)]
 
 
 class Serving(ProgramStep):
@@ -107,15 +130,25 @@ class Serving(ProgramStep):
         *("max_rate_per_second", "requests_per_second", "tokens_per_second", "goodput_per_second", "error_share"),
         *(f"{name}_p{share}_seconds" for name in ("ttft", "tpot", "latency", "gap") for share in (50, 99)),
         *("first_answer_p50_seconds", "good_share", "cached_share", "client_lag_p99_seconds", "startup_seconds"),
+        *("max_concurrency", "max_speed", "ideal_cached_share", "joules_per_token"),
     )
     by_products = ("requests_per_second", "client_lag_p99_seconds", "startup_seconds")
-    neutral_keys = ("api_key_env", "server_wait", "price_per_hour", "price_per_gpu_hour")
+    neutral_keys = (
+        "api_key_env",
+        "server_wait",
+        "price_per_hour",
+        "price_per_gpu_hour",
+        "server_gpus",
+        "server_metrics",
+    )
 
     url: Annotated[str, AfterValidator(_url)] | None = None
     model: Annotated[str, Field(min_length=1), AfterValidator(_model), Reads(_model_inputs)]
     server: Arguments = Field(default_factory=list)
     server_wait: Seconds = 900
-    api: Literal["chat", "completions"] = "chat"
+    server_gpus: Count | None = None
+    server_metrics: Annotated[bool | str, must_be("true, false or a URL"), AfterValidator(_metrics_page)] = True
+    api: Literal["chat", "completions", "embeddings"] = "chat"
     api_key_env: Annotated[str, AfterValidator(_variable)] | None = None
     body: Annotated[dict[str, JsonValue], AfterValidator(_body)] = Field(default_factory=dict)
     stall_timeout: Seconds = 120
@@ -126,11 +159,27 @@ class Serving(ProgramStep):
     tokenizer: Tokenizer | None = None
     input_tokens: Tokens = 128
     prefix_tokens: Natural = 0
-    unique_prompts: bool = True
+    unique_prompts: Annotated[bool | Literal["trial"], must_be("trial, true or false")] = True
     output_tokens: Tokens = 128
     ignore_eos: bool = True
+    batch_size: Annotated[int, Field(ge=1, le=2048)] = 1
 
-    concurrency: Annotated[int, Field(ge=1, le=50_000)] | None = None
+    sessions: bool = False
+    think_time: Offset | None = None
+    history: Literal["live", "recorded"] = "live"
+
+    trace: File | None = None
+    speed: Annotated[Positive | Literal["auto"], must_be("a factor above 0, or auto")] = 1.0
+    window: Annotated[list[Offset], AfterValidator(_window)] | None = None
+    block_tokens: Tokens | None = None
+    length_scale: Positive = 1.0
+    max_input_tokens: Tokens | None = None
+    max_output_tokens: Tokens | None = None
+
+    concurrency: Annotated[
+        Annotated[int, Field(ge=1, le=MOST_USERS)] | Literal["auto"] | None,
+        must_be(f"a number of users from 1 to {MOST_USERS:,}, or auto"),
+    ] = None
     rate: Annotated[
         Annotated[float, Field(gt=0)] | Literal["auto"] | None,
         must_be("a number of requests a second above 0, or auto"),
@@ -139,6 +188,7 @@ class Serving(ProgramStep):
     duration: Seconds | None = None
     warmup: Annotated[int, Field(ge=0, le=MOST_REQUESTS)] | None = None
     limits: Limits | None = None
+    error_rate: Annotated[float, Field(ge=1e-6, le=0.5)] = 0.05
     price_per_hour: Price | None = None
     price_per_gpu_hour: Price | None = None
 
@@ -184,12 +234,27 @@ class Serving(ProgramStep):
     def required_programs(self) -> list[str]:
         return self.programs
 
-    def requests_at(self, rate: float | None) -> int | None:
+    @property
+    def users(self) -> int:
+        return self.concurrency if isinstance(self.concurrency, int) else 1
+
+    @property
+    def is_search(self) -> bool:
+        return "auto" in (self.rate, self.speed, self.concurrency)
+
+    def requests_at(self, rate: float | None, turns: float = 1) -> int | None:
         """How many to send. In a closed loop with a `duration`, only the server's speed tells."""
         if self.duration:
             return max(1, round(rate * self.duration)) if rate else None
-        users = self.concurrency or 1  # Each user gets as many, or the last round would leave the server half idle.
-        return self.requests or users * max(4, math.ceil(200 / users))
+        # Each user gets as many, or the last round would leave the server half idle.
+        return self.requests or min(MOST_REQUESTS, self.users * math.ceil(max(4 * turns, 200 / self.users)))
+
+    @model_validator(mode="before")
+    @classmethod
+    def _keep_sharing(cls, given: Any) -> Any:
+        """Only data and traces have sharing of their own. The choice is stored, so that a comparison can see it."""
+        has_sharing = isinstance(given, dict) and (given.get("trace") or given.get("data", RANDOM) != RANDOM)
+        return {"unique_prompts": PER_TRIAL} | given if has_sharing else given
 
     @model_validator(mode="after")
     def _check_keys(self) -> Self:
@@ -198,7 +263,10 @@ class Serving(ProgramStep):
                 raise ValueError(f"{one} and {other} exclude each other. Remove one")
         self._check_server()
         self._check_load()
+        self._check_trace()
         self._check_prompts()
+        self._check_sessions()
+        self._check_embeddings()
         self._sets_threads = self.threads is not None
         return self
 
@@ -214,11 +282,13 @@ class Serving(ProgramStep):
             raise ValueError("the other nodes must reach the server. Have it listen on '{host}'")
         if self.url and self.price_per_gpu_hour is not None:
             raise ValueError("the GPUs behind a url are not known. Give the whole server's price, as price_per_hour")
+        if self.server_gpus and not self.url:
+            raise ValueError("server_gpus is for a url, and a server that the step starts has its gpus. Remove it")
 
     def _check_load(self) -> None:
-        if self.rate == "auto" and not self.limits:
-            raise ValueError("rate auto seeks the highest rate that keeps limits. Add limits, such as {ttft: 500ms}")
-        if self.requests and self.requests < (self.concurrency or 1):
+        if self.is_search and not self.limits:
+            raise ValueError("auto seeks the highest load that keeps limits. Add limits, such as {ttft: 500ms}")
+        if self.requests and self.requests < self.users:
             raise ValueError(f"{self.requests} requests cannot keep {self.concurrency} in flight. Raise requests")
         if isinstance(self.rate, float | int) and self.rate * (self.duration or 0) > MOST_REQUESTS:
             raise ValueError(f"rate and duration make over {MOST_REQUESTS:,} requests. Lower one")
@@ -230,6 +300,33 @@ class Serving(ProgramStep):
         elif self.input_tokens - self.prefix_tokens < OWN_WORDS:
             raise ValueError(f"input_tokens includes prefix_tokens, and needs at least {OWN_WORDS} more. Raise it")
 
+    def _check_trace(self) -> None:
+        if not self.trace:
+            self._refuse(_TRACE_KEYS, "is for a trace. Add trace, or remove it")
+        else:
+            keys = ("data", "input_tokens", "prefix_tokens", "output_tokens", "sessions", "batch_size")
+            self._refuse(keys, "clashes with trace, which gives the requests. To cap lengths, see max_input_tokens")
 
-_PACKAGES = ("aiohttp", "httpx2", "tokenizers")
+    def _check_sessions(self) -> None:
+        if not self.sessions:
+            self._refuse(("think_time", "history"), "is for conversations. Add sessions: true, or remove it")
+        elif self.data == RANDOM:
+            raise ValueError("sessions needs chats with several turns. Name them as data")
+
+    def _check_embeddings(self) -> None:
+        if self.api != "embeddings":
+            return self._refuse(("batch_size",), "is for api embeddings. Remove it")
+        if not (self.url or self.server):
+            raise ValueError("the default server makes no embeddings. Give a url or a server")
+        if self.limits and (self.limits.ttft or self.limits.tpot):
+            raise ValueError("an embedding comes whole, and has no ttft or tpot. Limit its latency")
+        return self._refuse(("sessions", "output_tokens", "max_output_tokens"), "is not for embeddings. Remove it")
+
+    def _refuse(self, keys: Iterable[str], reason: str) -> None:
+        for key in keys:
+            if getattr(self, key) != type(self).model_fields[key].default:
+                raise ValueError(f"{key} {reason}")
+
+
+_PACKAGES = ("aiohttp", "httpx2", "prometheus_client", "tokenizers")
 KIND = Kind(Serving, "benchloom.tasks.kinds.serving.run:serving", needs_torch=False, packages=_PACKAGES)

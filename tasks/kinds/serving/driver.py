@@ -2,32 +2,35 @@
 
 import asyncio
 import gc
-import json
 import resource
 import time
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Coroutine, Generator, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack, suppress
 from itertools import chain, islice
 from queue import SimpleQueue
 from threading import Thread
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from benchloom._core.errors import ProgramError
 from benchloom._core.garbage import collecting_afterwards
-from benchloom._core.rows import Request, Row, Stage
+from benchloom._core.rows import Request, Row, ServerMetric, Stage
 from benchloom._core.trial import Trial
+from benchloom.tasks.kinds.serving.bodies import Bodies
 from benchloom.tasks.kinds.serving.client import Client
-from benchloom.tasks.kinds.serving.config import MOST_REQUESTS, Serving
-from benchloom.tasks.kinds.serving.load import Load, Sender, arrivals
-from benchloom.tasks.kinds.serving.mismatches import Habits, Order
-from benchloom.tasks.kinds.serving.prompts import Prompt, Prompts, count_words
+from benchloom.tasks.kinds.serving.config import Serving
+from benchloom.tasks.kinds.serving.energy import energy_counter
+from benchloom.tasks.kinds.serving.load import Load, Sender
+from benchloom.tasks.kinds.serving.mismatches import Order
+from benchloom.tasks.kinds.serving.monitor import Monitor, metrics_url
+from benchloom.tasks.kinds.serving.prompts import Ask, Prompts
 from benchloom.tasks.kinds.serving.tally import Tally, merged
 from benchloom.tasks.kinds.serving.team import Team
 
-_PREPARED_BYTES, _PREPARED_IF_UNKNOWN = 2**27, 2000
+_PREPARED_BYTES, _MOST_PREPARED, _PREPARED_IF_UNKNOWN = 2**27, 50_000, 2000
 _PROGRESS_SECONDS = 0.5
 
+_Result = TypeVar("_Result")
 Tallied = Generator[Row, None, Tally]
 
 
@@ -36,8 +39,7 @@ class Driver(ExitStack):
         super().__init__()
         self._trial, self._config, self._team, self._url, self._prompts = trial, config, team, url, prompts
         self._start = time.monotonic()  # The ranks have just met.
-        self.way: Callable[[int], dict[str, Any]] = lambda _: {}  # How this server is asked for a reply's length.
-        self.habits = Habits()
+        self.bodies = Bodies(config)
 
     def __enter__(self) -> Self:
         with suppress(ValueError, OSError):  # Each stream is an open file, and the usual limit is 1,024.
@@ -51,34 +53,57 @@ class Driver(ExitStack):
         self.callback(self._loop.call_soon_threadsafe, self._closing.set)
         return self
 
-    def run(self, load: Load, prompts: Iterator[Prompt] | None = None, output_tokens: int | None = None) -> Tallied:
+    def run(self, load: Load, asks: Iterator[Ask] | None = None) -> Tallied:
         """Yield this rank's rows, and return the tally of all ranks. Raise if no further load is worth sending."""
-        rank, ranks = self._trial.rank, self._trial.world_size
-        share, seed = load.share(rank, ranks), f"{self._config.seed} {self._trial.repeat}"
-        offsets = arrivals(load.requests or 1, load.rate, seed)[rank::ranks] if load.rate else []
-        users = 0 if load.rate else len(range(rank, load.concurrency, ranks))
-        self._prompts.rewind(is_warmup=not load.stage)
-        tokens, tally = output_tokens or self._config.output_tokens, Tally(self._config.limits)
-        orders = _prepared((self._order(prompt, tokens) for prompt in prompts or self._prompts), share)
-        rows: SimpleQueue[Request | None] = SimpleQueue()
-        sender = Sender(self._client, self.habits, load, orders, tally, rows.put)
+        offsets, share = self._offsets(load), load.share(self._trial.rank, self._trial.world_size)
+        orders = self.bodies.orders(asks or self._prompts.asks(load))
+        orders = _prepared(orders, len(offsets) if load.rate else share)
+        rows: SimpleQueue[Request | ServerMetric | None] = SimpleQueue()
+        tally, think_time = Tally(self._config.limits), self._config.think_time or 0
+        sender = Sender(self._client, self._prompts.habits, load, orders, tally, rows.put, think_time)
+        yield from self._server_metrics(load)
         gc.freeze()  # So that no collection goes through all imported modules.
         with collecting_afterwards():  # With 500 streams open, each collection would stop them for 3 to 30 ms.
             self._team.gather(None)
-            sending = asyncio.run_coroutine_threadsafe(sender.run(users, offsets), self._loop)
+            sending = self._submit(self._monitor.watch(load.stage, sender.run(offsets, share), rows.put))
             sending.add_done_callback(lambda _: rows.put(None))
             yield from _with_progress(iter(rows.get, None), "requests" if load.stage else "warm-up", share)
-        sending.result()
-        if (whole := merged(self._team.gather(tally.plain()))).fatal:
+            sending.result()
+            whole = merged(self._team.gather(tally.plain()))
+            yield from self._monitor.energy(load.stage)
+        if whole.fatal:
             raise ProgramError(whole.fatal)
+        yield from self._server_metrics(load)
         return whole
 
     def check_reuse(self) -> bool:
-        return asyncio.run_coroutine_threadsafe(self._client.check_reuse(), self._loop).result()
+        return self._submit(self._client.check_reuse()).result()
+
+    def find_metrics(self) -> bool:
+        """Whether the server has metrics, which only the first rank reads."""
+        page = None if self._trial.rank else metrics_url(self._url, self._config)
+        return bool(self._team.gather(self._submit(self._monitor.find(page)).result())[0])
+
+    def _offsets(self, load: Load) -> Sequence[float]:
+        """When each of this rank's conversations begins, or in a closed loop each of its users."""
+        rank, ranks = self._trial.rank, self._trial.world_size
+        if not load.rate:
+            return [load.ramp * user / load.concurrency for user in range(rank, load.concurrency, ranks)]
+        seed = f"{self._config.seed} {self._trial.repeat}" + f" {load.batch}" * bool(load.batch)
+        return self._prompts.offsets(load.requests or 1, load.rate, seed)[rank::ranks]
+
+    def _server_metrics(self, load: Load) -> list[ServerMetric]:
+        return self._submit(self._monitor.read(load.stage)).result() if load.stage else []
+
+    def _submit(self, work: Coroutine[Any, Any, _Result]) -> Future[_Result]:
+        return asyncio.run_coroutine_threadsafe(work, self._loop)
 
     async def _keep_open(self, opened: Future[None]) -> None:
         try:
             self._client = Client(self._url, self._config, self._start)
+            self._monitor = Monitor(
+                self._url, self._config, self._client.now, energy_counter(self._trial, self._config)
+            )
         except Exception as error:
             return opened.set_exception(error)
         self._loop, self._closing = asyncio.get_running_loop(), asyncio.Event()
@@ -86,30 +111,25 @@ class Driver(ExitStack):
         await self._closing.wait()
         for task in asyncio.all_tasks() - {asyncio.current_task()}:
             task.cancel()
+        await self._monitor.close()
         return await self._client.close()
-
-    def _order(self, prompt: Prompt, tokens: int) -> Order:
-        fields = {"model": self._config.model, "stream": True, "stream_options": {"include_usage": True}}
-        fields |= prompt | self.way(tokens) | self._config.body
-        body = json.dumps({name: value for name, value in fields.items() if value is not None}, default=str)
-        return Order(body.encode(), count_words(prompt), tokens)
 
 
 def _prepared(orders: Iterator[Order], count: int | None) -> Iterator[Order]:
     """As many as memory allows are made before the clock starts."""
-    orders = islice(orders, MOST_REQUESTS if count is None else count)
     ready, size = [], 0
-    for order in islice(orders, count or _PREPARED_IF_UNKNOWN):
+    for order in islice(orders, _PREPARED_IF_UNKNOWN if count is None else min(count, _MOST_PREPARED)):
         ready.append(order)
         if (size := size + len(order.body)) > _PREPARED_BYTES:
             break
     return chain(ready, orders)
 
 
-def _with_progress(rows: Iterator[Request], name: str, total: int | None) -> Iterator[Row]:
-    shown = time.monotonic()
-    for done, row in enumerate(rows, 1):
+def _with_progress(rows: Iterator[Request | ServerMetric], name: str, total: int | None) -> Iterator[Row]:
+    shown, done = time.monotonic(), 0
+    for row in rows:
         yield row
+        done += isinstance(row, Request)
         if done == total or time.monotonic() - shown > _PROGRESS_SECONDS:
             shown = time.monotonic()
-            yield Stage(name, done, total)
+            yield Stage(name, done, total and max(done, total))

@@ -6,9 +6,11 @@ from pathlib import PurePath
 _TRANSFORMERS = ["{python}", "-m", "transformers.cli.transformers", "serve", "{model}"]
 BATCHING = "--continuous-batching"
 # Left to themselves, vLLM and TGI listen on every interface, and vLLM and SGLang report no cached tokens.
+# SGLang and llama.cpp then have no page of metrics.
 _OPTIONS = {
     "vllm": (["--host", "{host}"], ["--enable-prompt-tokens-details"]),
-    "sglang": (["--enable-cache-report"],),
+    "sglang": (["--enable-cache-report"], ["--enable-metrics"]),
+    "llama-server": (["--metrics"],),
     "text-generation-launcher": (["--hostname", "{host}"],),
 }
 _MODULES = {"vllm.entrypoints.openai.api_server": "vllm", "sglang.launch_server": "sglang"}
@@ -22,7 +24,8 @@ def default_command(*, has_one_gpu: bool) -> list[str]:
 
 def completed(command: list[str]) -> list[str]:
     """Add the options that a known server needs, except those that the command has decided."""
-    engine = _MODULES.get(command[2], "") if command[1:2] == ["-m"] and command[2:] else PurePath(command[0]).name
+    module = command[2] if command[1:2] == ["-m"] and command[2:] else ""
+    engine = _MODULES.get(module) or PurePath(command[0]).name
     given = {word.partition("=")[0].replace("_", "-").replace("--no-", "--") for word in command}
     return command + [word for option in _OPTIONS.get(engine, ()) if option[0] not in given for word in option]
 

@@ -2,14 +2,17 @@
 
 import asyncio
 import gc
+import math
 import random
 from array import array
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from benchloom._core.rows import Request
+from benchloom._core.units import counted
 from benchloom.tasks.kinds.serving.client import Client
 from benchloom.tasks.kinds.serving.mismatches import Habits, Order, mismatches
+from benchloom.tasks.kinds.serving.reply import Reply
 from benchloom.tasks.kinds.serving.tally import Tally
 
 _TICK_SECONDS = 0.005
@@ -27,7 +30,16 @@ class Load:
     concurrency: int = 1
     rate: float | None = None
     duration: float | None = None
+    ramp: float = 0  # The seconds over which the users start.
+    speed: float | None = None  # That of a trace, which then has `rate` as its mean.
     most_misses: int | None = None  # Once more have missed the limits, it sends no further request.
+    batch: int = 0  # A search may send a stage several loads.
+    first: int = 0  # How many requests the earlier ones had.
+
+    def __str__(self) -> str:
+        if self.speed:
+            return f"speed {self.speed:.4g}"
+        return f"{self.rate:.4g} requests/s" if self.rate else counted(self.concurrency, "user")
 
     def share(self, rank: int, ranks: int) -> int | None:
         """How many requests a rank sends. In a closed loop, that goes by how many of the users it has."""
@@ -53,45 +65,72 @@ class Sender:
         orders: Iterator[Order],
         tally: Tally,
         deliver: Callable[[Request], None],
+        think_time: float,
     ) -> None:
         self._client, self._load, self._orders, self._tally, self._deliver = client, load, orders, tally, deliver
-        self._habits, self._tick = habits, 0.0
+        self._habits, self._think_time, self._tick = habits, think_time, 0.0
         self._lags, self._lateness = array("d"), array("d")  # Of the ticks, and of the requests.
+        self._left = self._end = math.inf  # How many more requests a closed loop may send, and until when.
 
-    async def run(self, users: int, offsets: list[float]) -> None:
-        """An open loop has the `offsets` at which its requests are due, and a closed one has `users`."""
-        start = self._tick = self._client.now()
+    async def run(self, offsets: Sequence[float], requests: int | None) -> None:
+        """At each offset, an open loop begins a conversation, and a closed one a user. Its users share `requests`."""
+        load, start = self._load, self._client.now()
+        self._tick = start
+        if not load.rate:
+            self._left, self._end = math.inf if requests is None else requests, start + (load.duration or math.inf)
         watch = asyncio.create_task(self._watch_lag())
         try:
             async with asyncio.TaskGroup() as group:
-                for _ in range(users):
-                    group.create_task(self._user(start))
-                for offset, order in zip(offsets, self._orders, strict=False):
-                    wait = start + offset - self._client.now()
-                    if wait > 0:  # Else each would wait for a turn of the loop.
-                        await asyncio.sleep(wait)
-                    if self._load.most_misses is not None and self._tally.misses > self._load.most_misses:
+                for offset in offsets:
+                    order = next(self._orders) if load.rate else None
+                    await self._until(start + offset)
+                    if self._is_lost:
                         break
-                    group.create_task(self._send(order, start + offset))
+                    group.create_task(self._converse(order, start + offset) if order else self._user())
         except* _HopelessError:
             pass
         finally:
             watch.cancel()
         self._tally.lag = max(map(_p99, (self._lags, self._lateness)))
 
-    async def _user(self, start: float) -> None:
-        for order in self._orders:  # All users draw from this one iterator.
-            await self._send(order, self._client.now())
-            if self._load.duration and self._client.now() - start >= self._load.duration:
-                return
+    @property
+    def _is_lost(self) -> bool:
+        return self._load.most_misses is not None and self._tally.misses > self._load.most_misses
 
-    async def _send(self, order: Order, due: float) -> None:
+    def _may_send(self, due: float) -> bool:
+        return self._left > 0 and due < self._end and not self._is_lost
+
+    async def _until(self, due: float) -> None:
+        if (wait := due - self._client.now()) > 0:  # Else each request would wait for a turn of the loop.
+            await asyncio.sleep(wait)
+
+    async def _user(self) -> None:
+        while self._may_send(self._client.now()):
+            await self._converse(next(self._orders), self._client.now())  # All users draw from this one iterator.
+
+    async def _converse(self, order: Order, due: float) -> None:
+        """A failed turn ends its conversation, and so does a warm-up's first."""
+        self._left -= 1
+        while True:
+            row, reply = await self._send(order, due)
+            if not (order.following and row.status == "ok" and self._load.stage):
+                return
+            order = order.following(reply.answer)
+            if not self._may_send(due := max(row.ended_seconds + self._think_time, self._client.now())):
+                return
+            self._left -= 1
+            await self._until(due)
+
+    async def _send(self, order: Order, due: float) -> tuple[Request, Reply]:
         self._lateness.append(self._client.now() - due)
-        row, ticks = Request(self._load.stage, self._load.rate, due), len(self._lags)
+        row, ticks = self._row(order, due), len(self._lags)
         try:
             reply = await self._client.send(order.body, row)
             if row.status == "ok":
                 row.mismatches = mismatches(order, row, reply, self._habits, self._longest_pause(ticks))
+                if order.shared is not None and row.input_tokens:
+                    template = min(self._habits.template_tokens, row.input_tokens)
+                    row.ideal_cached_tokens = template + round(order.shared * (row.input_tokens - template))
         except asyncio.CancelledError:
             self._client.fail(row, "cancelled", _ENDED)
             raise
@@ -99,9 +138,17 @@ class Sender:
             self._tally.add(row)
             self._deliver(row)
         if self._tally.requests % _REQUESTS_PER_COLLECTION == 0:
-            gc.collect()
+            gc.collect(1)
         if self._tally.fatal:
             raise _HopelessError
+        return row, reply
+
+    def _row(self, order: Order, due: float) -> Request:
+        load = self._load
+        row = Request(load.stage, load.rate, due, speed=load.speed, concurrency=None if load.rate else load.concurrency)
+        row.asked_input_tokens, row.asked_output_tokens = order.input_tokens, order.output_tokens or None
+        row.session, row.turn = (order.session, order.turn) if load.stage else (None, None)
+        return row
 
     def _longest_pause(self, ticks: int) -> float:
         """Of the event loop, since it had made that many ticks."""

@@ -1,7 +1,7 @@
 """Judges whether a whole reply is the one that was asked for. Each mismatch is also the name of a flag."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
@@ -24,6 +24,8 @@ class Habits:
     cuts_to: int | None = None  # The number of tokens that it keeps of a prompt that is too long.
     buffers: bool = False  # It sends its first token later if more are asked for.
     token_seconds: float = math.inf  # Its time for a token of a lone request, if that came as a sound stream.
+    template_tokens: int = 0  # What it adds to a prompt.
+    tokens_per_word: float = 1  # Of random text.
 
 
 class Order(NamedTuple):
@@ -31,7 +33,12 @@ class Order(NamedTuple):
 
     body: bytes
     words: int
-    output_tokens: int
+    output_tokens: int  # 0 for an embedding.
+    input_tokens: int | None = None
+    shared: float | None = None
+    session: int | None = None
+    turn: int | None = None
+    following: Callable[[str], "Order"] | None = None  # Makes the next turn from this one's reply.
 
 
 def mismatches(order: Order, row: Request, reply: Reply, habits: Habits, pause: float = 0) -> list[str]:

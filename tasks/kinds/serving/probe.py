@@ -8,18 +8,18 @@ from typing import Any
 
 from benchloom._core.errors import ProgramError
 from benchloom._core.rows import Details, Row
-from benchloom.tasks.kinds.serving.config import Serving
+from benchloom.tasks.kinds.serving.config import MOST_TOKENS, OWN_WORDS, Serving
 from benchloom.tasks.kinds.serving.driver import Driver, Tallied
 from benchloom.tasks.kinds.serving.engines import BATCHING
 from benchloom.tasks.kinds.serving.load import Load
 from benchloom.tasks.kinds.serving.mismatches import BUFFERED_STREAM, LONG_OUTPUTS, SILENCE_SECONDS
-from benchloom.tasks.kinds.serving.prompts import Prompt, Prompts
+from benchloom.tasks.kinds.serving.prompts import Ask, Prompts, fresh
 from benchloom.tasks.kinds.serving.reply import SHORTEST_STEP_SECONDS
 from benchloom.tasks.kinds.serving.tally import Tally
 
 _NOT_UNDERSTOOD = ("HTTP 400", "HTTP 422")
 _SHOW_MARKERS = "skip_special_tokens"  # Or a server may send no chunk for an end marker, which would look like a stall.
-_PADDING_WORDS = 32
+_PADDING_WORDS, _SAMPLE_WORDS = 32, 128
 _RUSHED_SHARE = 0.1
 _ROUNDS, _LEAST_SLOWDOWN = 3, 1.25
 
@@ -35,23 +35,25 @@ class Probe:
 
         A failure that is no refusal may come from the server's load, so it is left for later requests to judge.
         """
-        driver = self._driver
-        tally = yield from self._find_way()
-        fields = [name for name in driver.way(1) if name != _SHOW_MARKERS]
+        driver, habits, streams = self._driver, self._prompts.habits, self._config.api != "embeddings"
+        tally = yield from self._find_way() if streams else self._send(self._prompts.shortest)
+        fields = [name for name in driver.bodies.way(1) if name != _SHOW_MARKERS]
         yield Details({"length_fields": fields, "reuses_connections": bool(tally.errors) or driver.check_reuse()})
         if not tally.answered:
             return None
         yield from self._offer_tools()
-        driver.habits.cuts_to = yield from self._find_cut()
-        driver.habits.buffers = yield from self._finds_buffer(tally)
-        driver.habits.token_seconds = _token_seconds(tally)
+        if counted := tally.answered[0].input_tokens:
+            yield from self._find_lengths(counted)
+        habits.cuts_to = yield from self._find_cut()
+        habits.buffers = streams and (yield from self._finds_buffer(tally))
+        habits.token_seconds = _token_seconds(tally)
         return tally.answered[0].input_tokens
 
     def _find_way(self) -> Tallied:
         """Take the first way that the server obeys, or else the first that it accepts."""
         refusals, accepted = [], []
         for way in _ways(self._config):
-            self._driver.way = way
+            self._driver.bodies.way = way
             tally = yield from self._send(self._prompts.shortest)
             if _is_refusal(tally):
                 refusals.append(tally.chief_error)
@@ -61,17 +63,27 @@ class Probe:
                 return tally
         if not accepted:
             raise ProgramError(f"The server refused the plainest request. {refusals[-2]}")
-        self._driver.way = accepted[0]
+        self._driver.bodies.way = accepted[0]
         return (yield from self._send(self._prompts.shortest))
 
     def _offer_tools(self) -> Iterator[Row]:
         """Unless it was started with a parser of calls, vLLM takes tools only if it need not recognise a call."""
-        if self._prompts.has_tools and _is_refusal((yield from self._send(self._prompts.with_tools, 1))):
-            self._prompts.tool_choice = "none"
-            if (yield from self._send(self._prompts.with_tools, 1)).answered:
+        if (row := self._prompts.with_tools) and _is_refusal((yield from self._send(partial(fresh, row), 1))):
+            self._driver.bodies.tool_choice = "none"
+            if (yield from self._send(partial(fresh, row), 1)).answered:
                 yield Details({"tool_choice": "none"})
             else:
-                self._prompts.tool_choice = None
+                self._driver.bodies.tool_choice = None
+
+    def _find_lengths(self, shortest: int) -> Iterator[Row]:
+        """Learn how the server counts a prompt, so that a replay's prompts get their recorded lengths."""
+        habits, own = self._prompts.habits, float(OWN_WORDS)
+        if self._config.trace:
+            tally = yield from self._send(partial(self._prompts.shortest, _SAMPLE_WORDS), 1)
+            if tally.answered and (counted := tally.answered[0].input_tokens):
+                habits.tokens_per_word = max(1, (counted - shortest) / _SAMPLE_WORDS)
+            own *= 1 if self._prompts.has_tokenizer else habits.tokens_per_word
+        habits.template_tokens = max(0, round(shortest - own))
 
     def _find_cut(self) -> Generator[Row, None, int | None]:
         """Whatever its tokenizer, a server that cuts the longest prompt counts as many tokens for a longer one."""
@@ -85,10 +97,10 @@ class Probe:
 
     def _finds_buffer(self, first: Tally) -> Generator[Row, None, bool]:
         """A fast server starts a long reply as soon as one of a single token. A buffer holds the long one back."""
-        if self._config.output_tokens == 1 or not _is_rushed(first):
+        if 1 in (self._config.output_tokens, self._config.max_output_tokens) or not _is_rushed(first):
             return False
         singles, wholes = [], [each.ttft for each in first.answered]
-        for tokens in (1, self._config.output_tokens) * _ROUNDS:
+        for tokens in (1, None) * _ROUNDS:
             tally = yield from self._send(self._prompts.shortest, tokens)
             if tokens == 1:
                 singles += [each.latency for each in tally.answered]
@@ -98,8 +110,10 @@ class Probe:
                 return False
         return True
 
-    def _send(self, prompt: Callable[[], Prompt], output_tokens: int | None = None) -> Tallied:
-        return self._driver.run(Load(0, self._ranks, concurrency=self._ranks), iter(prompt, None), output_tokens)
+    def _send(self, ask: Callable[[], Ask], output_tokens: int | None = None) -> Tallied:
+        tokens = output_tokens or min(self._config.output_tokens, self._config.max_output_tokens or MOST_TOKENS)
+        asks = (each._replace(output_tokens=tokens) for each in iter(ask, None))
+        return self._driver.run(Load(0, self._ranks, concurrency=self._ranks), asks)
 
 
 def _is_refusal(tally: Tally) -> bool:

@@ -1,122 +1,140 @@
-"""The prompts that one rank sends."""
+"""What every source of prompts offers, and the source of random ones."""
 
 import json
 import random
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
+from benchloom._core.rows import Row
 from benchloom._core.trial import Trial
-from benchloom.tasks.kinds.serving.config import OWN_WORDS, RANDOM, Serving
+from benchloom.tasks.kinds.serving.config import OWN_WORDS, Serving
 from benchloom.tasks.kinds.serving.deltas import tagged_reasoning
+from benchloom.tasks.kinds.serving.load import Load, arrivals
+from benchloom.tasks.kinds.serving.mismatches import Habits
 from benchloom.tasks.kinds.serving.words import cut, find_tokenizer, some_words
 
-Prompt = dict[str, Any]  # The fields of a request that hold it.
+Prompt = dict[str, Any]  # Its `messages`, and any `tools`.
 _ALWAYS_FITS_BYTES = 1000  # No server's context is shorter.
 
 
+class Ask(NamedTuple):
+    """What one request asks for, in the terms of no API."""
+
+    prompt: Prompt
+    shared: float | None = None  # The share of its text that an unlimited cache would hold.
+    output_tokens: int | None = None
+    input_tokens: int | None = None  # What the server should count, its template included.
+    session: int | None = None
+    turn: int | None = None
+    following: Callable[[str], "Ask"] | None = None  # Makes the next turn from this one's reply.
+
+
 class Prompts:
-    """All follow the seed, but for their opening words: a server may have cached an earlier run with the same seed."""
+    """One rank's prompts. All follow the seed, but for their salt: a server may have cached a run with that seed."""
+
+    turns = 1.0  # The mean number of requests in a conversation.
+    period: tuple[int, float] | None = None  # A trace's number of requests, and the seconds that they take.
+    with_tools: Prompt | None = None  # A short prompt that has tools, if any has.
 
     def __init__(self, trial: Trial, config: Serving) -> None:
-        self._config, self._tokenizer = config, find_tokenizer(config)
-        self._rng = random.Random(f"{config.seed} {trial.repeat} {trial.rank}")
-        self._opening_rng = random.Random() if config.unique_prompts else self._rng
-        shared = some_words(config.prefix_tokens, random.Random(config.seed))
-        self._prefix = cut(shared, config.prefix_tokens, self._tokenizer)
-        self._rows: list[Prompt] = []
-        self.broken_rows = 0
-        if config.data != RANDOM:
-            from benchloom.tasks.kinds.serving.samples import read_prompts  # Arrow is slow to import.
+        self._trial, self._config, self._tokenizer = trial, config, find_tokenizer(config)
+        self.salt = random.Random().getrandbits(64)  # All ranks then take the first one's.
+        self.habits = Habits()
+        self._loads = count()
 
-            self._rows, self.broken_rows = read_prompts(config, self._tokenizer)
-            random.Random(f"{config.seed} {trial.repeat}").shuffle(self._rows)
-        self.tool_choice: str | None = None
-        self._first, self._step = trial.rank, trial.world_size
-        self.rewind(is_warmup=True)
+    def facts(self) -> Iterator[Row]:
+        """What was left out of the source, or changed in it."""
+        yield from ()
 
-    def rewind(self, *, is_warmup: bool) -> None:
-        """Every measured load gets the same rows. Warm-up takes the last ones, so that it caches none of the first."""
-        self._places = count(-1 - self._first, -self._step) if is_warmup else count(self._first, self._step)
+    def asks(self, load: Load) -> Iterator[Ask]:
+        """Every measured load gets the same prompts. Warm-up takes the last ones, and each load a salt of its own."""
+        first, step = load.first + self._trial.rank, self._trial.world_size
+        salt = f"{self.salt} {next(self._loads)}"
+        return (self._ask(place, salt) for place in (count(first, step) if load.stage else count(-1 - first, -step)))
 
-    def __iter__(self) -> "Prompts":
-        return self
+    def offsets(self, requests: int, rate: float, seed: str) -> Sequence[float]:
+        """When each conversation of an open loop begins."""
+        return arrivals(max(1, round(requests / self.turns)), rate / self.turns, seed)
 
-    def __next__(self) -> Prompt:
-        return self._for_the_api(self._next_row() if self._rows else _said(self._random_text()))
+    def shortest(self, padding: int = 0) -> Ask:
+        """With no padding, its length is about that of the chat template, which all prompts share."""
+        words = cut(some_words(OWN_WORDS, random.Random()), OWN_WORDS, self._tokenizer)
+        return Ask(said(" ".join([words, *some_words(padding, random.Random(self._config.seed))])))
 
-    def shortest(self) -> Prompt:
-        """Its length is about that of the chat template, which all prompts share."""
-        return self._for_the_api(_said(cut(some_words(OWN_WORDS, random.Random()), OWN_WORDS, self._tokenizer)))
-
-    def longest(self, padding: int) -> Prompt:
+    def longest(self, padding: int) -> Ask:
         """The longest prompt that a load may send, with that many more words."""
-        return self._for_the_api(_opened_row(self._longest, some_words(OWN_WORDS + padding, random.Random())))
-
-    def with_tools(self) -> Prompt:
-        row = min((row for row in self._rows if "tools" in row), key=_size)
-        return self._for_the_api(_opened_row(row, some_words(OWN_WORDS, random.Random())))
+        return fresh(self._longest, padding)
 
     @property
-    def has_tools(self) -> bool:
-        return self._config.api == "chat" and any("tools" in row for row in self._rows)
+    def has_tokenizer(self) -> bool:
+        return self._tokenizer is not None
 
     @property
     def may_be_cut(self) -> bool:
-        return _size(self._longest) > _ALWAYS_FITS_BYTES
+        return size(self._longest) > _ALWAYS_FITS_BYTES
 
     @cached_property
     def _longest(self) -> Prompt:
         """All ranks have the same one."""
-        if self._rows:
-            return max(self._rows, key=_size)
-        length = self._config.input_tokens
-        return _said(cut(some_words(length, random.Random(self._config.seed)), length, self._tokenizer))
+        raise NotImplementedError
 
-    def _random_text(self) -> str:
+    def _ask(self, place: int, salt: str) -> Ask:
+        raise NotImplementedError
+
+
+class RandomPrompts(Prompts):
+    def __init__(self, trial: Trial, config: Serving) -> None:
+        super().__init__(trial, config)
+        self._rng = random.Random(f"{config.seed} {trial.repeat} {trial.rank}")
+        self._opening_rng = random.Random() if config.unique_prompts else self._rng
+        shared = some_words(config.prefix_tokens, random.Random(config.seed))
+        self._prefix = cut(shared, config.prefix_tokens, self._tokenizer)
+
+    @cached_property
+    def _longest(self) -> Prompt:
         length = self._config.input_tokens
+        return said(cut(some_words(length, random.Random(self._config.seed)), length, self._tokenizer))
+
+    def _ask(self, place: int, salt: str) -> Ask:
+        config, length = self._config, self._config.input_tokens
         words = self._prefix.split() + some_words(OWN_WORDS, self._opening_rng) + some_words(length, self._rng)
-        return cut(words, length, self._tokenizer)
-
-    def _next_row(self) -> Prompt:
-        row = self._rows[next(self._places) % len(self._rows)]
-        if not self._config.unique_prompts:
-            return row
-        return _opened_row(row, some_words(OWN_WORDS, self._opening_rng))
-
-    def _for_the_api(self, prompt: Prompt) -> Prompt:
-        if self._config.api != "chat":
-            return {"prompt": "\n\n".join(message["content"] for message in prompt["messages"])}
-        return prompt | {"tool_choice": self.tool_choice} if "tools" in prompt else prompt
+        shared = config.prefix_tokens / length if config.unique_prompts else None
+        return Ask(said(cut(words, length, self._tokenizer)), shared)
 
 
 def count_words(prompt: Prompt) -> int:
     """Those that a server must read. A chat template may leave out what the assistant thought earlier."""
-    if "prompt" in prompt:
-        return len(prompt["prompt"].split())
     texts = ((message["content"], message["role"] == "assistant") for message in prompt["messages"])
     return sum(len(text[tagged_reasoning(text) if is_answer else 0 :].split()) for text, is_answer in texts)
 
 
-def _size(row: Prompt) -> int:
+def size(prompt: Prompt) -> int:
     """In bytes, which are closer to tokens than characters are if the scripts differ."""
-    return len(json.dumps(row, ensure_ascii=False, default=str).encode(errors="replace"))
+    return len(json.dumps(prompt, ensure_ascii=False, default=str).encode(errors="replace"))
 
 
-def _opened_row(row: Prompt, words: list[str]) -> Prompt:
-    first, *others = row["messages"]
-    opening = " ".join(words)
-    row = row | {"messages": [first | {"content": f"{opening}\n{first['content']}"}, *others]}
-    if tools := row.get("tools"):  # Many templates write the tools before the first message.
-        row["tools"] = [_opened(tools[0], opening), *tools[1:]]
-    return row
+def fresh(prompt: Prompt, padding: int = 0) -> Ask:
+    """The prompt, behind words that no server has seen."""
+    return Ask(opened(prompt, some_words(OWN_WORDS + padding, random.Random())))
 
 
-def _opened(tool: dict[str, Any], opening: str) -> dict[str, Any]:
+def opened(prompt: Prompt, words: list[str], place: int = 0) -> Prompt:
+    """The prompt with these words at the start of one of its messages."""
+    messages, opening = list(prompt["messages"]), " ".join(words)
+    messages[place] = messages[place] | {"content": f"{opening}\n{messages[place]['content']}"}
+    prompt = prompt | {"messages": messages}
+    if not place and (tools := prompt.get("tools")):  # Many templates write the tools before the first message.
+        prompt["tools"] = [_opened_tool(tools[0], opening), *tools[1:]]
+    return prompt
+
+
+def _opened_tool(tool: dict[str, Any], opening: str) -> dict[str, Any]:
     if isinstance(function := tool.get("function"), dict):
-        return tool | {"function": _opened(function, opening)}
+        return tool | {"function": _opened_tool(function, opening)}
     return tool | {"description": f"{opening}\n{tool.get('description') or ''}"}
 
 
-def _said(text: str) -> Prompt:
+def said(text: str) -> Prompt:
     return {"messages": [{"role": "user", "content": text}]}

@@ -2,6 +2,7 @@
 
 import random
 from http import HTTPStatus
+from typing import Any
 
 import httpx2
 
@@ -18,10 +19,15 @@ def is_ready(client: httpx2.Client, root: str, config: Serving) -> bool:
     if health.is_success or (health.is_server_error and health.status_code != HTTPStatus.NOT_IMPLEMENTED):
         return health.is_success
     text = " ".join(some_words(OWN_WORDS, random.Random()))
-    prompt = {"messages": [{"role": "user", "content": text}]} if config.api == "chat" else {"prompt": text}
+    token = {"stream": True, "max_tokens": 1}
+    fields: dict[str, dict[str, Any]] = {
+        "chat": {**token, "messages": [{"role": "user", "content": text}]},
+        "completions": {**token, "prompt": text},
+        "embeddings": {"input": [text]},
+    }
     reply = client.post(
         endpoint(f"{root}/v1", config),
-        json={"model": config.model, "stream": True, "max_tokens": 1, **prompt},
+        json={"model": config.model, **fields[config.api]},
         headers=authorization(config),
         timeout=config.server_wait,
     )

@@ -34,6 +34,12 @@ class Reply:
         return len(self._lengths)
 
     @property
+    def answer(self) -> str:
+        """The text that a chat program would keep in its history."""
+        text = "".join(self._answers)
+        return text[tagged_reasoning(text) :]
+
+    @property
     def hidden_tokens(self) -> int:
         """Tokens of reasoning that the server counted, and did not send."""
         return 0 if self._has_shown_reasoning else min(self._reasoning_tokens, (self._row.output_tokens or 1) - 1)
@@ -56,6 +62,20 @@ class Reply:
                 self._add(json.loads(data), data, now)
             except (ValueError, TypeError, AttributeError, LookupError, OverflowError, RecursionError):
                 raise ReplyError("invalid", f"The server sent an event that is no chunk of a reply: {data}") from None
+
+    def add_vectors(self, data: bytes, texts: int, now: float) -> None:
+        """Read a whole reply of the embeddings API."""
+        try:
+            reply = json.loads(data)
+            vectors = sum(1 for each in reply["data"] if len(each["embedding"]))
+            usage = reply.get("usage")
+            self._row.input_tokens = _count(usage, "prompt_tokens") or _count(usage, "total_tokens")
+        except (ValueError, TypeError, AttributeError, LookupError, OverflowError, RecursionError):
+            said = explanation(data.decode(errors="replace"))
+            raise ReplyError("invalid", f"The server sent no embeddings, but {said}") from None
+        if vectors != texts:
+            raise ReplyError("invalid", f"The server sent {vectors} embeddings for {texts} texts.")
+        self._row.ended_seconds = now
 
     def finish(self) -> None:
         row = self._row

@@ -10,7 +10,7 @@ from benchloom._core.errors import InputError
 from benchloom.tasks.kinds.serving.config import Serving
 
 # Each is one token in the tokenizers of GPT-2 and SmolLM2, both after a space and at the start of a text.
-_WORDS = """
+WORDS = """
     the and for that with this from have not are was but all can one out use will more about when there what which
     their other some time they into only new also now any like over just than then first year work make get way
     day man world life hand part place case week point home water room area money story fact month right book word
@@ -26,7 +26,7 @@ _WORDS = """
 
 
 def some_words(count: int, rng: random.Random) -> list[str]:
-    return rng.choices(_WORDS, k=count)
+    return rng.choices(WORDS, k=count)
 
 
 def find_tokenizer(config: Serving) -> Tokenizer | None:

@@ -18,7 +18,7 @@ COLOURS = 10  # As many as page.css has, and so the most groups in one chart.
 class Chart:
     """Shows one of its views at a time. A view has a `name`, a `note`, and what `kind` in charts.js draws."""
 
-    kind: Literal["iterations", "serving", "bandwidth", "heat", "history"]
+    kind: Literal["iterations", "serving", "frontier", "bandwidth", "heat", "history"]
     title: str
     views: list[dict[str, Any]]
 

@@ -9,14 +9,16 @@ from duckdb import DuckDBPyConnection
 
 from benchloom._analysis.report.axes import value_axis
 from benchloom._analysis.report.charts import COLOURS, Chart
+from benchloom._analysis.report.frontier import frontier
 from benchloom._analysis.report.reading import grouped, pages, rows
 from benchloom._analysis.report.words import joined, metric_name, quantity
-from benchloom._analysis.serving import keeps_limits, search_stages
+from benchloom._analysis.serving import by_turn, causes, keeps_limits, load, search_stages
 from benchloom._analysis.sorting import in_order
 from benchloom._campaign.cases import describe_params
-from benchloom._core.units import cost, counted
+from benchloom._core.units import cost
 
 _MOST_CASES = 100
+_LOAD_KEYS = ("concurrency", "rate", "speed")
 _DELAYS = [f"{name}_p{share}_seconds" for share in (99, 50) for name in ("ttft", "tpot", "latency")]
 _CASES = "select serving_summary.*, place from serving_summary join steps using (step)"
 _LIMITS = (
@@ -28,35 +30,41 @@ _NOTE = (
 )
 
 
-def serving(connection: DuckDBPyConnection) -> list[SimpleNamespace]:
-    """A row per step, with its chart and its cases."""
+def serving(connection: DuckDBPyConnection) -> SimpleNamespace | None:
+    """Each step with its charts and its cases, and the tables that explain them."""
     cases = sorted(rows(connection, _CASES), key=lambda row: in_order(row.place, row.case, row.node, row.device))
     if not cases:
-        return []
+        return None
     stages, limits = search_stages(connection), dict(connection.execute(_LIMITS).fetchall())
-    return [_step(own, stages, json.loads(limits.get(own[0].step) or "{}")) for own in grouped(cases, "step")]
+    steps = [_step(own, stages, json.loads(limits.get(own[0].step) or "{}")) for own in grouped(cases, "step")]
+    return SimpleNamespace(
+        steps=steps, tables=[table for table in (by_turn(connection), causes(connection)) if table.rows]
+    )
 
 
 def _step(cases: list[SimpleNamespace], stages: list[SimpleNamespace], limits: dict[str, Any]) -> SimpleNamespace:
     name = cases[0].step
     for case in cases:
         case.cost, case.is_best = cost(case.cost_per_million_tokens), False
-    curves = _curves([case for case in cases if case.max_rate_per_second is None])
+    curves = _curves([case for case in cases if case.rate or case.speed or case.concurrency])
     for points in curves:
         for point in [point for point in points if keeps_limits(point.good_share)][-1:]:
             point.is_best = True
+    trade = Chart("frontier", f"{name}: throughput against each user's speed", list(frontier(curves)))
     curves += _curves([stage for stage in stages if stage.step == name], is_search=True)
     views = [view for metric in _DELAYS for view in _views(curves, metric, limits.get(metric.partition("_")[0]))]
-    return SimpleNamespace(chart=Chart("serving", name, views), cases=cases[:_MOST_CASES], total=len(cases))
+    charts = [chart for chart in (Chart("serving", name, views), trade) if chart.views]
+    return SimpleNamespace(charts=charts, cases=cases[:_MOST_CASES], total=len(cases))
 
 
 def _curves(loads: list[SimpleNamespace], *, is_search: bool = False) -> list[list[SimpleNamespace]]:
     """Join the loads that differ only in how heavy they are."""
-    for load in loads:
-        others = {key: value for key, value in json.loads(load.params).items() if key not in ("concurrency", "rate")}
-        style = "search" if is_search else "open loop" if load.rate else "closed loop"
-        load.curve = joined(describe_params(others), load.node, load.device, style)
-    return grouped(sorted(loads, key=lambda load: in_order(load.curve, load.rate or load.concurrency)), "curve")
+    for each in loads:
+        others = {key: value for key, value in json.loads(each.params).items() if key not in _LOAD_KEYS}
+        style = "search" if is_search else "replay" if each.speed else "open loop" if each.rate else "closed loop"
+        each.curve = joined(describe_params(others), each.node, each.device, style)
+    ordered = sorted(loads, key=lambda each: in_order(each.curve, each.speed or each.rate or each.concurrency))
+    return grouped(ordered, "curve")
 
 
 def _views(curves: list[list[SimpleNamespace]], metric: str, limit: float | None) -> Iterator[dict[str, Any]]:
@@ -84,21 +92,17 @@ def _line(points: list[SimpleNamespace], speed: str, metric: str) -> dict[str, A
         "name": points[0].curve,
         "x": [vars(point)[speed] for point in points],
         "y": [vars(point)[metric] for point in points],
-        "loads": list(map(_load, points)),
+        "loads": list(map(load, points)),
         "symbols": list(map(_symbol, points)),
         "hover": [
             [
-                _load(point),
+                load(point),
                 f"{metric_name(speed)}: {quantity(vars(point)[speed])}",
                 f"{metric_name(metric)}: {quantity(vars(point)[metric], 's')}",
             ]
             for point in points
         ],
     }
-
-
-def _load(point: SimpleNamespace) -> str:
-    return quantity(point.rate, "requests/s") if point.rate else counted(point.concurrency, "user")
 
 
 def _symbol(point: SimpleNamespace) -> str:

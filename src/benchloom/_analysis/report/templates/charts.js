@@ -121,6 +121,28 @@ function serving({ lines, limit, xaxis, yaxis }) {
     return { data, layout: { xaxis: valueAxis(xaxis), yaxis: valueAxis(yaxis), shapes } };
 }
 
+function frontier({ lines, xaxis, yaxis }) {
+    const data = lines.map((line, index) => {
+        const bars = ([arrayminus, array]) => ({ array, arrayminus, symmetric: false, color: colour(index), thickness: 1 });
+        return {
+            x: line.x,
+            y: line.y,
+            error_x: bars(line.x_errors),
+            error_y: bars(line.y_errors),
+            name: label(line.name),
+            mode: "lines+markers+text",
+            text: line.loads.map((load) => (lines.length < 4 ? text(load) : "")),
+            textposition: "top right",
+            cliponaxis: false,
+            line: { color: colour(index), width: 1.5 },
+            marker: { symbol: line.symbols, size: 8, opacity: 1 },
+            hovertext: line.hover.map((lines) => hover(line.name, ...lines)),
+            hoverinfo: "text",
+        };
+    });
+    return { data, layout: { xaxis: valueAxis(xaxis), yaxis: valueAxis(yaxis) } };
+}
+
 function limitLine({ value, text: caption }) {
     const label = { text: text(caption), textposition: "start", yanchor: "top", font: { size: 11 } };
     const line = { color: theme("soft"), width: 1, dash: "dash" };
@@ -196,7 +218,7 @@ function cells({ rows, columns, values, leads }) {
     };
 }
 
-const KINDS = { iterations, serving, bandwidth, heat, history };
+const KINDS = { iterations, serving, frontier, bandwidth, heat, history };
 
 async function unpack(element) {
     const packed = Uint8Array.from(atob(element.textContent), (character) => character.charCodeAt(0));
