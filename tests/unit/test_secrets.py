@@ -59,12 +59,18 @@ def test_a_secret_that_is_printed_in_pieces_or_cut_by_the_error_leaves_no_part()
     assert [part for part in (OLD[:5], OLD[-6:]) if part in everything_in("results") + done.stderr] == []
 
 
-@pytest.mark.parametrize("secret", ["$uper_secret", "`q8Zr2mP0xw", "{hunter}", "$ecret"])
+@pytest.mark.parametrize("secret", ["$uper_secret", "`q8Zr2mP0xw", "{hunter}", "$mango"])
 def test_a_named_secret_is_masked_though_it_looks_like_a_reference(monkeypatch, secret):
     monkeypatch.setenv("PLAIN", secret)
     env = load_plan(campaign(secrets=["PLAIN"])).steps[0].cases[0].config.env
     assert (env, masking.masked(env)) == ({"PLAIN": secret}, {"PLAIN": "[hidden]"})
     assert masking.masked_text(f"it said {secret}") == "it said [hidden]"
+
+
+def test_the_error_for_a_duplicate_key_quotes_neither_value():
+    Path("twice.yaml").write_text(f"env:\n  HF_TOKEN: {OLD}\n  HF_TOKEN: {NEW}\n")
+    with pytest.raises(InputError, match=r'line 3 is not valid YAML: found duplicate key "HF_TOKEN"\. Check'):
+        load_plan("twice.yaml")
 
 
 def test_secrets_come_from_the_commands_environment_and_go_only_to_the_steps_that_name_them(monkeypatch):

@@ -43,7 +43,8 @@ def _worded_errors(text: str) -> Iterator[None]:
         yield
     except MarkedYAMLError as error:
         line = f"line {error.problem_mark.line + 1} is " if error.problem_mark else ""
-        raise InputError(f"{line}not valid YAML: {error.problem!s:.200}. Check its indentation and quotes.") from None
+        problem = str(error.problem).partition(" with value ")[0]  # A duplicate key's values may be secrets.
+        raise InputError(f"{line}not valid YAML: {problem:.200}. Check its indentation and quotes.") from None
     except ReaderError as error:
         number = text.count("\n", 0, error.position) + 1
         remedy = "Remove it, and save the file as UTF-8"
