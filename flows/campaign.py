@@ -70,8 +70,6 @@ def campaign(
             request = handover.request
             if dry_run:
                 return get_run_logger().info("The trials, in order:\n%s", markdown(trial_table(request.to_run())))
-            if compare_to and not request.baseline:
-                log.warning("There is no run %s yet, so this one is compared with nothing.", compare_to)
             run = handover.run = run_request(request)
             _publish_summary(run)
             faults, comparison = judged(request, run, compare_to)

@@ -16,6 +16,7 @@ from benchloom._campaign.secrets import with_secrets_again
 from benchloom._core.errors import InputError
 from benchloom._runs.attempts import PASSING, Attempt, last_attempts
 from benchloom._runs.origin import Order, Origin
+from benchloom._runs.progress import log
 from benchloom._runs.run import Run
 from benchloom._runs.trial import output_folder
 from benchloom._services.embedded import existing_ray
@@ -116,6 +117,8 @@ def checked_request(
             + "Undo that, or start a new run."
         )
     baseline = earlier_run(results, compare_to, but=resumed.folder if resumed else None) if compare_to else None
+    if compare_to and not baseline:
+        log.warning("There is no run %s yet, so this one is compared with nothing.", compare_to)
     return Request(
         plan, order, existing_ray(ray or os.environ.get("RAY_ADDRESS") or order.ray), inputs, results, resumed, baseline
     )
