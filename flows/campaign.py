@@ -15,7 +15,7 @@ from benchloom._campaign.revision_axis import compared_with
 from benchloom._core.errors import InputError, TrialsFailedError
 from benchloom._core.tables import markdown
 from benchloom._runs.gate import judged
-from benchloom._runs.progress import handled_by, log
+from benchloom._runs.progress import handled_by
 from benchloom._runs.request import Handover, checked_request, handed_over
 from benchloom._runs.run import Run
 from benchloom._store.files import results_folder

@@ -22,7 +22,9 @@ os.environ["RES_OPTIONS"] = "attempts:0"
 # Two workers share the cores, so a thread that spins while it waits takes its time from the other's test.
 os.environ |= {"OMP_WAIT_POLICY": "passive", "OPENBLAS_NUM_THREADS": "1"}
 gc.set_threshold(50_000)  # At the usual 700, collections take a third of the time of the imports.
-for name in [name for name in os.environ if name.startswith(("PREFECT_", "RAY_", "BENCHLOOM_RESULTS", "BENCHLOOM_LOCK"))]:
+for name in [
+    name for name in os.environ if name.startswith(("PREFECT_", "RAY_", "BENCHLOOM_RESULTS", "BENCHLOOM_LOCK"))
+]:
     del os.environ[name]
 
 

@@ -119,8 +119,7 @@ def test_two_commands_on_one_machine_take_turns_and_one_inside_a_trial_does_not_
     first = json.dumps(["sh", "-c", f"{inner}; until [ -e {tmp_path}/go ]; do sleep 0.1; done"])
     with started("trial", "command", f"--set=run={first}", cwd=tmp_path, log=Path("first")) as one:
         eventually(lambda: query("inner", "from trials"))
-        path = write_campaign(tmp_path, {"s": {"kind": "command", "run": ["true"]}})
-        with started("run", path, env=local(), cwd=tmp_path, log=Path("second")) as other:
+        with started("trial", "command", "--set=run=[true]", cwd=tmp_path, log=Path("second")) as other:
             eventually(lambda: "Waiting for another Benchloom command" in Path("second").read_text())
             Path("go").touch()
             assert (one.wait(120), other.wait(120)) == (0, 0)

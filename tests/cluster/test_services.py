@@ -1,5 +1,6 @@
 """The embedded Ray and Prefect are quiet, private, and gone when their owner is."""
 
+import fcntl
 import ipaddress
 import os
 import pty
@@ -119,9 +120,13 @@ def test_run_starts_its_own_services_draws_bars_and_leaves_no_process(tmp_path):
         assert text in drawn.decode()
 
 
-def test_the_services_end_when_their_owner_is_killed(tmp_path):
+def test_the_services_start_once_the_machine_is_free_and_end_when_their_owner_is_killed(tmp_path):
     path = write_campaign(tmp_path, {"waits": user_step("waits_for", args={"file": str(tmp_path / "never")})})
-    with started("run", path, cwd=tmp_path, log=tmp_path / "log") as run:
+    fcntl.flock(lock := Path("lock").open("w"), fcntl.LOCK_SH)  # noqa: SIM115  As a served run holds it.
+    with started("run", path, env={"BENCHLOOM_LOCK": "lock"}, cwd=tmp_path, log=tmp_path / "log") as run:
+        with lock:
+            eventually(lambda: "Waiting for another Benchloom command" in Path("log").read_text())
+            assert psutil.Process(run.pid).children() == []
         descendants = descendants_once_measuring(run.pid)
         run.kill()
     assert eventually(lambda: not alive(descendants), 45)  # Left to themselves, Ray's agents linger for a minute.

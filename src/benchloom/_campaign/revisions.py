@@ -3,6 +3,7 @@
 import logging
 import shlex
 from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -21,6 +22,7 @@ from benchloom._campaign.source import Source
 from benchloom._core.errors import InputError
 from benchloom._core.guard.guard import guarded_environment
 from benchloom._core.imports import EXPORT_MARK
+from benchloom._core.machine_lock import this_machine_alone
 from benchloom._core.masking import masked_text
 from benchloom._core.supervisor import Supervisor
 
@@ -127,7 +129,9 @@ class Revisions:
         awaits_build = bool(self._dry_run and self._build and built.cached() is None)
         entry = unbuilt if awaits_build else built
         draft, log = replace(draft, folder=entry.folder), None if entry == unbuilt else entry.home / "build.log"
-        files, missing = entry.files(partial(self._write, draft, content, log)), draft.placeholders
+        # A build would disturb another run. That run may want this entry too, so the machine's lock comes first.
+        with this_machine_alone(shared=True) if log else nullcontext():
+            files, missing = entry.files(partial(self._write, draft, content, log)), draft.placeholders
         if log:
             write_placeholders(missing := left_unbuilt(self.checkouts, files, name), entry.folder)
         pointers = lfs_pointers(entry.folder, draft.files, name) if entry.cached() is None else {}

@@ -4,25 +4,15 @@ import gc
 import logging
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, nullcontext
 from importlib import import_module
 from pathlib import Path
 
 from benchloom._cli.progress import showing_progress, stray_output_logged
 from benchloom._core.machine_lock import this_machine_alone
-from benchloom._services.embedded import embedded, existing_ray
+from benchloom._services.embedded import embedded
 from benchloom._services.reach import check_prefect, check_ray
 from benchloom._store.writer import check_writable
-
-
-@contextmanager
-def own_turn(ray: str | None) -> Iterator[None]:
-    """Unless a Ray is named, wait for this machine. That comes first, as a build would disturb another run too."""
-    with ExitStack() as stack:
-        if not existing_ray(ray):
-            with showing_progress():
-                stack.enter_context(this_machine_alone())
-        yield
 
 
 @contextmanager
@@ -34,7 +24,7 @@ def services(ray: str | None, results: Path) -> Iterator[str]:
     if has_prefect := bool(os.environ.get("PREFECT_API_URL")):
         check_prefect()
     started = embedded(ray=ray is None, prefect=not has_prefect, meanwhile=_import_flows)
-    with showing_progress(), started, _quiet_prefect():
+    with showing_progress(), nullcontext() if ray else this_machine_alone(), started, _quiet_prefect():
         yield ray or os.environ["RAY_ADDRESS"]
 
 

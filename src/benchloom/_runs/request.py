@@ -20,7 +20,9 @@ from benchloom._runs.progress import log
 from benchloom._runs.run import Run
 from benchloom._runs.trial import output_folder
 from benchloom._services.embedded import existing_ray
+from benchloom._store.lock import writing
 from benchloom._store.names import earlier_run, find_run
+from benchloom._store.writer import storing
 
 _CHANGES_SHOWN = 20
 
@@ -96,6 +98,9 @@ def checked_request(
 ) -> Request:
     """Plan and check a run. With `revisions`, every step runs with each of them, and the first is the baseline."""
     resumed = Resumed(folder := find_run(results, resume), Origin.load(folder)) if resume else None
+    if resumed and not dry_run:
+        with storing(folder), writing(folder):  # One that still runs is refused now, and not after a wait for it.
+            pass
     if campaign:
         order = Order(campaign, settings, str(Path.cwd()), ray)
     elif resumed:

@@ -1,6 +1,5 @@
 """The commands that set up and run benchmarks."""
 
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
@@ -52,12 +51,10 @@ def run(
     format: RowFormat = Format.table,
 ) -> None:
     """Run a campaign, and print its summary."""
-    from benchloom._cli.flows import own_turn
     from benchloom._cli.run import run_campaign
 
     options = settings or [], tags or [], ray, results, format, resume, compare_to
-    with nullcontext() if dry_run else own_turn(ray):
-        run_campaign(campaign, *options, against=against, margin=margin, strict=strict, dry_run=dry_run)
+    run_campaign(campaign, *options, against=against, margin=margin, strict=strict, dry_run=dry_run)
 
 
 @app.command()
@@ -74,10 +71,8 @@ def bisect(
 ) -> None:
     """Find the commit that made a campaign slower. Exits with 1 if it could not tell."""
     from benchloom._cli.bisect import bisect_range
-    from benchloom._cli.flows import own_turn
 
-    with own_turn(ray):
-        is_answered = bisect_range(campaign, good, bad, settings or [], tags or [], ray, results, margin, format)
+    is_answered = bisect_range(campaign, good, bad, settings or [], tags or [], ray, results, margin, format)
     raise typer.Exit(0 if is_answered else 1)
 
 
