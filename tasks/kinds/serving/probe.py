@@ -8,7 +8,7 @@ from typing import Any
 
 from benchloom._core.errors import ProgramError
 from benchloom._core.rows import Details, Row
-from benchloom.tasks.kinds.serving.config import MOST_TOKENS, OWN_WORDS, Serving
+from benchloom.tasks.kinds.serving.config import OWN_WORDS, Serving
 from benchloom.tasks.kinds.serving.driver import Driver, Tallied
 from benchloom.tasks.kinds.serving.engines import BATCHING
 from benchloom.tasks.kinds.serving.load import Load
@@ -97,7 +97,7 @@ class Probe:
 
     def _finds_buffer(self, first: Tally) -> Generator[Row, None, bool]:
         """A fast server starts a long reply as soon as one of a single token. A buffer holds the long one back."""
-        if 1 in (self._config.output_tokens, self._config.max_output_tokens) or not _is_rushed(first):
+        if self._prompts.output_tokens == 1 or not _is_rushed(first):
             return False
         singles, wholes = [], [each.ttft for each in first.answered]
         for tokens in (1, None) * _ROUNDS:
@@ -111,7 +111,7 @@ class Probe:
         return True
 
     def _send(self, ask: Callable[[], Ask], output_tokens: int | None = None) -> Tallied:
-        tokens = output_tokens or min(self._config.output_tokens, self._config.max_output_tokens or MOST_TOKENS)
+        tokens = output_tokens or self._prompts.output_tokens
         asks = (each._replace(output_tokens=tokens) for each in iter(ask, None))
         return self._driver.run(Load(0, self._ranks, concurrency=self._ranks), asks)
 

@@ -42,6 +42,7 @@ class Prompts:
         self._trial, self._config, self._tokenizer = trial, config, find_tokenizer(config)
         self.salt = random.Random().getrandbits(64)  # All ranks then take the first one's.
         self.habits = Habits()
+        self.output_tokens = config.output_tokens  # Of a reply that is typical enough to probe with.
         self._loads = count()
 
     def facts(self) -> Iterator[Row]:

@@ -33,6 +33,8 @@ class Replay(Prompts):
         # A lap ends one mean gap after its last request.
         self._seconds = max(self._span * requests / max(1, requests - 1), _SHORTEST_PERIOD_SECONDS)
         self.period = requests, self._seconds
+        longest = self._scaled(max(trace.outputs[place] for place in self._places), config.max_output_tokens)
+        self.output_tokens = min(self.output_tokens, longest)
 
     def facts(self) -> Iterator[Row]:
         trace, config, requests = self._trace, self._config, len(self._places)
