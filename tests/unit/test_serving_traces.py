@@ -51,6 +51,7 @@ def facts(prompts):
     ("text", "name", "flags"),
     [
         (AZURE, "azure", []),
+        (AZURE.lower().replace(",", ";") + "\n;;", "azure", []),
         ("\ufeff" + BURST, "burstgpt", ["empty-rows"]),
         (line(2500, 9) + line(1000, 40, 7, [1]), "mooncake", []),
         (line(0.5, 40, 7, [1, 2, 3], parent_chat_id=-1) + line(2, 9, 2, [1], parent_chat_id=1), "bailian", []),

@@ -18,7 +18,10 @@ from benchloom._core.errors import InputError
 from benchloom.tasks.kinds.serving.config import MOST_TOKENS
 
 ID_BYTES = 8
-_FORMATS = "Give JSON lines in Mooncake's format, or a CSV file in Azure's or BurstGPT's"
+_FORMATS = (
+    "Give JSON lines with timestamp, input_length and output_length, or a CSV file with the columns of Azure "
+    "(TIMESTAMP, ContextTokens, GeneratedTokens) or of BurstGPT (Timestamp, Request tokens, Response tokens)"
+)
 
 
 class Format(NamedTuple):
@@ -69,7 +72,7 @@ def read_trace(path: str, block_tokens: int | None = None, *, skip_broken_rows: 
     opener: Any = gzip.open if path.endswith(".gz") else open
     try:
         with opener(path, "rt", encoding="utf-8-sig", errors="replace") as file:
-            lines = ((number, line) for number, line in enumerate(file, 1) if line.strip())
+            lines = ((number, line) for number, line in enumerate(file, 1) if line.strip(",; \t\r\n"))
             form, parse, rows = _recognised(path, lines)
             trace = Trace(form._replace(block_tokens=block_tokens or form.block_tokens))
             for number, line in rows:
@@ -93,10 +96,11 @@ def _recognised(path: str, lines: _Lines) -> tuple[Format, Callable[[str], Any],
     number, first = next(lines, (1, ""))
     if first.lstrip().startswith("{"):
         return _BAILIAN if '"parent_chat_id"' in first else _MOONCAKE, _object, chain([(number, first)], lines)
-    header = [name.strip().strip('"') for name in first.split(",")]
+    delimiter = max(",;\t", key=first.count)
+    names = [name.strip().strip('"').lower() for name in first.split(delimiter)]
     for form in _TABLES:
-        if set(form.columns) <= set(header):
-            return form, partial(_cells, header), lines
+        if (columns := {name.lower(): name for name in form.columns}).keys() <= set(names):
+            return form, partial(_cells, [columns.get(name, name) for name in names], delimiter), lines
     raise InputError(f"{path}:{number}: this is the start of no known trace. {_FORMATS}.")
 
 
@@ -107,8 +111,8 @@ def _object(line: str) -> Any:
         raise ValueError(f"this is not JSON: {error.msg} at column {error.colno}") from None
 
 
-def _cells(header: list[str], line: str) -> dict[str, str]:
-    if len(cells := next(csv.reader([line]))) != len(header):
+def _cells(header: list[str], delimiter: str, line: str) -> dict[str, str]:
+    if len(cells := next(csv.reader([line], delimiter=delimiter))) != len(header):
         raise ValueError(f"this row has {len(cells)} cells, and the header has {len(header)}")
     return dict(zip(header, cells, strict=True))
 
