@@ -66,8 +66,8 @@ def test_accepting_a_cluster(served):
 
 def test_sizing_a_server(served, llama):
     # No server keeps this limit, so the search is short, and ends alike on every machine.
-    shrink = {"HuggingFaceTB/SmolLM2-135M-Instruct": llama, "repeats: 2": "repeats: 1", "requests: 20": "requests: 4"}
-    output = follow("size-a-server", served.env, shrink | {"ttft: 2s": "ttft: 0.000001"})
+    shrink = {"HuggingFaceTB/SmolLM2-135M-Instruct": llama, "requests: 12": "requests: 4"}
+    output = follow("size-a-server", served.env, shrink | {"ttft: 5s": "ttft: 0.000001"})
     assert "highest rate" in output.printed
     assert query("results", "select value from metrics where metric = 'max_rate_per_second'") == [(0,)]
 
