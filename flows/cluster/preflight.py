@@ -15,6 +15,7 @@ from benchloom._campaign.cases import Case
 from benchloom._campaign.inputs import Inputs, local_inputs, relocated
 from benchloom._campaign.placement import Node, Turn, shape
 from benchloom._core.errors import InputError
+from benchloom._core.inputs import Input
 from benchloom._core.kinds import KINDS
 from benchloom._core.masking import masked
 from benchloom._core.step import Step
@@ -56,7 +57,8 @@ class Preflight:
         self._packages = tuple(
             {name for there in cases.values() for case in there for name in KINDS.packages(case.kind)}
         )
-        for source in dict.fromkeys(s for there in cases.values() for case in there for s in local_inputs(case.config)):
+        unique = {case.id: case for there in cases.values() for case in there}
+        for source in dict.fromkeys(source for case in unique.values() for source in self._staged(case)):
             self._inputs.bundle(source)
         nodes = list({node.id: node for turn in turns for node in turn.eligible if cases[node.id]}.values())
         found = self._cluster.on_each(nodes, lambda node: self._problems(node, cases[node.id]))
@@ -118,7 +120,7 @@ class Preflight:
         room = self._cluster.ask(node, "room")
         if room.scratch_bytes < _SCRATCH_BYTES:
             yield f"{node.name} has too little disk: {room.scratch_bytes / 1e6:.0f} MB are free in {room.scratch}."
-        needs = {tuple(local_inputs(case.config)): case.step for case in cases}
+        needs = {self._staged(case): case.step for case in cases}
         sources = list({source for each in needs for source in each})
         bundles = {source: self._inputs.bundle(source) for source in sources}
         shared = dict(zip(sources, self._cluster.ask(node, "shared", list(bundles.values()), slow=True), strict=True))
@@ -129,6 +131,14 @@ class Preflight:
                     f"{node.name} has too little disk for the inputs of {step}: they take {size / 1e9:.3g} GB, and "
                     f"{room.cache} can hold {room.cache_bytes / 1e9:.3g}. See BENCHLOOM_CACHE and BENCHLOOM_CACHE_GB."
                 )
+
+    def _staged(self, case: Case) -> tuple[Input, ...]:
+        """The inputs that a node needs for the case. A revision's export comes whole."""
+        own = local_inputs(case.config)
+        if not case.revision:
+            return tuple(own)
+        whole, inside = self._inputs.with_export(own, case.revision.export)
+        return whole, *(source for source in own if source not in inside)
 
     def _of_programs(self, node: Node, cases: list[Case]) -> Iterator[str]:
         """A message for each program that the node lacks.

@@ -2,31 +2,36 @@
 
 import os
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
 _MOST_BYTES, _MOST_FILES = 2**30, 10_000  # Of one entry. Copying more would take each trial many seconds.
 
 
-def fill(folder: Path, files: Mapping[str, str], *, copies: bool) -> None:
-    """Give the folder each of `files` under its name. The name `.` stands for all that a folder has."""
-    entries = dict(files)
+def fill(folder: Path, files: Mapping[str, str], *, linked: Collection[str]) -> None:
+    """Give the folder each of `files` under its name. The name `.` stands for all that a folder has.
+
+    The files in `linked` are not copied, and so not opened.
+    """
+    entries, place = dict(files), partial(_place, linked={os.path.realpath(file) for file in linked})
     if whole := entries.pop(".", None):
         entries = {entry.name: str(entry) for entry in Path(whole).iterdir() if not entry.name.startswith(".")}
     for name, path in entries.items():
         (target := folder / name).parent.mkdir(parents=True, exist_ok=True)
-        if not (copies and _is_small(source := Path(path))):
+        if not _is_small(source := Path(path)):
             target.symlink_to(path)
         elif source.is_dir():
-            shutil.copytree(source, target, copy_function=_place, ignore_dangling_symlinks=True)
+            shutil.copytree(source, target, copy_function=place, ignore_dangling_symlinks=True)
         else:
-            _place(source, target)
+            place(source, target)
 
 
-def _place(source: str | Path, target: str | Path) -> None:
+def _place(source: str | Path, target: str | Path, linked: Collection[str]) -> None:
     """Code stays a link, because a script or a program finds its modules and libraries beside its real path."""
-    if os.path.isfile(source) and not (os.access(source, os.X_OK) or Path(source).suffix == ".py"):
+    is_code = os.access(source, os.X_OK) or Path(source).suffix == ".py"
+    if os.path.isfile(source) and not (is_code or os.path.realpath(source) in linked):
         shutil.copy2(source, target)
     else:
         Path(target).symlink_to(source)

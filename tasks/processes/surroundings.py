@@ -19,9 +19,9 @@ _OF_A_LAUNCHER = ("SLURM_", "SLURMD_", "PMI_", "PMIX_")
 
 
 def surroundings(site: Site, config: ProgramStep) -> tuple[Path, dict[str, str]]:
-    """A folder and an environment. A revision's files are copies already, and its guard sees which of them are read."""
+    """A folder and an environment."""
     (folder := site.scratch / "program").mkdir()
-    fill(folder, config.named_files, copies=not config.revision)
+    fill(folder, config.named_files, linked=site.watched)
     return folder, _environment(config)
 
 

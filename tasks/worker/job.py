@@ -16,7 +16,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO, NamedTuple, TextIO
 
-from benchloom._core.masking import masked_text, remember, remember_environment, remembered_in, split_unfinished
+from benchloom._core.masking import masked_text, remember_environment, remember_values, remembered_in, split_unfinished
 from benchloom._core.runtime_env import local_folders
 from benchloom._core.supervisor import Exit, Supervisor
 from benchloom._core.user_home import with_user_home
@@ -24,7 +24,7 @@ from benchloom.tasks.hardware.versions import versions
 from benchloom.tasks.worker.job_files import JobFiles
 
 _LOOK_SECONDS = 0.25
-_RELAYED_BYTES = 2**20  # Of each stream, at each look. The trial's log has all.
+_RELAYED_BYTES = 2**20  # Of each stream, at each look. The rest follows when the job has ended.
 
 
 @dataclass(frozen=True)
@@ -60,17 +60,24 @@ def run_job(
     """Return once the job and all that it started are gone. Its output is passed on to `shown` as it comes."""
     env = environment(job, inherited)
     remember_environment()
-    remember({"password": job.secrets})
+    remember_values(job.secrets)
     path = [*filter(None, env.get("PYTHONPATH", "").split(os.pathsep)), *sys.path]
     found = {} if job.packages is None else versions(job.packages, every=bool(job.runtime_env), path=path)
     with ExitStack() as stack:
         files = job.files or JobFiles(stack.enter_context(tempfile.TemporaryDirectory(prefix="benchloom-job-")), 0)
         out, err = (stack.enter_context(log.open("ab")) for log in files.logs)
         files.call.write_bytes(job.call)
-        with _relaying(files, shown) as relay, Supervisor(env=env, stdin=stdin, stdout=out, stderr=err) as supervisor:
+
+        def is_stopped() -> bool:
+            return files.stop.exists() or is_cancelled()
+
+        with (
+            _relaying(files, shown, is_stopped) as relay,
+            Supervisor(env=env, stdin=stdin, stdout=out, stderr=err) as supervisor,
+        ):
             supervisor.start(_command(files))
             files.supervisor.write_text(str(supervisor.own_pid))
-            while not (supervisor.ends_within(_LOOK_SECONDS) or files.stop.exists() or is_cancelled()):
+            while not (supervisor.ends_within(_LOOK_SECONDS) or is_stopped()):
                 relay()
         return Ended(supervisor.wait(), _result(files), _stack(files), found)
 
@@ -95,16 +102,22 @@ def _command(files: JobFiles) -> list[str]:
 
 
 @contextmanager
-def _relaying(files: JobFiles, shown: tuple[TextIO, TextIO] | None) -> Iterator[Callable[[], None]]:
-    """Yield a function that passes on what the job has printed since the last call, without its secrets."""
+def _relaying(
+    files: JobFiles, shown: tuple[TextIO, TextIO] | None, is_stopped: Callable[[], bool]
+) -> Iterator[Callable[[], object]]:
+    """Yield a function that passes on what the job has printed since the last call, without its secrets.
+
+    All the rest is passed on after the block, unless the job is stopped.
+    """
     with files.logs[0].open("rb") as out, files.logs[1].open("rb") as err:
         relays = [_Relay(log, stream) for log, stream in zip((out, err), shown or (), strict=False)]
 
-        def relay(*, is_last: bool = False) -> None:
-            for each in relays:
-                each.pass_on(is_last=is_last)
+        def relay(*, is_last: bool = False) -> int:
+            return sum(each.pass_on(is_last=is_last) for each in relays)
 
         yield relay
+        while not is_stopped() and relay():
+            pass
         relay(is_last=True)
 
 
@@ -113,11 +126,13 @@ class _Relay:
         self._log, self._stream, self._held = log, stream, ""
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
 
-    def pass_on(self, *, is_last: bool) -> None:
-        if (new := self._decoder.decode(self._log.read(_RELAYED_BYTES))) or is_last:
+    def pass_on(self, *, is_last: bool) -> int:
+        """Return the number of bytes that were read."""
+        if (new := self._decoder.decode(data := self._log.read(_RELAYED_BYTES))) or is_last:
             text, self._held = (self._held + new, "") if is_last else split_unfinished(self._held + new)
             with suppress(OSError, ValueError):  # A closed terminal must not fail the trial.
                 print(masked_text(text), end="", file=self._stream, flush=True)
+        return len(data)
 
 
 def _result(files: JobFiles) -> Any:

@@ -112,7 +112,8 @@ def _start(order: Rank, gpu: int, report: Report, stack: ExitStack) -> Generator
     if order.barrier:
         _start_with_the_others(order.barrier, order, report)
     hosts, addresses = zip(*order.nodes, strict=True)
-    site = Site(Path(order.scratch), hosts, addresses, listener, order.rendezvous)
+    watched_files = order.guard.watched if order.guard else frozenset()
+    site = Site(Path(order.scratch), hosts, addresses, listener, order.rendezvous, watched_files)
     trial = Trial(device, order.rank, order.world_size, order.repeat, config, now, order.output, site)
     rows = own_rows(_sized(benchmark, trial, order))
     request = request_path(order.scratch, order.rank) if order.has_agent else None

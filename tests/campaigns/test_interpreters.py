@@ -1,15 +1,20 @@
 """A rank is a new interpreter, which has imported only what its benchmark asks for, and leaves nothing behind."""
 
+import io
 import json
+import os
 import signal
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import psutil
 import pytest
 from commands import BENCHLOOM, alive, benchloom, eventually, local, query, started, write_campaign
 from repositories import commit, repository
+
+from benchloom.tasks.worker.job import Job, run_job
 
 MINE = """
 import json, os, sys, benchloom
@@ -124,3 +129,9 @@ def test_two_commands_on_one_machine_take_turns_and_one_inside_a_trial_does_not_
             Path("go").touch()
             assert (one.wait(120), other.wait(120)) == (0, 0)
     assert query("results", "select max(started_at) > min(ended_at) from trials") == [(True,)]
+
+
+def test_all_that_a_job_prints_is_passed_on():
+    job, shown = Job.of("loud", partial(exec, "print('x' * 2**23, 'end')")), io.StringIO()
+    run_job(job, os.environ, (shown, shown), subprocess.DEVNULL)
+    assert (len(shown.getvalue()), shown.getvalue()[-4:]) == (2**23 + 5, "end\n")

@@ -130,6 +130,30 @@ def test_a_folder_that_only_shares_its_name_with_an_installed_package_does_not_r
     assert costs(repo) == [1, 2]
 
 
+@pytest.mark.parametrize("files", [["benchmarks/yaml/nodes.py"], ["src/__init__.py", "src/yaml/__init__.py"]])
+def test_a_module_inside_a_folder_does_not_replace_an_installed_one_of_its_name(files):
+    line = f"{sys.executable} -c 'from yaml.nodes import Node' && cat cost"
+    write(repo := project(dict.fromkeys(files, "") | {"cost": "1"} | program(line, "cost")), {"cost": "2"})
+    assert costs(repo) == [1, 2]
+
+
+def test_a_build_sees_that_a_file_left_by_an_earlier_build_is_out_of_date():
+    repo = project({"source": "1", "Makefile": "made: source\n\tcp source made"} | program("cat made", "made"))
+    write(repo, {"made": "1", "source": "2"})
+    os.utime(repo / "made", (1e9, 1e9))
+    assert costs(repo, "build=make") == [1, 2]
+
+
+def test_a_program_that_changes_its_files_spoils_neither_the_checkout_nor_a_later_trial():
+    line = "echo >> ignored; echo >> data/kept; echo $(($(cat cost) * $(cat ignored data/kept | wc -l)))"
+    files = {"cost": "1", "data/kept": "", "data/unread": "", ".gitignore": "ignored"}
+    repo = project(files | program(line, "cost", "ignored", "data"))
+    write(repo, {"cost": "2", "ignored": "", "data/unread": "new"})
+    found = gate(repo, "repeats=2")
+    assert (found.costs, (repo / "ignored").read_text()) == ([2, 2, 4, 4], "")
+    assert [side["loaded"] for side in found.files] == [["cost"]] * 4
+
+
 def test_links_and_search_paths_that_lead_into_the_checkout_lead_into_the_export():
     repo = project({"bin/tool": "#!/bin/sh\necho 1", "cost": "1"} | program("echo $(($(tool) * $(cat link)))", "link"))
     (repo / "bin/tool").chmod(0o755)
@@ -192,6 +216,13 @@ def test_a_node_that_shares_no_disk_gets_the_whole_export(monkeypatch):
     write(repo := project(files), SRC.files(2) | {"scale.bin": "10"})
     found = gate(repo, "steps.s.files=[scale.bin]")
     assert (found.costs, found.files[0]["loaded"]) == ([10, 20], ["src/pkg/__init__.py"])
+
+
+def test_a_node_without_room_for_the_whole_export_is_named_before_any_trial(monkeypatch):
+    monkeypatch.setattr(Bundle, "is_shared", lambda _: False)
+    monkeypatch.setenv("BENCHLOOM_CACHE_GB", "0.0001")
+    with pytest.raises(InputError, match="too little disk for the inputs of s"):
+        gate(project({"cost": "1", "unnamed": "x" * 10**6} | program("cat cost", "cost")))
 
 
 def test_an_installed_copy_of_the_projects_program_fails_the_trial(tmp_path):

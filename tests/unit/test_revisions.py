@@ -12,11 +12,14 @@ from repositories import BENCHMARK, commit, git, library, repository, snapshot, 
 
 from benchloom._analysis.verdicts.comparison import Comparison
 from benchloom._analysis.verdicts.rows import VerdictRow
+from benchloom._campaign.exports.cache import exports_folder
 from benchloom._campaign.fingerprint import changes, fingerprint
 from benchloom._campaign.inputs import Inputs
 from benchloom._campaign.plan import load_plan
 from benchloom._campaign.repository import Repository, version_at
 from benchloom._core.errors import InputError
+from benchloom._core.masking import HIDDEN, remember_values
+from benchloom._core.supervisor import Supervisor
 from benchloom._runs.bisect.bisection import Bisection
 from benchloom._runs.bisect.range import Range
 
@@ -311,3 +314,15 @@ def test_bisect_looks_behind_the_merge_that_brought_the_good_commit_in(repo, gui
     found = Bisection(asked, run).result()
     assert [row[0] for row in found.table.rows if row[-2]] == [commits[guilty]]
     assert found.sentence.startswith(f"The culprit is {commits[guilty][:10]}")
+
+
+def test_the_log_of_a_cancelled_build_is_masked(repo, monkeypatch):
+    def interrupted(supervisor):
+        supervisor.ends_within(None)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Supervisor, "wait", interrupted)
+    remember_values([secret := "k3Jx9-cancelled-build-7Qp2"])
+    with pytest.raises(KeyboardInterrupt):
+        planned(repo, f"build=echo cancelled with {secret}")
+    assert f"cancelled with {HIDDEN}\n" in [log.read_text() for log in exports_folder().glob("*/build.log")]

@@ -183,7 +183,10 @@ class Repository:
                 each.export(pin, folder / name)
 
     def copy(self, names: list[str], folder: Path) -> None:
-        """Copy these files of the working tree into `folder`. A large untracked file is linked instead."""
+        """Copy these files of the working tree into `folder`. A large untracked file is linked instead.
+
+        The copies keep their times, by which a build such as `make` knows that a file is out of date.
+        """
         tracked = set(self._tracked())
         for name in names:
             source, target = self.root / name, folder / name
@@ -191,7 +194,7 @@ class Repository:
             if name not in tracked and source.lstat().st_size > _LINKED_BYTES:
                 target.symlink_to(source)
             else:
-                shutil.copy(source, target, follow_symlinks=False)
+                shutil.copy2(source, target, follow_symlinks=False)
 
     def _tracked(self) -> list[str]:
         return self._names("ls-files", "-z", "--cached", "--recurse-submodules")

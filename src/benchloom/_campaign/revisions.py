@@ -166,7 +166,8 @@ class Revisions:
                     ended = supervisor.wait()
             except OSError as error:
                 raise self._source.error(("build",), f"{failed} cannot be started: {error.strerror}.") from None
-        log.write_text(printed := masked_text(log.read_text("utf-8", errors="replace")), "utf-8")
+            finally:
+                log.write_text(printed := masked_text(log.read_text("utf-8", errors="replace")), "utf-8")
         if ended.code:
             lines = printed.splitlines()[-_LINES_SHOWN:]
             raise self._source.error(("build",), "\n".join([f"{failed} {ended}. Its log is {log}", *lines]))

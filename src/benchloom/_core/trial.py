@@ -29,6 +29,7 @@ class Site(NamedTuple):
     addresses: tuple[str, ...] = ("127.0.0.1",)
     listener: socket.socket | None = None  # Rank 0's socket, in a trial on several nodes.
     rendezvous: str | None = None  # That socket's HOST:PORT, for the other ranks.
+    watched: frozenset[str] = frozenset()  # The files that a revision's guard watches. A copy would count as a use.
 
 
 @dataclass(frozen=True)

@@ -103,18 +103,25 @@ class Packages:
 
     def _is_the_projects(self, name: str, path: Path) -> bool:
         """A script or a folder may only share its name with another project's package, as `datasets` often does."""
-        if (
-            "." in name
-            or normalized(name) in self.declared
-            or name in self._installed_names
-            or path.parent.name == "src"
-        ):
+        if "." in name:
+            return not self._is_another_projects(name)
+        if normalized(name) in self.declared or name in self._installed_names:
+            return True
+        if path.parent.name == "src" and path.parent not in self._regular:
             return True
         if path.parent in self.roots and not self.declared:
             return True
         if path.parent not in self.roots and path not in self._regular:
             return False
         return all(each.read_text("direct_url.json") for each in _providers(name))
+
+    def _is_another_projects(self, name: str) -> bool:
+        """Whether a dotted name is that of a module in another project's package, as with benchmarks/numpy/fft.py."""
+        package, module = name.partition(".")[0], Path(sysconfig.get_path("purelib"), *name.split("."))
+        if package in self._installed_names or not (module.is_dir() or module.with_suffix(".py").is_file()):
+            return False
+        is_regular = Path(sysconfig.get_path("purelib"), package, "__init__.py").is_file()
+        return is_regular and not all(each.read_text("direct_url.json") for each in _providers(package))
 
     def _may_be_installed(self, folder: Path) -> bool:
         """Tests, examples and vendored code are not, unless they are a project that was installed from a folder."""

@@ -49,6 +49,12 @@ class Guard:
     ignored: list[str] = field(default_factory=list)  # Data in the checkout, which a trial may read.
     borrowed: list[str] = field(default_factory=list)  # What is known to come from the working tree.
 
+    @property
+    def watched(self) -> frozenset[str]:
+        """The export's files for which it matters whether the trial opens them."""
+        names = *(self.changed or ()), *self.placeholders, *self.shared.values()
+        return frozenset(f"{self.export}/{name}" for name in names)
+
 
 @contextmanager
 def guarding(guard: Guard, folder: Path, report: Callable[[str, dict[str, Any]], None], *, own: bool) -> Iterator[None]:
@@ -61,8 +67,7 @@ def guarding(guard: Guard, folder: Path, report: Callable[[str, dict[str, Any]],
         Redirect(_settings(guard, folder) | {"exempt": ["benchloom"]}).install()
         _keep_in_subprocesses(os.environ[SETTINGS])
     with Reads() as reads:
-        exported = *(guard.changed or ()), *guard.placeholders, *guard.shared.values()
-        reads.watch((f"{guard.export}/{name}" for name in exported), writing_too=True)
+        reads.watch(guard.watched, writing_too=True)
         reads.watch([*guard.off_limits, *guard.shared, *guard.ignored])
         try:
             yield
@@ -133,8 +138,9 @@ def _strayed(guard: Guard, file: str) -> str:
     is_in_checkout = any(Path(file).is_relative_to(each) for each in guard.checkouts) and "/site-packages/" not in file
     return (
         f"{file} was read from {'the checkout' if is_in_checkout else 'an installed copy'}, and not from revision "
-        f"{guard.revision}. Name it in `files` and use its relative path, or have `build` make it. A Python process "
-        "must keep the PYTHONPATH that it gets, and run without -I, -E and -S. If another program read it, run again."
+        f"{guard.revision}. Name it in `files`, or have `build` make it. A program then finds it by its relative "
+        "path, and a function by a path that starts at `__file__`. A Python process must keep the PYTHONPATH that "
+        "it gets, and run without -I, -E and -S. If another program read it, run again."
     )
 
 
