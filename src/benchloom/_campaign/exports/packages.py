@@ -107,13 +107,13 @@ class Packages:
             return not self._is_another_projects(name)
         if normalized(name) in self.declared or name in self._installed_names:
             return True
-        if path.parent.name == "src" and path.parent not in self._regular:
-            return True
+        if path.parent.name == "src":  # If that is a package, `import datasets` may not mean its src.datasets.
+            return path.parent not in self._regular or not _is_from_an_index(name)
         if path.parent in self.roots and not self.declared:
             return True
         if path.parent not in self.roots and path not in self._regular:
             return False
-        return all(each.read_text("direct_url.json") for each in _providers(name))
+        return not _is_from_an_index(name)
 
     def _is_another_projects(self, name: str) -> bool:
         """Whether a dotted name is that of a module in another project's package, as with benchmarks/numpy/fft.py."""
@@ -121,7 +121,7 @@ class Packages:
         if package in self._installed_names or not (module.is_dir() or module.with_suffix(".py").is_file()):
             return False
         is_regular = Path(sysconfig.get_path("purelib"), package, "__init__.py").is_file()
-        return is_regular and not all(each.read_text("direct_url.json") for each in _providers(package))
+        return is_regular and _is_from_an_index(package)
 
     def _may_be_installed(self, folder: Path) -> bool:
         """Tests, examples and vendored code are not, unless they are a project that was installed from a folder."""
@@ -193,6 +193,10 @@ def _declared_in(file: Path) -> set[str]:
             names = re.findall(r"""\b(?:name|NAME)\s*=\s*["']([\w-]+)["']""", text)
         return {normalized(name) for name in names if name}
     return set()
+
+
+def _is_from_an_index(package: str) -> bool:
+    return not all(each.read_text("direct_url.json") for each in _providers(package))
 
 
 def _providers(name: str) -> list[metadata.Distribution]:
