@@ -20,7 +20,8 @@ def fill(folder: Path, files: Mapping[str, str], *, linked: Collection[str]) -> 
         entries = {entry.name: str(entry) for entry in Path(whole).iterdir() if not entry.name.startswith(".")}
     for name, path in entries.items():
         (target := folder / name).parent.mkdir(parents=True, exist_ok=True)
-        if not _is_small(source := Path(path)):
+        source = Path(path)
+        if folder.resolve().is_relative_to(source.resolve()) or not _is_small(source):  # No folder fits inside itself.
             target.symlink_to(path)
         elif source.is_dir():
             shutil.copytree(source, target, copy_function=place, ignore_dangling_symlinks=True)
