@@ -14,7 +14,7 @@ from benchloom._core.kinds import KINDS
 from benchloom._core.step import Step
 
 PATHS = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
-PAGES = {  # tests/cluster/test_manual.py runs the walk-throughs.
+PAGES = {  # tests/long/test_manual.py runs the walk-throughs.
     path.stem: path.read_text() for path in PATHS if path.parent.name != "benchmarks" and path not in WALKTHROUGHS
 }
 
