@@ -17,6 +17,7 @@ from benchloom._campaign.placement import Node, plan_turns
 from benchloom._campaign.plan import Plan
 from benchloom._core.errors import InputError
 from benchloom._core.kinds import KINDS
+from benchloom._core.paths import DRAFT_PREFIX
 from benchloom._core.step import Step
 from benchloom._runs.run import Run, recording
 from benchloom._runs.screening import Screening
@@ -28,7 +29,6 @@ from benchloom.flows.scheduling.schedule import Schedule
 from benchloom.tasks.worker.chores import probe
 from benchloom.tasks.worker.job import Job
 
-DRAFT_PREFIX = ".benchloom-"
 _OTHER_GPUS = ("/dev/kfd", "/dev/nvidiactl", "/dev/dxg")  # AMD's, or NVIDIA's where NVML does not answer.
 
 

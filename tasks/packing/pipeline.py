@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal, TypeVar
 
 from benchloom._core.errors import writing_to
+from benchloom._core.paths import disk_of
 from benchloom._core.rows import Details, Flag, Iteration, Metric, Row, Stage
 from benchloom._core.trial import Trial
 from benchloom.tasks.packing.config import Pack
@@ -51,7 +52,7 @@ def pack_into(folder: Path, config: Pack, now: Now = time.perf_counter) -> Itera
     figures = stats | _quality(selection.lengths, len(packs), config)
 
     start = now()
-    with writing_to(f"the disk of {folder.parent.parent}"):
+    with writing_to(disk_of(folder.parent)):
         for saved in save_packs(folder, packs, config.max_length, config.threads or 1):
             yield Stage("save", saved, len(packs))
         save_stats(folder, {"max_length": config.max_length, **figures})

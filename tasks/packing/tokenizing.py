@@ -8,6 +8,7 @@ from pathlib import Path
 from transformers import AutoTokenizer
 
 from benchloom._core.errors import InputError, writing_to
+from benchloom._core.paths import disk_of
 from benchloom._core.rows import Details, Flag, Iteration, Row, Stage
 from benchloom.tasks.data.reader import Reader
 from benchloom.tasks.packing import cache
@@ -37,7 +38,7 @@ def tokenized(config: Pack, scratch: Path, now: Now) -> Generator[Row, None, Sto
     if entry:
         room = writing_to(entry.parent, "Free some space, or move the cache with BENCHLOOM_CACHE")
     else:
-        room = writing_to(f"the disk of {scratch.parent}")
+        room = writing_to(disk_of(scratch))
     with room, _draft(entry.parent if entry else scratch) as draft:
         store = yield from _tokenize(reader, tokenizer, config, Path(draft), now)
         if entry:

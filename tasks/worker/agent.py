@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import psutil
 
 from benchloom._core.bundle import Bundle
-from benchloom._core.paths import cache_root
+from benchloom._core.paths import AGENT_PREFIX, cache_root
 from benchloom.tasks.data.caches import cache_limit_bytes
 from benchloom.tasks.hardware.info import system_info
 from benchloom.tasks.hardware.versions import versions
@@ -25,7 +25,6 @@ from benchloom.tasks.worker.watcher import Watcher, request_path, samples_path
 
 CHUNK_BYTES = 8 * 2**20
 _EXIT_SECONDS = 10
-_PREFIX = "benchloom-agent-"
 
 
 class Room(NamedTuple):
@@ -42,7 +41,7 @@ class Agent:
     """
 
     def __init__(self, name: str, env: dict[str, str], parent: str | None = None) -> None:
-        self._folder = Path(parent or tempfile.gettempdir(), _PREFIX + name)
+        self._folder = Path(parent or tempfile.gettempdir(), AGENT_PREFIX + name)
         self._folder.mkdir(mode=0o700, exist_ok=True)
         self._lock = (self._folder / "lock").open("w")
         with suppress(OSError):
@@ -146,7 +145,7 @@ def _read(log: Path, offset: int) -> bytes:
 
 def _remove_abandoned(parent: Path) -> None:
     """The folders of runs that were killed. A young one may belong to an agent that is just starting."""
-    for folder in parent.glob(f"{_PREFIX}*"):
+    for folder in parent.glob(f"{AGENT_PREFIX}*"):
         with suppress(OSError), (folder / "lock").open() as lock:
             if folder.stat().st_mtime < time.time() - 600:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

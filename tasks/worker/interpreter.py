@@ -16,6 +16,8 @@ def main(files: JobFiles) -> int:
         call = files.call.read_bytes()
         files.call.unlink()  # It has the step's variables, which may be secret.
         result, code = pickle.loads(call)(), 0
+    except KeyboardInterrupt:
+        result, code = "it was interrupted.", 130
     except Exception as error:
         traceback.print_exc()
         result, code = f"{type(error).__name__}: {error}", 1

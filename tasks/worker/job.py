@@ -24,6 +24,7 @@ from benchloom.tasks.hardware.versions import versions
 from benchloom.tasks.worker.job_files import JobFiles
 
 _LOOK_SECONDS = 0.25
+_UNWINDING_SECONDS = 3  # For a job that is stopped to run its `finally` blocks, which remove its drafts.
 _RELAYED_BYTES = 2**20  # Of each stream, at each look. The rest follows when the job has ended.
 
 
@@ -79,6 +80,7 @@ def run_job(
             files.supervisor.write_text(str(supervisor.own_pid))
             while not (supervisor.ends_within(_LOOK_SECONDS) or is_stopped()):
                 relay()
+            supervisor.interrupt(_UNWINDING_SECONDS)
         return Ended(supervisor.wait(), _result(files), _stack(files), found)
 
 

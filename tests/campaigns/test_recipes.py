@@ -6,6 +6,7 @@ import pytest
 from commands import benchloom, local, query, write_campaign
 
 
+@pytest.mark.slow
 def test_recipes_ends_with_its_winner_and_a_recipe_that_does_not_fit_fails_nothing(llama, chats):
     huge = {"vocab_size": 2**36}
     keys = {"model": llama, "weights": "random", "data": str(chats), "max_length": 40, "price_per_gpu_hour": 3600}

@@ -48,6 +48,7 @@ def test_only_unsettled_cases_get_more_repeats_also_after_a_crash(repo, tmp_path
     assert [benchloom("compare", "latest", *flag).returncode for flag in ([], ["--strict"])] == [0, 1]
 
 
+@pytest.mark.slow
 def test_bisect_skips_broken_commits_and_names_the_culprit(repo):
     good = git(repo, "rev-parse", "HEAD")
     culprit = commit(repo, library(1.3), "Slow it down")

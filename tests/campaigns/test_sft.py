@@ -8,6 +8,7 @@ import pytest
 from commands import eventually, local, query, started
 
 
+@pytest.mark.slow
 class TestTheShippedSftCampaignShrunk:
     @pytest.fixture(scope="class")
     @classmethod

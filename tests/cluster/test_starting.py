@@ -39,6 +39,7 @@ def at_start_of(tmp_path, monkeypatch):
     return arrange
 
 
+@pytest.mark.slow
 def test_two_rays_start_at_once_though_their_agents_overrun_rays_own_limit(at_start_of, tmp_path):
     at_start_of("dashboard/agent.py", "open(os.environ['BENCHLOOM_HOME'] + '/slowed', 'w'); time.sleep(17)")
     homes = [tmp_path / "one", tmp_path / "other"]

@@ -72,6 +72,7 @@ def test_the_data_bounds_the_size(tmp_path, common, keys, size):
 
 
 @pytest.mark.parametrize("kind", ["train", "infer"])
+@pytest.mark.slow
 def test_a_cpu_keeps_to_half_of_its_free_memory(tmp_path, kind):
     """A sample's logits take 52 MB, and training holds about four times that."""
     shape = {"num_hidden_layers": 1, "hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}

@@ -13,6 +13,7 @@ needs_llama_cpp = pytest.mark.skipif(not shutil.which("llama-server"), reason="n
 
 
 @pytest.mark.parametrize("api", ["chat", "completions"])
+@pytest.mark.slow
 def test_transformers_serve_is_the_default_server(llama, api):
     named = {"tokenizer": llama} if api == "completions" else {}
     ran = Served(model=llama, api=api, input_tokens=20, output_tokens=12, concurrency=2, requests=4, **named)

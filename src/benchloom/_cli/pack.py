@@ -16,9 +16,9 @@ from benchloom._cli.sql import query_table
 from benchloom._cli.summary import show_summary
 from benchloom._core.documents import read_json
 from benchloom._core.errors import InputError, TrialsFailedError
-from benchloom._core.paths import local_path
+from benchloom._core.paths import DRAFT_PREFIX, local_path
 from benchloom._store.views import open_runs
-from benchloom.flows.single_trial import DRAFT_PREFIX, Destination, run_here
+from benchloom.flows.single_trial import Destination, run_here
 from benchloom.tasks.packing.config import COLUMNS
 
 

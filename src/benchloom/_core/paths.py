@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 from typing import Protocol
 
@@ -12,6 +13,8 @@ from pydantic import ValidationInfo
 from benchloom._core.errors import InputError
 
 _URL = re.compile(r"([A-Za-z][A-Za-z\d+.-]+):/")  # With one slash, since a Path has lost the second.
+
+DRAFT_PREFIX, AGENT_PREFIX = ".benchloom-", "benchloom-agent-"  # Of the folders that hold scratch folders.
 
 
 class Revised(Protocol):
@@ -72,6 +75,12 @@ def refuse_url(path: str | os.PathLike[str], what: str = "") -> None:
             f"{what and f'{what}: '}{match[1]}://… is a URL, and Benchloom reads and writes only local files here. "
             "Give a local path, and copy or mount the files there."
         )
+
+
+def disk_of(scratch: Path) -> str:
+    """Words for the disk of a trial's scratch folder. They name a folder that is still there after the trial."""
+    lasting = takewhile(lambda part: not part.startswith((DRAFT_PREFIX, AGENT_PREFIX)), scratch.parts)
+    return f"the disk of {Path(*lasting)}"
 
 
 def cache_root(env: Mapping[str, str] = os.environ) -> Path:

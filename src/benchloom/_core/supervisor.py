@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any, NamedTuple, Self
 
@@ -91,6 +92,13 @@ class Supervisor:
                 code, duration = self._replies.readline().split() or (-signal.SIGKILL, 0)
                 self._exit = Exit(int(code), float(duration))
         return self._exit is not None
+
+    def interrupt(self, seconds: float, by: signal.Signals = signal.SIGINT) -> None:
+        """Ask the latest command alone to end, if it still runs, and give it this time."""
+        if not self.ends_within(0):
+            with suppress(ProcessLookupError):
+                os.kill(self.pid, by)
+            self.ends_within(seconds)
 
     def wait(self) -> Exit:
         self.ends_within(None)

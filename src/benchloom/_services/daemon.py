@@ -45,10 +45,7 @@ class Daemon:
 
     def ask_to_stop(self) -> None:
         """Give the service time to end by itself, before its supervisor kills what is left."""
-        if not self.has_stopped:
-            with suppress(ProcessLookupError):
-                os.kill(self.supervisor.pid, signal.SIGTERM)
-            self.supervisor.ends_within(_STOP_SECONDS)
+        self.supervisor.interrupt(_STOP_SECONDS, signal.SIGTERM)
 
     def _failure(self, what: str) -> ServiceError:
         """Say in one line what happened, and keep the service's whole output in a file."""

@@ -45,7 +45,9 @@ class TestWorkPool:
     @staticmethod
     def start(api, name, **parameters):
         deployment = api.get(f"deployments/name/campaign/{name}").json()
-        reply = api.post(f"deployments/{deployment['id']}/create_flow_run", json={"parameters": parameters})
+        url = f"deployments/{deployment['id']}/create_flow_run"
+        replies = (api.post(url, json={"parameters": parameters}) for _ in range(100))
+        reply = next(each for each in replies if each.status_code != 503)  # A busy Prefect asks for another try.
         return f"flow_runs/{reply.raise_for_status().json()['id']}"
 
     @staticmethod
