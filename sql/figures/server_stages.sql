@@ -2,7 +2,11 @@
 with steps as (
     select
         *,
-        lag(value) over (partition by trial_id, stage, metric order by seconds) as previous,
+        metric <> 'energy_joules' as is_on_page,
+        -- A server may leave a counter off its page until that first rises.
+        is_on_page and seconds > min(seconds) filter (is_on_page) over (partition by trial_id, stage) as is_later,
+        coalesce(lag(value) over (partition by trial_id, stage, metric order by seconds), if(is_later, 0, null))
+            as previous,
         -- A counter that fell has begun again from 0.
         if(value < previous, value, value - previous) as increase,
     from server_metrics

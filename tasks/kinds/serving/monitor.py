@@ -4,7 +4,7 @@ import asyncio
 import math
 import re
 from collections import defaultdict
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from urllib.parse import urlsplit
 
@@ -35,21 +35,44 @@ _NAMES = {
         "llamacpp:tokens_predicted_total",
     ),
 }
+_GAUGES: dict[str, Callable[[Iterable[float]], float]] = {"running": sum, "waiting": sum, "kv_cache_share": max}
 # Parsing all of a page's histograms would hold the streams up.
 _WANTED = re.compile(rf"\n((?:{'|'.join(name for names in _NAMES.values() for name in names)})[{{ \t].*)")
 
+_Series = dict[frozenset[tuple[str, str]], float]  # One metric's values, by their labels.
 
-def parsed(page: str) -> list[tuple[str, str, float]]:
+
+class Counters:
+    """Follows each labelled series of a counter. A plain sum would fall if one engine restarted or gave no value."""
+
+    def __init__(self) -> None:
+        self._latest: defaultdict[str, _Series] = defaultdict(dict)
+        self._before_restarts: defaultdict[str, float] = defaultdict(float)
+
+    def total(self, name: str, series: _Series) -> float:
+        latest = self._latest[name]
+        self._before_restarts[name] += sum(last for labels, last in latest.items() if series.get(labels, last) < last)
+        latest.update(series)
+        return self._before_restarts[name] + sum(latest.values())
+
+
+def parsed(page: str, counters: Counters) -> list[tuple[str, str, float]]:
     """Each known metric, with the server's name for it and its value. Engines add up, and the fullest cache counts."""
-    values = defaultdict(list)
+    values: defaultdict[str, _Series] = defaultdict(dict)
     for line in _WANTED.findall(f"\n{page}"):
         with suppress(ValueError, IndexError):
             [sample] = next(iter(text_string_to_metric_families(line.strip()))).samples
             if math.isfinite(sample.value):
-                values[sample.name].append(float(sample.value))
+                values[sample.name][frozenset(sample.labels.items())] = float(sample.value)
     found = ((metric, next((name for name in names if name in values), "")) for metric, names in _NAMES.items())
     return [
-        (metric, name, (max if metric == "kv_cache_share" else sum)(values[name])) for metric, name in found if name
+        (
+            metric,
+            name,
+            gauge(values[name].values()) if (gauge := _GAUGES.get(metric)) else counters.total(name, values[name]),
+        )
+        for metric, name in found
+        if name
     ]
 
 
@@ -65,6 +88,7 @@ class Monitor:
     def __init__(self, api: str, config: Serving, now: Callable[[], float], joules: Callable[[], float | None]) -> None:
         self._api, self._key, self._now, self._joules = api, authorization(config), now, joules
         self._page: str | None = None
+        self._counters = Counters()
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(force_close=True), timeout=aiohttp.ClientTimeout(_PATIENCE_SECONDS)
         )
@@ -88,7 +112,7 @@ class Monitor:
             async with self._session.get(self._page, headers=headers, allow_redirects=False) as response:
                 page = await response.text("utf-8", errors="replace") if response.status == 200 else ""
             now = self._now()
-            return [ServerMetric(stage, now, *each) for each in parsed(page)]
+            return [ServerMetric(stage, now, *each) for each in parsed(page, self._counters)]
         return []
 
     def energy(self, stage: int) -> list[ServerMetric]:
