@@ -12,10 +12,13 @@ from servings import Served, answered, planned, prompts_for, stored
 
 from benchloom._analysis.verdicts.settings import changed_settings
 from benchloom._core.errors import InputError
+from benchloom._core.rows import Request
 from benchloom.tasks.hardware import nvml
+from benchloom.tasks.kinds.serving.driver import Driver
 from benchloom.tasks.kinds.serving.energy import energy_counter
 from benchloom.tasks.kinds.serving.load import Load
-from benchloom.tasks.kinds.serving.monitor import parsed
+from benchloom.tasks.kinds.serving.monitor import Counters, parsed
+from benchloom.tasks.kinds.serving.run import prompts_of
 
 SYSTEM = {"role": "system", "content": "Be kind. " * 30}
 URL = {"url": "http://127.0.0.1:1"}
@@ -113,7 +116,7 @@ vllm:generation_tokens_total {broken
 sglang:num_queue_reqs{tp_rank="0"} 7 1700000000000
 llamacpp:requests_processing 4\r
 """
-    values = {metric: value for metric, _, value in parsed(page)}
+    values = {metric: value for metric, _, value in parsed(page, Counters())}
     assert values == {"preemptions": 5, "kv_cache_share": 0.5, "waiting": 7, "running": 4}
 
 
@@ -136,6 +139,37 @@ def test_counters_are_subtracted_even_across_a_restart_and_give_the_energy_of_a_
     stored({"requests": [answered(0)] * 2, "server_metrics": rows})
     assert query("results", "select preemptions, most_waiting from server_stages") == [(3, 6)]
     assert query("results", "select joules_per_token from serving_summary") == [(pytest.approx(2),)]
+
+
+def test_a_counter_that_appears_during_a_load_began_at_zero():
+    readings = [(0, "waiting", 0), (1, "waiting", 2), (1, "preemptions", 5), (2, "preemptions", 6)]
+    readings += [(0.1, "energy_joules", 1000), (1.9, "energy_joules", 1044)]
+    rows = [{"stage": 1, "seconds": second, "metric": metric, "value": value} for second, metric, value in readings]
+    stored({"requests": [answered(0)], "server_metrics": rows})
+    assert query("results", "select preemptions, energy_joules from server_stages") == [(6, 44)]
+
+
+@pytest.mark.parametrize(("second", "total"), [("NaN", 1503), (None, 1503), (2, 1505), (504, 1507)])
+def test_one_engines_restart_or_silence_does_not_lower_a_counter(second, total):
+    def page(*values):
+        lines = (f'vllm:num_preemptions_total{{engine="{n}"}} {value}' for n, value in enumerate(values) if value)
+        return "\n".join(lines)
+
+    counters = Counters()
+    assert [parsed(each, counters)[0][2] for each in (page(1000, 500), page(1003, second))] == [1500, total]
+
+
+def test_a_stage_of_several_loads_keeps_its_cache_and_repeats_no_row():
+    rows = [f"{'ab'[number % 2]} " * 60 + f"question{number} " * 10 for number in range(12)]
+    Path("rows.txt").write_text("\n".join(rows))
+    with running(cache=True) as url:
+        config = planned(url=url, data="rows.txt", output_tokens=2).trials[0].case.config
+        trial, team = SimpleNamespace(rank=0, world_size=1, repeat=0), SimpleNamespace(gather=lambda own: [own])
+        with Driver(trial, config, team, url, prompts_of(trial, config)) as driver:
+            loads = [Load(1, 8), Load(1, 4, batch=1), Load(2, 1)]
+            sent = [row for load in loads for row in driver.run(load) if isinstance(row, Request)]
+    assert all(0.7 < row.cached_tokens / row.input_tokens < 0.92 for row in sent[8:12])
+    assert sent[12].cached_tokens < 16
 
 
 @pytest.mark.parametrize(("visible", "joules"), [("GPU-a,GPU-b", 12), ("GPU-a,GPU-old", None), ("GPU-a,MIG-c", None)])

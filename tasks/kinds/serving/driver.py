@@ -40,6 +40,7 @@ class Driver(ExitStack):
         self._trial, self._config, self._team, self._url, self._prompts = trial, config, team, url, prompts
         self._start = time.monotonic()  # The ranks have just met.
         self.bodies = Bodies(config)
+        self._orders: Iterator[Order] = iter(())
 
     def __enter__(self) -> Self:
         with suppress(ValueError, OSError):  # Each stream is an open file, and the usual limit is 1,024.
@@ -56,8 +57,10 @@ class Driver(ExitStack):
     def run(self, load: Load, asks: Iterator[Ask] | None = None) -> Tallied:
         """Yield this rank's rows, and return the tally of all ranks. Raise if no further load is worth sending."""
         offsets, share = self._offsets(load), load.share(self._trial.rank, self._trial.world_size)
-        orders = self.bodies.orders(asks or self._prompts.asks(load))
-        orders = _prepared(orders, len(offsets) if load.rate else share)
+        # A stage's later loads go on with its prompts and its salt, but a trace begins each lap afresh.
+        if not load.batch or load.speed:
+            self._orders = self.bodies.orders(asks or self._prompts.asks(load))
+        self._orders = orders = _prepared(self._orders, len(offsets) if load.rate else share)
         rows: SimpleQueue[Request | ServerMetric | None] = SimpleQueue()
         tally, think_time = Tally(self._config.limits), self._config.think_time or 0
         sender = Sender(self._client, self._prompts.habits, load, orders, tally, rows.put, think_time)

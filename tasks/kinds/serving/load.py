@@ -34,7 +34,6 @@ class Load:
     speed: float | None = None  # That of a trace, which then has `rate` as its mean.
     most_misses: int | None = None  # Once more have missed the limits, it sends no further request.
     batch: int = 0  # A search may send a stage several loads.
-    first: int = 0  # How many requests the earlier ones had.
 
     def __str__(self) -> str:
         if self.speed:

@@ -50,8 +50,8 @@ class Prompts:
         yield from ()
 
     def asks(self, load: Load) -> Iterator[Ask]:
-        """Every measured load gets the same prompts. Warm-up takes the last ones, and each load a salt of its own."""
-        first, step = load.first + self._trial.rank, self._trial.world_size
+        """Every measured stage gets the same prompts. Warm-up takes the last ones, and each call a salt of its own."""
+        first, step = self._trial.rank, self._trial.world_size
         salt = f"{self.salt} {next(self._loads)}"
         return (self._ask(place, salt) for place in (count(first, step) if load.stage else count(-1 - first, -step)))
 

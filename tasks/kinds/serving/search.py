@@ -85,7 +85,7 @@ class Search:
         cluster = SMALLEST_CLUSTER if is_random else 1.0
         for batch in count():
             most_misses = test.most_misses(whole.requests + (load.requests or 1), cluster)
-            load = replace(load, batch=batch, first=whole.requests, most_misses=most_misses - whole.misses)
+            load = replace(load, batch=batch, most_misses=most_misses - whole.misses)
             whole = merged([whole.plain(), (tally := (yield from self._driver.run(load))).plain()])
             _check_counted(tally, self._config)
             if is_random:
