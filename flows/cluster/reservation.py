@@ -143,6 +143,6 @@ def _is_met(config: Step, nodes: Sequence[Node]) -> bool:
 
 
 def _group(bundles: list[dict[str, float]], selectors: list[dict[str, str]], until: ExitStack) -> PlacementGroup:
-    group = placement_group(bundles, strategy="STRICT_SPREAD", bundle_label_selector=selectors)
+    group: PlacementGroup = placement_group(bundles, strategy="STRICT_SPREAD", bundle_label_selector=selectors)
     until.callback(remove_placement_group, group)
     return group
