@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import tomllib
 from importlib import metadata
 
 import pytest
@@ -31,6 +32,9 @@ def test_an_interrupted_run_and_its_packs(served, tmp_path, llama, t5, chats, ne
     (info := tmp_path / f"old/src/benchloom-{version}.dist-info").mkdir()
     requires = "".join(f"Requires-Dist: {each}\n" for each in metadata.requires("benchloom"))
     (info / "METADATA").write_text(f"Name: benchloom\nVersion: {version}\n{requires}")
+    groups = tomllib.loads((tmp_path / "old/pyproject.toml").read_text())["project"].get("entry-points", {})
+    entries = (f"[{group}]\n" + "".join(f"{k} = {v}\n" for k, v in each.items()) for group, each in groups.items())
+    (info / "entry_points.txt").write_text("".join(entries))
     old = served.env | {"PYTHONPATH": os.pathsep.join([str(tmp_path / "old/src"), os.environ["PYTHONPATH"]])}
     steps = {
         "packs": {"kind": "pack", "data": str(chats), "tokenizer": llama, "max_length": 128},
