@@ -10,6 +10,7 @@ from pathlib import Path
 
 from benchloom._cli.progress import showing_progress, stray_output_logged
 from benchloom._core.machine_lock import this_machine_alone
+from benchloom._runs.ending import prepare_ending
 from benchloom._services.embedded import embedded
 from benchloom._services.reach import check_prefect, check_ray
 from benchloom._store.writer import check_writable
@@ -23,14 +24,15 @@ def services(ray: str | None, results: Path) -> Iterator[str]:
         check_ray(ray)
     if has_prefect := bool(os.environ.get("PREFECT_API_URL")):
         check_prefect()
-    started = embedded(ray=ray is None, prefect=not has_prefect, meanwhile=_import_flows)
+    started = embedded(ray=ray is None, prefect=not has_prefect, meanwhile=_get_ready)
     with showing_progress(), nullcontext() if ray else this_machine_alone(), started, _quiet_prefect():
         yield ray or os.environ["RAY_ADDRESS"]
 
 
-def _import_flows() -> None:
+def _get_ready() -> None:
     for name in ("benchloom.flows.campaign", "benchloom.flows.cluster.on_ray"):
         import_module(name)
+    prepare_ending()
     gc.freeze()  # A full collection of these modules would hold up a trial for a tenth of a second.
 
 

@@ -4,10 +4,14 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
+import pyarrow as pa
+
+from benchloom._analysis.report.page import prepare, write_report
 from benchloom._analysis.summary import write_summaries
 from benchloom._analysis.verdicts.compare import Comparisons
 from benchloom._core.errors import StorageError
 from benchloom._runs.progress import log
+from benchloom._store.definitions import all_views, needed_by
 from benchloom._store.writer import RunWriter, storing
 
 
@@ -26,14 +30,19 @@ def running(
     _end(run, "failed" if has_failed() else "ok", comparisons)
 
 
+def prepare_ending() -> None:
+    """Do now, while the services start, what the end of any run would do first."""
+    prepare()
+    needed_by(all_views())
+    pa.Table.from_pylist([{"first": 0}])  # This looks for pandas, and imports it.
+
+
 def _end(run: RunWriter, status: str, comparisons: Comparisons | None) -> None:
     run.set_status(status)
     with storing(run.folder):
         write_summaries(run.folder, comparisons)
     log.info("Run %s ended as %s", run.id, status)
     try:
-        from benchloom._analysis.report.page import write_report  # Only now: a trial in this process needs none of it.
-
         log.info("Its report is %s", write_report(run.folder, comparisons=comparisons))
     except Exception as error:  # The results are whole, and `benchloom report` can try again.
         log.warning("Its report was not written: %s: %s", type(error).__name__, error)

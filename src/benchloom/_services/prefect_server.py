@@ -20,6 +20,7 @@ async def serve(port: int) -> None:
     import uvicorn
     from prefect.server.api import background_workers, server
     from prefect.settings import get_current_settings
+    from sqlalchemy.orm import configure_mappers
 
     workers: Any = background_workers
     workers.Worker = partial(workers.Worker, minimum_check_interval=_LOOK, scheduling_resolution=_LOOK)
@@ -27,6 +28,7 @@ async def serve(port: int) -> None:
     app = server.create_app(final=True)
     if not get_current_settings().server.database.migrate_on_start:
         await _create_tables()
+    configure_mappers()  # Or the first request would wait for it.
     gc.freeze()
     gc.enable()
     await uvicorn.Server(uvicorn.Config(app, LOOPBACK, port, log_level="warning")).serve()

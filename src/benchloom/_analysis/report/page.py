@@ -27,6 +27,13 @@ from benchloom._core.tables import printable
 from benchloom._store.files import write_text
 
 
+def prepare() -> None:
+    """Do the part of the work that is the same for every page."""
+    for name in _templates().list_templates(extensions=["html"]):
+        _templates().get_template(name)
+    charts.library()
+
+
 def write_report(run: Path, *, comparisons: Comparisons | None = None, output: Path | None = None) -> Path:
     """Write the page of the run in this folder, and return its path."""
     run, output = (Path(os.path.normpath(path.absolute())) for path in (run, output or run / "report.html"))
