@@ -29,7 +29,9 @@ def blocks(language, *pages):
 
 @pytest.fixture(autouse=True)
 def _the_files_that_examples_name(tmp_path):
-    (tmp_path / "chats.jsonl").touch()
+    for name in ("chats.jsonl", "texts.txt"):
+        (tmp_path / name).touch()
+    (tmp_path / "mooncake.jsonl").write_text('{"timestamp": 0, "input_length": 9, "output_length": 2, "hash_ids": [0]}')
     (tmp_path / "my_benchmarks.py").write_text(*blocks("python", "python"))
 
 
