@@ -8,6 +8,7 @@ from benchloom._campaign.locations import spread
 from benchloom._campaign.placement import Node, Turn, hardware, plan_turns, selected, shape, turns_of
 from benchloom._campaign.plan import Plan
 from benchloom._core.errors import InputError
+from benchloom._runs.attempts import close_unfinished
 from benchloom._runs.origin import Origin
 from benchloom._runs.request import Request
 from benchloom._runs.run import Run, recording, resuming
@@ -31,6 +32,7 @@ def scheduled(request: Request, connection: AbstractContextManager[Executor]) ->
         if resumed:
             with storing(resumed.folder):
                 stack.enter_context(writing(resumed.folder))
+                close_unfinished(resumed.folder)  # First, so that an added repeat which had begun is run again.
         plan = request.to_run()
         executor = stack.enter_context(connection)
         executor.await_nodes(plan)

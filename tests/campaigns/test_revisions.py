@@ -2,6 +2,7 @@
 
 import json
 import os
+from pathlib import Path
 
 import pytest
 from commands import benchloom, eventually, local, query, started
@@ -31,11 +32,19 @@ def test_a_program_runs_with_the_files_of_each_revision(repo):
 
 def test_only_unsettled_cases_get_more_repeats_also_after_a_crash(repo, tmp_path):
     script = (repo / "bench/b.py").read_text().replace("**_", "noisy").replace("mylib.NOISE", "0.1 * noisy")
+    first, second = (f"pathlib.Path({str(tmp_path / name)!r})" for name in ("first", "second"))
+    script = script.replace(  # The second trial of an added repeat waits, once, to be killed.
+        "    luck =",
+        f"""    import pathlib, time
+    if trial.repeat == 5 and not {second}.exists():
+        ({second}.touch(), time.sleep(600)) if {first}.exists() else {first}.touch()
+    luck =""",
+    )
     commit(repo, {"bench/b.py": script})
     write(repo, library(1.001))
     options = "--against=main", "--strict", "--set=steps.train.matrix={args.noisy: [0, 1]}", "--set=max_repeats=7"
     with started("run", repo / "pr.yaml", *options, env=local(), cwd=tmp_path, log=tmp_path / "log") as process:
-        eventually(lambda: "#5: starting" in (tmp_path / "log").read_text())
+        eventually(Path("second").exists)
         process.kill()
     ran = benchloom("run", "--resume=latest", env=local())
     assert ran.returncode == 1, ran.stderr

@@ -17,7 +17,7 @@ from benchloom._campaign.plan import Plan, PlannedTrial, TrialKey
 from benchloom._campaign.repository import Version, version_at
 from benchloom._core.masking import masked
 from benchloom._runs import progress
-from benchloom._runs.attempts import PASSING, close_unfinished, found_batch_sizes, last_attempts
+from benchloom._runs.attempts import PASSING, found_batch_sizes, last_attempts
 from benchloom._runs.ending import running
 from benchloom._runs.origin import Order, Origin
 from benchloom._store.files import write_text
@@ -88,8 +88,6 @@ def recording(results: Path, plan: Plan, nodes: Iterable[Node], origin: Origin |
 @contextmanager
 def resuming(folder: Path, plan: Plan, nodes: Iterable[Node], order: Order) -> Iterator[Run]:
     """Open a run again, for the trials of `plan`. This process must be its writer."""
-    with storing(folder):
-        close_unfinished(folder)
     run = Run(folder.parent.parent, plan, folder, order)
     progress.log.info("Run %s has %d trial(s) left, and writes to %s", run.id, run.planned, run.folder)
     with _running(run, plan, nodes):

@@ -12,7 +12,7 @@ _KEPT = {*sys.stdlib_module_names, "benchloom", "sitecustomize", "__main__"}
 def first_on_path(folders: list[str]) -> None:
     """Make this process and its children import from these folders first, even what is already imported."""
     names = {name.partition(".")[0] for name in sys.modules} - _KEPT
-    shadowed = {name for name in names if any(_has_module(folder, name) for folder in folders)}
+    shadowed = {name for name in names if _is_shadowed(name, folders)}
     for name in [name for name in sys.modules if name.partition(".")[0] in shadowed]:
         del sys.modules[name]
     sys.path[:0] = folders
@@ -21,8 +21,11 @@ def first_on_path(folders: list[str]) -> None:
     os.environ["PYTHONPATH"] = os.pathsep.join(dict.fromkeys(filter(None, paths)))
 
 
-def _has_module(folder: str, name: str) -> bool:
-    return os.path.isfile(f"{folder}/{name}.py") or os.path.isfile(f"{folder}/{name}/__init__.py")
+def _is_shadowed(name: str, folders: list[str]) -> bool:
+    """Whether the folders have this module, and it was imported from elsewhere."""
+    files = (f"{folder}/{name}{ending}" for folder in folders for ending in ("/__init__.py", ".py"))
+    own, loaded = next(filter(os.path.isfile, files), None), getattr(sys.modules.get(name), "__file__", None)
+    return own is not None and not (loaded and os.path.abspath(loaded) == os.path.abspath(own))  # noqa: PTH100
 
 
 def _spares_the_standard_library(folder: str) -> bool:
