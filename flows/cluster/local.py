@@ -22,8 +22,8 @@ from benchloom.tasks.worker.job import Ended, Job, run_job
 _T = TypeVar("_T")
 
 
-def this_machine(gpus: int = 0) -> Node:
-    return Node(socket.gethostname(), len(os.sched_getaffinity(0)), gpus, {}, "local")
+def this_machine() -> Node:
+    return Node(socket.gethostname(), len(os.sched_getaffinity(0)), 0, {}, "local")
 
 
 class LocalExecutor:

@@ -32,8 +32,8 @@ from benchloom.tasks.worker.remote import JobFailedError, NodeAgent, hosted
 
 @contextmanager
 def on_ray(address: str, plan: Plan) -> Iterator["RayExecutor"]:
-    configs = (each for step in plan.steps for case in step.cases for each in (case.config, case.without_gpus) if each)
-    connection = connected(address, plan.campaign.name, with_runtime_envs=any(each.runtime_env for each in configs))
+    with_runtime_envs = any(config.runtime_env for config in plan.configs)
+    connection = connected(address, plan.campaign.name, with_runtime_envs=with_runtime_envs)
     with connection, closing(Reservations()) as reservations:
         yield RayExecutor(reservations)
 

@@ -80,8 +80,7 @@ def scheduled(request: Request, connection: AbstractContextManager[Executor]) ->
 
 def _wanted(plan: Plan, nodes: list[Node]) -> list[Node]:
     """A node that no step's labels select is left alone, and may be broken. An error about labels lists them all."""
-    configs = (each for step in plan.steps for case in step.cases for each in (case.config, case.without_gpus) if each)
-    by_labels = {tuple(config.labels.items()): config for config in configs}
+    by_labels = {tuple(config.labels.items()): config for config in plan.configs}
     chosen = [{node.id for node in selected(config, nodes)} for config in by_labels.values()]
     return [node for node in nodes if not all(chosen) or any(node.id in ids for ids in chosen)]
 

@@ -20,6 +20,7 @@ from benchloom._core.errors import suggestion
 from benchloom._core.kinds import KINDS
 from benchloom._core.masking import remember, remember_environment
 from benchloom._core.references import references
+from benchloom._core.step import Step
 from benchloom._core.tables import Table
 
 # What all attempts of a trial share: its case's id, its repeat, and its placement's node and device.
@@ -88,8 +89,13 @@ class Plan:
 
     @property
     def has_expectations(self) -> bool:
+        return any(config.expect for config in self.configs)
+
+    @property
+    def configs(self) -> list[Step]:
+        """Every config that may run: each case's own, and the one that it has for a node without GPUs."""
         cases = (case for step in self.steps for case in step.cases)
-        return any(config and config.expect for case in cases for config in (case.config, case.without_gpus))
+        return [config for case in cases for config in (case.config, case.without_gpus) if config]
 
 
 def load_plan(
