@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from benchloom._analysis import expectations
-from benchloom._analysis.verdicts.comparison import Answer, Comparison
+from benchloom._analysis.verdicts.comparison import Conclusion, Comparison
 from benchloom._runs.request import Request
 from benchloom._runs.run import Run
 from benchloom._store.baseline import baseline_of
@@ -23,7 +23,7 @@ def judged(request: Request, run: Run, compare_to: str | None) -> Judgement:
     if request.plan.has_expectations:
         faults += expectations.faults(expectations.of_run(run.folder), strict=strict)
     if strict and compare_to and not request.baseline:
-        return Judgement([*faults, f"{Answer.NOT_COMPARED}: there is no run {compare_to} yet."])
+        return Judgement([*faults, f"{Conclusion.NOT_COMPARED}: there is no run {compare_to} yet."])
     if not (baseline_of(run.folder) or request.order.revisions or request.needs_verdict):
         return Judgement(faults)
     comparison = run.comparisons.chief

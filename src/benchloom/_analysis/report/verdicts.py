@@ -44,7 +44,7 @@ def _shown(found: comparison.Comparison) -> SimpleNamespace:
     reach = _reach(shown)
     return SimpleNamespace(
         found=found,
-        tone="bad" if found.regressed else "" if found.answer == comparison.Answer.UNCHANGED else "warn",
+        tone="bad" if found.regressed else "" if found.conclusion == comparison.Conclusion.UNCHANGED else "warn",
         tally=[(word, count, _TONES.get(word, "")) for word, count in Counter(row.word for row in figures).items()],
         rows=[_line(row, reach) for row in shown],
         total=len(figures),

@@ -19,7 +19,7 @@ _TABLE_CHARACTERS = 15_000
 ORDER = ("slower", "worse", "faster", "better", "changed", "inconclusive", "incomparable", "no verdict", "same")
 
 
-class Answer(StrEnum):
+class Conclusion(StrEnum):
     """What a headline opens with."""
 
     SLOWER = "Slower"
@@ -63,7 +63,7 @@ class Comparison:
         return bool(self._slowdowns() or self._faults())
 
     def passes(self, *, strict: bool) -> bool:
-        return self.answer == Answer.UNCHANGED if strict else not self.regressed
+        return self.conclusion == Conclusion.UNCHANGED if strict else not self.regressed
 
     @property
     def baseline_name(self) -> str:
@@ -72,19 +72,19 @@ class Comparison:
         return f"run {self.baseline_run_id}" if self.baseline_run_id else "each step's baseline"
 
     @property
-    def answer(self) -> Answer:
+    def conclusion(self) -> Conclusion:
         return self._findings()[0]
 
     @property
     def headline(self) -> str:
-        answer, reasons = self._findings()
+        conclusion, reasons = self._findings()
         words = Counter(row.word for row in self._figures())
         tally = ", ".join(f"{words[word]} {word.replace('no ', 'with no ')}" for word in ORDER if words[word])
         if reasons:
-            lead = f"{answer}: {'; '.join(reasons)}."
+            lead = f"{conclusion}: {'; '.join(reasons)}."
         else:
             gains = ", except for the better" if words["faster"] or words["better"] else ""
-            lead = f"{answer} of {100 * self.margin:g}%{gains}."
+            lead = f"{conclusion} of {100 * self.margin:g}%{gains}."
         return " ".join([f"{lead} Figures: {tally}." if tally else lead, *self.unexercised])
 
     def tables(self) -> dict[str, Table]:
@@ -117,15 +117,15 @@ class Comparison:
     def _figures(self) -> list[VerdictRow]:
         return [row for row in self.rows if not row.by_product]
 
-    def _findings(self) -> tuple[Answer, list[str]]:
-        """The gravest answer that holds, with its reasons."""
+    def _findings(self) -> tuple[Conclusion, list[str]]:
+        """The gravest conclusion that holds, with its reasons."""
         gaps = self._faults() + self._gaps()
         if slowdowns := self._slowdowns():
-            return Answer.SLOWER, slowdowns + gaps
+            return Conclusion.SLOWER, slowdowns + gaps
         if gaps:
-            return Answer.NOT_COMPARED, gaps
+            return Conclusion.NOT_COMPARED, gaps
         doubts = self._doubts()
-        return Answer.UNSURE if doubts else Answer.UNCHANGED, doubts
+        return Conclusion.UNSURE if doubts else Conclusion.UNCHANGED, doubts
 
     def _slowdowns(self) -> list[str]:
         count = sum(row.regression for row in self.rows)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from benchloom._analysis.bisection import Finding, Loss, Search, Span, is_known_well
-from benchloom._analysis.verdicts.comparison import Answer, Comparison
+from benchloom._analysis.verdicts.comparison import Conclusion, Comparison
 from benchloom._analysis.verdicts.rows import VerdictRow
 from benchloom._core.errors import InputError
 from benchloom._core.tables import Table
@@ -85,7 +85,7 @@ class Bisection:
             max(figures, key=lambda row: loss_of(row) or (-math.inf,), default=None),
             ends.run_id,
         )
-        is_absent = ends.answer == Answer.UNCHANGED
+        is_absent = ends.conclusion == Conclusion.UNCHANGED
         lead = "There is no slowdown to find" if is_absent else "No search was made"
         sentence = f"{lead} between {self._commits[0]} and {self._commits[-1]}. {ends.headline}"
         return Bisected(self._table(None, lambda _: "good" if is_absent else "unsure"), sentence, is_absent, False)
