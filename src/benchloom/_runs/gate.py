@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from benchloom._analysis import expectations
-from benchloom._analysis.verdicts.comparison import Conclusion, Comparison
+from benchloom._analysis.verdicts.comparison import Comparison, Conclusion
 from benchloom._runs.request import Request
 from benchloom._runs.run import Run
 from benchloom._store.baseline import baseline_of

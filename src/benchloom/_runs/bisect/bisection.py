@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from benchloom._analysis.bisection import Finding, Loss, Search, Span, is_known_well
-from benchloom._analysis.verdicts.comparison import Conclusion, Comparison
+from benchloom._analysis.verdicts.comparison import Comparison, Conclusion
 from benchloom._analysis.verdicts.rows import VerdictRow
 from benchloom._core.errors import InputError
 from benchloom._core.tables import Table
