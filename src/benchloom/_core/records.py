@@ -1,8 +1,8 @@
 """Turns a benchmark's rows into records: a topic and plain values, which can cross to another process.
 
-The topics `ranks`, `iterations`, `metrics`, `outputs`, `requests`, `server_metrics` and `telemetry` are tables of the
-store. `flag`, `details` and `versions` go into the trial's row. `rendezvous`, `started`, `joining`, `joined`,
-`progress`, `note`, `stage`, `strayed` and `end` are for whoever watches the trial.
+A topic that names a table of the store, such as `iterations` or `telemetry`, is a row of that table. `flag`, `details`
+and `versions` go into the trial's row. `rendezvous`, `started`, `joining`, `joined`, `progress`, `note`, `stage`,
+`strayed` and `end` are for whoever watches the trial.
 """
 
 import math
@@ -11,7 +11,19 @@ from collections.abc import Callable, Iterable
 from itertools import count
 from typing import Any, NamedTuple
 
-from benchloom._core.rows import Details, Flag, Iteration, Metric, Note, Output, Request, Row, ServerMetric, Stage
+from benchloom._core.rows import (
+    CallPath,
+    Details,
+    Flag,
+    Iteration,
+    Metric,
+    Note,
+    Output,
+    Request,
+    Row,
+    ServerMetric,
+    Stage,
+)
 from benchloom._core.throughput import Throughput
 
 WRONG_RESULT = "wrong-result"
@@ -66,6 +78,8 @@ class Reporter:
                     report("requests", {**vars(row), "request": next(self._requests), "warmup": not row.stage})
                 case ServerMetric():
                     report("server_metrics", vars(row))
+                case CallPath():
+                    report("call_paths", vars(row))
                 case Flag():
                     report("flag", vars(row))
                 case Details():

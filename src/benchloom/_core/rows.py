@@ -123,6 +123,29 @@ class ServerMetric:
     value: float
 
 
+Category = Literal["function", "operator", "kernel", "module", "range"]
+
+
+@dataclass
+class CallPath:
+    """One place in a profile's tree of calls, with what one iteration spends there and in nothing that it calls."""
+
+    category: Category
+    name: str
+    _: KW_ONLY
+    stack: list[str] = field(default_factory=list)  # Its callers' names, outermost first.
+    stack_files: list[str | None] = field(default_factory=list)
+    file: str | None = None
+    line: int | None = None
+    in_project: bool = False
+    calls: float | None = None
+    host_seconds: float = 0
+    device_seconds: float = 0
+    series: str = ""
+    iterations: int = 1  # Of the whole profiled pass, as is the next.
+    iteration_seconds: float | None = None
+
+
 @dataclass
 class Flag:
     """Something that a reader of the trial's figures should know, such as that samples were dropped."""
@@ -153,7 +176,7 @@ class Note:
     text: str
 
 
-Row = Iteration | Metric | Output | Request | ServerMetric | Flag | Details | Stage | Note
+Row = Iteration | Metric | Output | Request | ServerMetric | CallPath | Flag | Details | Stage | Note
 
 
 def _number(name: str, value: Any) -> float:
