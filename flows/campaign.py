@@ -18,6 +18,7 @@ from benchloom._runs.gate import judged
 from benchloom._runs.progress import handled_by
 from benchloom._runs.request import Handover, checked_request, handed_over
 from benchloom._runs.run import Run
+from benchloom._store import run_paths
 from benchloom._store.files import results_folder
 from benchloom.flows.running import PrefectHandler, listed, run_request
 
@@ -82,5 +83,5 @@ def campaign(
 
 
 def _publish_summary(run: Run) -> None:
-    summary = (run.folder / "summary" / "summary.md").read_text("utf-8")
+    summary = (run.folder / run_paths.SUMMARY_TEXT).read_text("utf-8")
     create_markdown_artifact(summary, key="benchloom-summary", description=f"Summary of run {run.id}")

@@ -19,7 +19,8 @@ from benchloom._core.machine_lock import inside_the_lock
 from benchloom._core.records import JOIN_ADVICE, JOIN_SECONDS, Outcome
 from benchloom._core.step import Step
 from benchloom._runs.run import Run
-from benchloom._runs.trial import RankState, TrialRecorder, files_folder, output_folder
+from benchloom._runs.trial import RankState, TrialRecorder, files_folder
+from benchloom._store.run_paths import output_folder
 from benchloom._store.writer import storing
 from benchloom.flows.cluster.deaths import death
 from benchloom.flows.cluster.executor import NodeError

@@ -15,6 +15,7 @@ from benchloom._analysis.steps.table import step_table
 from benchloom._analysis.verdicts.compare import DEFAULT_MARGIN, Comparisons
 from benchloom._analysis.verdicts.comparison import Comparison
 from benchloom._core.tables import Table, escaped, markdown
+from benchloom._store import run_paths
 from benchloom._store.files import write_text
 from benchloom._store.summary import keep_views
 from benchloom._store.views import open_runs
@@ -49,7 +50,7 @@ class Summary:
 
 def write_summaries(run: Path, comparisons: Comparisons | None = None) -> None:
     keep_views([run])
-    write_text(run / "summary" / "summary.md", summarise(run, comparisons).markdown())
+    write_text(run / run_paths.SUMMARY_TEXT, summarise(run, comparisons).markdown())
 
 
 def summarise(run: Path, comparisons: Comparisons | None = None, *, everything: bool = False) -> Summary:

@@ -22,6 +22,7 @@ from benchloom._formats.superbench.baseline import make_baseline, read_baseline
 from benchloom._formats.superbench.results import of_run, read_results
 from benchloom._formats.superbench.rules import Rule, idle_patterns, read_rules
 from benchloom._formats.superbench.verdicts import judge
+from benchloom._store import run_paths
 from benchloom._store.files import results_folder, write_text
 from benchloom._store.names import find_run
 
@@ -109,7 +110,7 @@ def _run(source: str, results: str | None) -> Path | None:
     refuse_url(source)
     if os.path.isfile(source):
         return None
-    if os.path.isfile(f"{source}/runs/run.parquet"):
+    if run_paths.is_run(source):
         return Path(source)
     if "/" in source or source.endswith((".jsonl", ".json")):
         raise InputError(f"There is no file {source}. Give SuperBench's results-summary.jsonl, or a run.")

@@ -1,10 +1,9 @@
 """`benchloom refresh`."""
 
-from pathlib import Path
-
 from benchloom._cli.output import say
 from benchloom._cli.sql import stored_runs
 from benchloom._core.errors import InputError
+from benchloom._store import run_paths
 from benchloom._store.columns import COLUMNS
 from benchloom._store.definitions import KEPT
 from benchloom._store.files import results_folder
@@ -20,7 +19,7 @@ def refresh_summaries(results: str | None) -> None:
     folders = stored_runs(folder)
     with open_runs(folders, only=["runs"]) as connection:
         files = connection.execute("select filename from stored.runs where status != 'running'").fetchall()
-    ended = survey((Path(file).parent.parent for (file,) in files), COLUMNS, thorough=False)
+    ended = survey((run_paths.run_of(file) for (file,) in files), COLUMNS, thorough=False)
     stale = [run.folder for run in ended if any(run.kept(view) is None for view in KEPT)]
     try:
         for start in range(0, len(stale), _AT_ONCE):

@@ -10,6 +10,7 @@ from benchloom._analysis.verdicts.compare import Comparisons
 from benchloom._cli.compare import show_comparison
 from benchloom._cli.output import WIDTH, Format, draw, draw_figures, paragraph, program, say, short, show
 from benchloom._cli.sql import query_table
+from benchloom._store import run_paths
 from benchloom._store.baseline import baseline_of
 from benchloom._store.files import results_folder
 from benchloom._store.names import run_or_folder
@@ -77,10 +78,10 @@ def _draw_step(step: StepSummary, stream: TextIO) -> None:
 
 
 def _where_to_go(run: Path, everything: bool) -> str:
-    results, report = run.parent.parent, run / "report.html"
+    results, report = run_paths.results_of(run), run / run_paths.REPORT
     lines = [f"Report: {short(report)}" if report.is_file() else f"Results: {short(run)}"]
     if not everything:
         option = "" if results == results_folder(None) else f" --results {shlex.quote(str(results))}"
-        name = run.name + option if run.parent.name == "runs" else shlex.quote(str(run))
+        name = run.name + option if run.parent.name == run_paths.RUNS else shlex.quote(str(run))
         lines.append(f"Every figure: {program()} show {name} --all")
     return "\n".join(lines)

@@ -14,6 +14,7 @@ from benchloom._formats.superbench import tree as superbench
 from benchloom._formats.superbench.results import NODE_SUMMARY, SUMMARY, is_node_summary
 from benchloom._formats.torchbench import importing as torchbench
 from benchloom._formats.torchbench.keys import names_a_case
+from benchloom._store import run_paths
 from benchloom._store.views import open_runs, run_folders
 
 FORMATS = (
@@ -34,7 +35,7 @@ def find(path: Path) -> Iterator[Find]:
         yield Find(partial(_read_file, path))
     elif not os.path.isdir(path):
         raise InputError(f"There is no file or folder {path}. {FORMATS}.")
-    elif own := [path] if os.path.isfile(path / "runs" / "run.parquet") else run_folders(path):
+    elif own := [path] if run_paths.is_run(path) else run_folders(path):
         open_runs(own, only=["runs"]).close()  # This refuses a newer format.
         raise InputError(f"{path} holds Benchloom's own results. Copy each run's folder into the results' runs/.")
     elif processes := _process_files(path):

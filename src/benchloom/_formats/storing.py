@@ -17,7 +17,7 @@ from benchloom._campaign.cases import case_id
 from benchloom._core.errors import InputError, StorageError
 from benchloom._core.records import Outcome, Reporter
 from benchloom._formats.foreign import ForeignRun, ForeignTrial
-from benchloom._store import checksums
+from benchloom._store import checksums, run_paths
 from benchloom._store.columns import FORMAT_VERSION
 from benchloom._store.trial import TrialWriter
 from benchloom._store.writer import RunWriter
@@ -25,7 +25,7 @@ from benchloom._store.writer import RunWriter
 
 def store(run: ForeignRun, results: Path, tags: Mapping[str, str]) -> Literal["new", "known", "repaired"]:
     """Store the run, unless the results have it whole. A damaged copy is written again, with its first tags."""
-    place = results / "runs" / run.id
+    place = run_paths.run_folder(results, run.id)
     if (is_known := place.exists()) and _is_whole(place):
         return "known"
     first_tags = _stored_tags(place) if is_known else None
@@ -59,7 +59,7 @@ def _is_whole(place: Path) -> bool:
 def _stored_tags(place: Path) -> dict[str, str] | None:
     """Return the tags of a damaged run, if its own row can still be read."""
     try:
-        [row] = pq.ParquetFile(place / "runs" / "run.parquet").read().to_pylist()
+        [row] = pq.ParquetFile(place / run_paths.ROW).read().to_pylist()
         tags, version = dict(json.loads(row["tags"])), int(row["format_version"])
     except (OSError, ValueError, KeyError, TypeError, pa.ArrowException):
         return None
@@ -71,7 +71,7 @@ def _stored_tags(place: Path) -> dict[str, str] | None:
 def _replace_files(draft: Path, place: Path) -> None:
     """Move the files one by one, so that the folder's others stay. The checksums vouch for the rest, so go last."""
     files = [path.relative_to(draft) for path in draft.rglob("*") if path.is_file()]
-    for name in sorted(files, key=lambda name: name == Path(checksums.NAME)):
+    for name in sorted(files, key=lambda name: name == Path(run_paths.CHECKSUMS)):
         (place / name).parent.mkdir(exist_ok=True)
         (draft / name).replace(place / name)
 

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchloom._campaign.plan import TrialKey
-from benchloom._store.trial import UNFINISHED
+from benchloom._store import run_paths
 from benchloom._store.views import open_runs
 
 PASSING = ("ok", "unsupported")
@@ -32,8 +32,8 @@ def found_batch_sizes(run: Path) -> dict[str, int]:
 
 def close_unfinished(run: Path) -> None:
     """Store the rows of the trials that died with the run. Only the run's writer may call this."""
-    for draft in run.glob(f"{UNFINISHED}/[!.]*.parquet"):
-        (row := run / "trials" / draft.name).parent.mkdir(exist_ok=True)
+    for draft in run_paths.table_files(run, run_paths.UNFINISHED):
+        (row := run_paths.table_file(run, "trials", draft.stem)).parent.mkdir(exist_ok=True)
         if row.exists():
             draft.unlink()
         else:

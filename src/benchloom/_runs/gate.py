@@ -6,6 +6,7 @@ from benchloom._analysis import expectations
 from benchloom._analysis.verdicts.comparison import Comparison, Conclusion
 from benchloom._runs.request import Request
 from benchloom._runs.run import Run
+from benchloom._store import run_paths
 from benchloom._store.baseline import baseline_of
 from benchloom._store.files import write_text
 from benchloom._store.writer import storing
@@ -28,7 +29,7 @@ def judged(request: Request, run: Run, compare_to: str | None) -> Judgement:
         return Judgement(faults)
     comparison = run.comparisons.chief
     with storing(run.folder):
-        write_text(run.folder / "summary" / "verdicts.md", comparison.markdown())
+        write_text(run.folder / run_paths.VERDICTS_TEXT, comparison.markdown())
     if not comparison.passes(strict=strict):
         faults.append(f"Against {comparison.baseline_name}: {comparison.headline}")
     return Judgement(faults, comparison)

@@ -12,8 +12,8 @@ from benchloom._campaign.secrets import masked_pairs
 from benchloom._core.errors import InputError
 from benchloom._core.masking import masked
 from benchloom._store.files import write_text
+from benchloom._store.run_paths import PLAN
 
-_NAME = "plan.json"
 _saving = threading.Lock()
 
 
@@ -44,23 +44,23 @@ class Origin:
         nodes = [replace(node, info={key: node.info[key] for key in ("cpu", "accelerators")}) for node in self.nodes]
         stored = replace(self, order=self.order.without_secrets(), nodes=nodes)
         with _saving:
-            write_text(run / _NAME, json.dumps(asdict(replace(stored, versions=self.versions.copy()))))
+            write_text(run / PLAN, json.dumps(asdict(replace(stored, versions=self.versions.copy()))))
 
     @classmethod
     def load(cls, run: Path) -> Self:
         try:
-            stored = json.loads((run / _NAME).read_text("utf-8"))
+            stored = json.loads((run / PLAN).read_text("utf-8"))
             # Earlier releases stored secrets.
             stored["fingerprint"] = without_secrets(stored["fingerprint"])
             stored["versions"] = {_masked_subject(subject): version for subject, version in stored["versions"].items()}
             return cls(**stored | {"order": Order(**stored["order"]), "nodes": [Node(**n) for n in stored["nodes"]]})
         except FileNotFoundError:
             raise InputError(
-                f"Run {run.name} has no {_NAME}, so it cannot be resumed: it was imported, was a single trial, or is "
+                f"Run {run.name} has no {PLAN}, so it cannot be resumed: it was imported, was a single trial, or is "
                 "from an earlier Benchloom. Start a new run."
             ) from None
         except (OSError, ValueError, TypeError, KeyError, AttributeError) as error:
-            raise InputError(f"{run / _NAME} is damaged: {error}. Start a new run.") from None
+            raise InputError(f"{run / PLAN} is damaged: {error}. Start a new run.") from None
 
 
 def _masked_subject(subject: str) -> str:

@@ -18,10 +18,10 @@ from benchloom._runs.attempts import PASSING, Attempt, last_attempts
 from benchloom._runs.origin import Order, Origin
 from benchloom._runs.progress import log
 from benchloom._runs.run import Run
-from benchloom._runs.trial import output_folder
 from benchloom._services.embedded import existing_ray
 from benchloom._store.lock import writing
 from benchloom._store.names import earlier_run, find_run
+from benchloom._store.run_paths import output_folder
 from benchloom._store.writer import storing
 
 _CHANGES_SHOWN = 20

@@ -20,6 +20,7 @@ from benchloom._runs import progress
 from benchloom._runs.attempts import PASSING, found_batch_sizes, last_attempts
 from benchloom._runs.ending import running
 from benchloom._runs.origin import Order, Origin
+from benchloom._store import run_paths
 from benchloom._store.files import write_text
 from benchloom._store.lock import writing
 from benchloom._store.writer import RunWriter, check_writable, new_run_folder, storing
@@ -78,7 +79,7 @@ def recording(results: Path, plan: Plan, nodes: Iterable[Node], origin: Origin |
     with ExitStack() as stack:
         with storing(run.folder):
             stack.enter_context(writing(run.folder))
-            write_text(run.folder / "campaign.yaml", _resolved(plan))
+            write_text(run.folder / run_paths.CAMPAIGN, _resolved(plan))
             if origin:
                 origin.save(run.folder)
         progress.log.info("Run %s has %d trial(s), and writes to %s", run.id, run.planned, run.folder)
@@ -88,7 +89,7 @@ def recording(results: Path, plan: Plan, nodes: Iterable[Node], origin: Origin |
 @contextmanager
 def resuming(folder: Path, plan: Plan, nodes: Iterable[Node], order: Order) -> Iterator[Run]:
     """Open a run again, for the trials of `plan`. This process must be its writer."""
-    run = Run(folder.parent.parent, plan, folder, order)
+    run = Run(run_paths.results_of(folder), plan, folder, order)
     progress.log.info("Run %s has %d trial(s) left, and writes to %s", run.id, run.planned, run.folder)
     with _running(run, plan, nodes):
         yield run

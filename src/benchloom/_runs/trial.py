@@ -16,13 +16,10 @@ from benchloom._core.step import Step
 from benchloom._runs import progress
 from benchloom._runs.run import Run
 from benchloom._store.log import Log
+from benchloom._store.run_paths import output_folder, profile_folder
 from benchloom._store.trial import TrialWriter
 
 _NOTHING = "The benchmark measured nothing. It must yield a Metric, or an Iteration past warm-up."
-
-
-def output_folder(run: Path, step: str, case_id: str) -> Path:
-    return run / "packed" / f"{step}-{case_id}"
 
 
 def files_folder(run: Run, trial: PlannedTrial) -> Path | None:
@@ -30,7 +27,7 @@ def files_folder(run: Run, trial: PlannedTrial) -> Path | None:
     case = trial.case
     if case.config.leaves_profile:
         where = f"-{trial.location.node}-{trial.location.gpu or 0}" if trial.location else ""
-        return run.folder / "profiles" / f"{case.step}-{case.id}-{trial.repeat}{where}"
+        return profile_folder(run.folder, f"{case.step}-{case.id}-{trial.repeat}{where}")
     return output_folder(run.folder, case.step, case.id) if case.config.has_output and trial.repeat == 0 else None
 
 

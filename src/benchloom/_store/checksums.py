@@ -6,9 +6,8 @@ import zlib
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from benchloom._store import run_paths
 from benchloom._store.columns import FORMAT_VERSION
-
-NAME = "summary/checksums.json"
 
 
 class Stamp(NamedTuple):
@@ -35,7 +34,7 @@ def read_checksums(run: str) -> Checksums:
     Raises ValueError or OSError if they are damaged.
     """
     try:
-        with open(f"{run}/{NAME}", "rb") as file:  # noqa: PTH123 - pathlib would double the time of a survey.
+        with open(f"{run}/{run_paths.CHECKSUMS}", "rb") as file:  # noqa: PTH123 - pathlib would double the time of a survey.
             _, line, last = file.read().splitlines()
     except (FileNotFoundError, NotADirectoryError):
         return Checksums()

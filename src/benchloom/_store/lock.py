@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import IO
 
 from benchloom._core.errors import InputError
+from benchloom._store import run_paths
 
-_NAME = "writer.lock"
 _BEAT_SECONDS = 10
 _SILENT_SECONDS = 120
 
@@ -23,14 +23,15 @@ _SILENT_SECONDS = 120
 def writing(run: Path) -> Iterator[None]:
     """Hold the run's lock during the block, so that this process is its only writer."""
     run.mkdir(parents=True, exist_ok=True)
-    with (run / _NAME).open("a+", encoding="utf-8") as file:
-        if _beats_elsewhere(run / _NAME) or not _taken(file):
+    path = run / run_paths.LOCK
+    with path.open("a+", encoding="utf-8") as file:
+        if _beats_elsewhere(path) or not _taken(file):
             raise InputError(f"Run {run.name} is still running. Stop it, or wait until it has ended.")
         file.truncate(0)
         file.write(socket.gethostname())
         file.flush()
         ended = threading.Event()
-        threading.Thread(target=_beat, args=[run / _NAME, ended], daemon=True).start()
+        threading.Thread(target=_beat, args=[path, ended], daemon=True).start()
         try:
             yield
         finally:
@@ -44,15 +45,16 @@ def abandoned(run: Path) -> bool:
 
     A writer stores the run's last status before it leaves, so read the status again after this call.
     """
+    path = run / run_paths.LOCK
     try:
-        with (run / _NAME).open(encoding="utf-8") as file:
-            if _beats_elsewhere(run / _NAME):
+        with path.open(encoding="utf-8") as file:
+            if _beats_elsewhere(path):
                 return False
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except (BlockingIOError, FileNotFoundError, PermissionError):
         return False
     except OSError:  # This file system has no locks.
-        return _silent(run / _NAME)
+        return _silent(path)
     return True
 
 

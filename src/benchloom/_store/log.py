@@ -4,6 +4,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from benchloom._core.masking import masked_text
+from benchloom._store import run_paths
 from benchloom._store.writer import storing
 
 _LINE_BYTES = 2**16
@@ -11,7 +12,7 @@ _LINE_BYTES = 2**16
 
 class Log:
     def __init__(self, run: Path, name: str) -> None:
-        self.path = run / "logs" / f"{name}.log"
+        self.path = run_paths.log_file(run, name)
         self.written = False
         self._run = run
         self._unended: dict[tuple[int | None, int], bytes] = defaultdict(bytes)

@@ -1,11 +1,11 @@
 """Finds the run that a user names."""
 
-import os
 import re
 from pathlib import Path
 
 from benchloom._core.errors import InputError
 from benchloom._core.paths import refuse_url
+from benchloom._store import run_paths
 from benchloom._store.views import open_runs, run_folders
 
 _FORMS = "Give a run's id or its start, latest, CAMPAIGN@latest or CAMPAIGN@previous"
@@ -28,13 +28,13 @@ def find_run(results: Path, name: str) -> Path:
     if not found:
         raise InputError(f"There is no run '{name}' in {results}. {_FORMS}.")
     if not match and not _newest_first(found):
-        raise InputError(f"The run in {found[0]} is damaged. Restore its runs/run.parquet, or name another run.")
+        raise InputError(f"The run in {found[0]} is damaged. Restore its {run_paths.ROW}, or name another run.")
     return found[0]
 
 
 def run_or_folder(results: Path, name: str) -> Path:
     """Find a run by its name, or by the path of its folder, because CI keeps its baseline outside the results."""
-    return Path(name) if os.path.isfile(f"{name}/runs/run.parquet") else find_run(results, name)
+    return Path(name) if run_paths.is_run(name) else find_run(results, name)
 
 
 def earlier_run(results: Path, name: str, *, but: Path | None = None) -> Path | None:
@@ -56,4 +56,4 @@ def _newest_first(folders: list[Path], campaign: str | None = None) -> dict[Path
     with open_runs(folders, only=["runs"]) as connection:
         query = "select filename, campaign, status from stored.runs order by started_at desc, filename desc"
         rows = connection.execute(query).fetchall()
-    return {Path(file).parent.parent: status for file, name, status in rows if campaign in (None, name)}
+    return {run_paths.run_of(file): status for file, name, status in rows if campaign in (None, name)}

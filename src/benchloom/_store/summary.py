@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pyarrow.compute as pc
 
+from benchloom._store import run_paths
 from benchloom._store.columns import COLUMNS
 from benchloom._store.definitions import KEPT, all_views
 from benchloom._store.files import write_parquet
@@ -22,7 +23,7 @@ def keep_views(folders: list[Path]) -> None:
         for view in views:
             table = connection.table(view).to_arrow_table()
             for run_id, file in ids:
-                path = Path(file).parent.parent / "summary" / f"{view}.parquet"
+                path = run_paths.table_file(run_paths.run_of(file), run_paths.SUMMARY, view)
                 if (rows := table.filter(pc.equal(table["run_id"], run_id))).num_rows:
                     write_parquet(path, rows)
                 else:

@@ -18,6 +18,7 @@ from benchloom._store.checksums import Checksums, stamp, unchanged
 from benchloom._store.columns import COLUMNS, FORMAT_VERSION, MEASURED
 from benchloom._store.definitions import KEPT, digest, tables_behind
 from benchloom._store.files import write_text
+from benchloom._store.run_paths import CHECKSUMS, ROW, SUMMARY, table_file
 
 _log = logging.getLogger("benchloom.store")
 _PARTS = [table for table, columns in COLUMNS.items() if "trial_id" in columns and table != "trials"]
@@ -39,7 +40,7 @@ class StoredRun:
             self._known = checksums.read_checksums(self._path)
         except (OSError, ValueError):
             self._known = Checksums()
-            warn(f"{folder / checksums.NAME} is damaged, so files that the run has lost cannot be told. Delete it.")
+            warn(f"{folder / CHECKSUMS} is damaged, so files that the run has lost cannot be told. Delete it.")
         self.id = self._known.run_id or ""
 
     def look_at(self, table: str) -> None:
@@ -110,26 +111,26 @@ class StoredRun:
         """
         if self._known.views.get(view) != digest(view) or not self._changed.isdisjoint(tables_behind(view)):
             return None
-        path, known = f"{self._path}/summary/{view}.parquet", self._known.files["summary"].get(f"{view}.parquet")
-        if known is None:
+        if (known := self._known.files[SUMMARY].get(f"{view}.parquet")) is None:
             return []
+        path = f"{self._path}/{SUMMARY}/{view}.parquet"
         return [path] if unchanged(path, known, thorough=self._thorough) else None
 
     def seal(self) -> None:
         """Store checksums of the listed files and of their summaries. A damaged run keeps its old checksums."""
         if self._doubted or self._faulty:
             return
-        kept = [f"{view}.parquet" for view in KEPT if (self.folder / "summary" / f"{view}.parquet").exists()]
+        kept = [f"{view}.parquet" for view in KEPT if table_file(self.folder, SUMMARY, view).exists()]
         files = {
             table: {name: list(stamp(f"{self._path}/{table}/{name}")) for name in names}
-            for table, names in (self._names | {"summary": kept}).items()
+            for table, names in (self._names | {SUMMARY: kept}).items()
         }
         views = {view: digest(view) for view in KEPT}
-        write_text(self.folder / checksums.NAME, Checksums(files, views, self.id).as_json())
+        write_text(self.folder / CHECKSUMS, Checksums(files, views, self.id).as_json())
 
     def _identity(self) -> tuple[int, int] | None:
         try:
-            facts = os.stat(f"{self._path}/runs/run.parquet")  # noqa: PTH116
+            facts = os.stat(f"{self._path}/{ROW}")  # noqa: PTH116
         except OSError:
             return None
         return facts.st_ino, facts.st_mtime_ns

@@ -7,11 +7,9 @@ from datetime import UTC, datetime
 from typing import Any
 
 from benchloom._core.records import Outcome
+from benchloom._store import run_paths
 from benchloom._store.schema import SCHEMAS
 from benchloom._store.writer import RunWriter, storing
-
-# A trial's row waits here from its start, worded for the case that the run's process dies before its end.
-UNFINISHED = "unfinished"
 
 
 class TrialWriter:
@@ -28,7 +26,7 @@ class TrialWriter:
 
     def begin(self) -> None:
         """Write a draft of the trial's row. If this process dies, a resume turns the draft into the row."""
-        self._write_row(Outcome("cancelled", "The run's process died during this trial."), into=UNFINISHED)
+        self._write_row(Outcome("cancelled", "The run's process died during this trial."), into=run_paths.UNFINISHED)
 
     def add(self, topic: str, values: dict[str, Any], *, rank: int, node: str) -> None:
         """Keep a record for writing, if its topic is one that is stored."""
@@ -55,7 +53,7 @@ class TrialWriter:
         self.row.setdefault("ended_at", datetime.now(UTC))
         self._write_row(outcome)
         with storing(self._run.folder):
-            (self._run.folder / UNFINISHED / f"{self.id}.parquet").unlink(missing_ok=True)
+            run_paths.table_file(self._run.folder, run_paths.UNFINISHED, self.id).unlink(missing_ok=True)
 
     def _write_row(self, outcome: Outcome, into: str | None = None) -> None:
         self._run.write("trials", self.id, [self.row | outcome._asdict() | {"flags": sorted(self.flags)}], into=into)

@@ -8,7 +8,7 @@ import duckdb
 from duckdb import DuckDBPyConnection
 
 from benchloom._core.errors import InputError
-from benchloom._store import definitions
+from benchloom._store import definitions, run_paths
 from benchloom._store.columns import COLUMNS
 from benchloom._store.definitions import KEPT, describe_views
 from benchloom._store.files import results_folder
@@ -46,12 +46,12 @@ def connect(results: str | os.PathLike[str] | None = None) -> DuckDBPyConnection
 
 def run_folders(results: Path) -> list[Path]:
     folders = []
-    for folder in sorted(results.glob("runs/*"), key=str):
+    for folder in sorted(results.glob(f"{run_paths.RUNS}/*"), key=str):
         has_trials = os.path.isdir(f"{folder}/trials")  # Asked first: a new run writes its own row before any trial.
-        if os.path.lexists(f"{folder}/runs/run.parquet"):
+        if os.path.lexists(f"{folder}/{run_paths.ROW}"):
             folders.append(folder)
         elif has_trials:
-            warn(f"{folder}/runs/run.parquet is missing, so the run is left out. Restore it, or move the run away.")
+            warn(f"{folder}/{run_paths.ROW} is missing, so the run is left out. Restore it, or move the run away.")
     return folders
 
 

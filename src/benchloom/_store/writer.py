@@ -17,6 +17,7 @@ import pyarrow.parquet as pq
 
 from benchloom._core.errors import InputError, StorageError
 from benchloom._core.masking import masked, masked_text, masked_values, remember_environment
+from benchloom._store import run_paths
 from benchloom._store.columns import COLUMNS, FORMAT_VERSION
 from benchloom._store.files import write_parquet
 from benchloom._store.schema import SCHEMAS
@@ -52,7 +53,7 @@ class RunWriter:
             self._held[table] += stamped
             return
         with storing(self.folder):
-            path = self.folder / (into or table) / f"{name}.parquet"
+            path = run_paths.table_file(self.folder, into or table, name)
             write_parquet(path, pa.Table.from_pylist(stamped, SCHEMAS[table]))
 
     @contextmanager
@@ -62,7 +63,7 @@ class RunWriter:
         yield
         self._held = None
         for table, rows in held.items():
-            write_parquet(self.folder / table / f"{name}.parquet", pa.Table.from_pylist(rows, SCHEMAS[table]))
+            write_parquet(run_paths.table_file(self.folder, table, name), pa.Table.from_pylist(rows, SCHEMAS[table]))
 
     def add_nodes(self, nodes: Mapping[str, Any]) -> None:
         """Store the nodes that are not stored yet. `nodes` maps each name to its system info."""
@@ -75,7 +76,7 @@ class RunWriter:
         self.write("runs", "run", [self.row | {"status": status, "ended_at": ended_at}])
 
     def _stored(self, table: str) -> Iterator[dict[str, Any]]:
-        for path in self.folder.glob(f"{table}/[!.]*.parquet"):
+        for path in run_paths.table_files(self.folder, table):
             try:
                 yield from pq.ParquetFile(path).read().to_pylist()
             except (OSError, pa.ArrowException) as error:
@@ -83,7 +84,7 @@ class RunWriter:
 
 
 def new_run_folder(results: Path) -> Path:
-    return results / "runs" / f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
+    return run_paths.run_folder(results, f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}")
 
 
 def _storable_row(row: Mapping[str, Any], columns: Mapping[str, str]) -> dict[str, Any]:
@@ -112,8 +113,8 @@ def storing(run: Path) -> Iterator[None]:
 
 def check_writable(results: Path) -> None:
     try:
-        (results / "runs").mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryFile(dir=results / "runs", buffering=0) as probe:
+        (results / run_paths.RUNS).mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=results / run_paths.RUNS, buffering=0) as probe:
             probe.write(bytes(4096))
     except OSError as error:
         raise InputError(

@@ -14,6 +14,7 @@ from benchloom._analysis.report.charts import COLOURS, Chart
 from benchloom._analysis.report.reading import NUMBERED, grouped, pages, rows
 from benchloom._analysis.report.words import interval, joined, metric_name, moment, quantity
 from benchloom._core.errors import InputError
+from benchloom._store import run_paths
 from benchloom._store.views import open_runs, run_folders
 
 _MOST_RUNS, _MOST_LINES, _MOST_STEPS = 50, 300, 100
@@ -74,9 +75,9 @@ def history(run: Path, facts: SimpleNamespace) -> SimpleNamespace | None:
 def _neighbours(run: Path, facts: SimpleNamespace) -> list[Path]:
     """The campaign's other runs, the nearest in time first."""
     distances = {}
-    for folder in run_folders(run.parent.parent):
+    for folder in run_folders(run_paths.results_of(run)):
         with suppress(OSError, pa.ArrowException, ValueError, KeyError, TypeError):
-            [row] = pq.ParquetFile(folder / "runs" / "run.parquet").read().to_pylist()
+            [row] = pq.ParquetFile(folder / run_paths.ROW).read().to_pylist()
             if row["campaign"] == facts.campaign and row["run_id"] != facts.run_id:
                 distances[folder] = abs(row["started_at"] - facts.started_at)
     return sorted(distances, key=lambda folder: distances[folder])
@@ -88,7 +89,7 @@ def _affordable(folders: list[Path]) -> list[Path]:
     for count, folder in enumerate(folders):
         if count + 1 == _MOST_RUNS or spent > _MOST_BYTES:
             return folders[:count]
-        spent += sum(_BYTES_PER_OPENING + file.stat().st_size for file in folder.glob("iterations/*.parquet"))
+        spent += sum(_BYTES_PER_OPENING + file.stat().st_size for file in run_paths.table_files(folder, "iterations"))
     return folders
 
 

@@ -24,6 +24,7 @@ from benchloom._analysis.report.verdicts import verdicts
 from benchloom._analysis.verdicts.compare import Comparisons
 from benchloom._core.errors import InputError
 from benchloom._core.tables import printable
+from benchloom._store import run_paths
 from benchloom._store.files import write_text
 
 
@@ -36,7 +37,7 @@ def prepare() -> None:
 
 def write_report(run: Path, *, comparisons: Comparisons | None = None, output: Path | None = None) -> Path:
     """Write the page of the run in this folder, and return its path."""
-    run, output = (Path(os.path.normpath(path.absolute())) for path in (run, output or run / "report.html"))
+    run, output = (Path(os.path.normpath(path.absolute())) for path in (run, output or run / run_paths.REPORT))
     if os.path.isdir(output):
         raise InputError(f"{output} is a folder. Give --output the name of a file, such as {output / 'report.html'}.")
     text = _templates().get_template("page.html").render(_sections(run, comparisons or Comparisons(run), output.parent))
@@ -53,7 +54,7 @@ def _sections(run: Path, comparisons: Comparisons, page_folder: Path) -> dict[st
         judged = verdicts(run, comparisons, facts.has_baselines)
         return {
             "run": facts,
-            "campaign_link": trouble.link(run, "campaign.yaml", page_folder),
+            "campaign_link": trouble.link(run, run_paths.CAMPAIGN, page_folder),
             "failures": trouble.failures(connection, run, page_folder),
             "expectations": expectations(connection),
             "flags": trouble.flags(connection),

@@ -17,6 +17,7 @@ from benchloom._analysis.verdicts.rows import Lost, VerdictRow
 from benchloom._analysis.verdicts.settings import changed_length, changed_settings
 from benchloom._core.errors import InputError
 from benchloom._core.masking import has_mark, masked
+from benchloom._store import run_paths
 from benchloom._store.baseline import baseline_of, noted_baseline
 from benchloom._store.views import open_runs
 
@@ -146,7 +147,7 @@ def _open(folders: list[Path]) -> DuckDBPyConnection:
 def _run_id(folder: Path) -> str:
     """Read the run's id from its files, because its folder may have been renamed."""
     try:
-        return str(pq.ParquetFile(folder / "runs" / "run.parquet").read(["run_id"])["run_id"][0])
+        return str(pq.ParquetFile(folder / run_paths.ROW).read(["run_id"])["run_id"][0])
     except FileNotFoundError:
         raise InputError(f"There is no run in {folder}. Give a folder under results/runs.") from None
     except (OSError, pa.ArrowException, LookupError):
