@@ -53,7 +53,7 @@ def run_request(request: Request) -> Run:
             _run_steps(request.plan, schedule)
             if schedule.screening:
                 screen_task(quote(schedule), return_state=False)
-            if schedule.reserve:
+            if schedule.spare:
                 settle_task(quote(request), quote(schedule), return_state=False)
     return run
 

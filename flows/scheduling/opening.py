@@ -44,9 +44,7 @@ def scheduled(request: Request, connection: AbstractContextManager[Executor]) ->
             plan = spread(plan, cluster.nodes)
             origin = Origin(request.order, fingerprint(request.plan, inputs), list(cluster.nodes), {})
         turns = plan_turns(plan, cluster.nodes)
-        possible = turns + [
-            t for s in plan.steps for trials in s.reserve[:1] for t in turns_of(s, trials, cluster.nodes)
-        ]
+        possible = turns + [t for s in plan.steps for trials in s.spare[:1] for t in turns_of(s, trials, cluster.nodes)]
         if resumed:
             _check_hardware(plan, possible, origin.nodes, cluster.nodes)
         staging = Staging(cluster, inputs, origin.versions)

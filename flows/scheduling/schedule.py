@@ -16,9 +16,9 @@ from benchloom._core.batch_size import needs_size
 from benchloom._core.records import WRONG_RESULT, Outcome
 from benchloom._core.step import Step
 from benchloom._runs import progress
-from benchloom._runs.reserve import Reserve
 from benchloom._runs.run import Run
 from benchloom._runs.screening import Screening
+from benchloom._runs.spare_repeats import SpareRepeats
 from benchloom._runs.trial import TrialRecorder
 from benchloom.flows.cluster.executor import NodeError
 from benchloom.flows.cluster.launch import Launch
@@ -36,7 +36,7 @@ class Schedule:
         self, run: Run, plan: Plan, turns: list[Turn], cluster: Cluster, staging: Staging, screening: Screening
     ) -> None:
         self._run, self._cluster, self._staging, self.screening = run, cluster, staging, screening
-        self.reserve = Reserve(plan, cluster.nodes)
+        self.spare = SpareRepeats(plan, cluster.nodes)
         self._queue = NodeQueue(plan.steps, turns, len(cluster.nodes))
         self._pool = ThreadPoolExecutor(len(cluster.nodes) + _SPARE_THREADS)
         self._planned = Counter(trial.case.step for trial in plan.trials)
@@ -72,9 +72,9 @@ class Schedule:
 
     def settle(self, is_unsettled: Callable[[VerdictRow], bool]) -> None:
         """Add repeats until no verdict needs more. The verdicts are read while nothing is being timed."""
-        while self.reserve:
+        while self.spare:
             unsettled = list(filter(is_unsettled, within(self._run.folder).rows))
-            if not (further := list(self.reserve.take(unsettled, self._run.failed))):
+            if not (further := list(self.spare.take(unsettled, self._run.failed))):
                 return
             for step, rounds in further:
                 self.extend(step, rounds)

@@ -15,7 +15,7 @@ from benchloom._campaign.locations import spread
 from benchloom._campaign.placement import Node
 from benchloom._campaign.plan import make_plan
 from benchloom._campaign.source import Source
-from benchloom._runs.reserve import Reserve
+from benchloom._runs.spare_repeats import SpareRepeats
 from benchloom._store.views import open_runs
 
 
@@ -145,32 +145,32 @@ def test_a_runs_own_margin_holds_until_another_is_given():
     assert "same" in command("sql", "select verdict from verdicts").stdout
 
 
-class TestTheReserve:
+class TestSpareRepeats:
     @staticmethod
-    def reserve(nodes=1, **keys):
+    def spare(nodes=1, **keys):
         steps = {"g": {"kind": "gemm", "matrix": {"warmup": [0, 1, 2]}, **keys}}
         plan = make_plan(Source("c", Path(), {"name": "n", "repeats": "auto", "max_repeats": 7, "steps": steps}))
         cluster = [Node(name, 2, 0, {"cpu": {"cores": 2}}) for name in "abcde"[:nodes]]
-        return Reserve(plan := spread(plan, cluster), cluster), plan
+        return SpareRepeats(plan := spread(plan, cluster), cluster), plan
 
     @staticmethod
-    def taken(reserve, case, node=None, failed=()):
+    def taken(spare, case, node=None, failed=()):
         row = type("Row", (), {"case_id": case.id, "baseline_case_id": case.baseline, "node": node})
-        return [sorted(t.label for t in trials) for _, rounds in reserve.take([row], failed) for trials in rounds]
+        return [sorted(t.label for t in trials) for _, rounds in spare.take([row], failed) for trials in rounds]
 
     def test_only_an_unsettled_case_and_its_baseline_go_on_up_to_the_limit(self):
-        reserve, plan = self.reserve()
-        looks = [self.taken(reserve, plan.steps[0].cases[2]) for _ in range(4)]
+        spare, plan = self.spare()
+        looks = [self.taken(spare, plan.steps[0].cases[2]) for _ in range(4)]
         assert looks == [*([[f"g[warmup=0] #{n}", f"g[warmup=2] #{n}"]] for n in (4, 5, 6)), []]
 
     def test_repeats_fill_the_nodes(self):
-        reserve, plan = self.reserve(nodes=2)
-        assert [len(self.taken(reserve, plan.steps[0].cases[1])) for _ in range(3)] == [2, 1, 0]
+        spare, plan = self.spare(nodes=2)
+        assert [len(self.taken(spare, plan.steps[0].cases[1])) for _ in range(3)] == [2, 1, 0]
 
     def test_a_placed_case_goes_on_only_where_it_is_unsettled(self):
-        reserve, plan = self.reserve(nodes=2, placement="each-node")
-        assert self.taken(reserve, plan.steps[0].cases[1], "b") == [["g[warmup=0] #4 on b", "g[warmup=1] #4 on b"]]
+        spare, plan = self.spare(nodes=2, placement="each-node")
+        assert self.taken(spare, plan.steps[0].cases[1], "b") == [["g[warmup=0] #4 on b", "g[warmup=1] #4 on b"]]
 
     def test_a_failure_ends_it(self):
-        reserve, plan = self.reserve()
-        assert self.taken(reserve, plan.steps[0].cases[1], failed=plan.steps[0].rounds[0]) == []
+        spare, plan = self.spare()
+        assert self.taken(spare, plan.steps[0].cases[1], failed=plan.steps[0].rounds[0]) == []

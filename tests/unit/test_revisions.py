@@ -46,7 +46,7 @@ def test_against_adds_an_axis_whose_first_value_is_each_cases_baseline(repo):
     assert {case.label: labels[case.baseline] for case in step.cases if case.baseline != case.id} == {
         f"train[args.n={n}, revision=working-tree]": f"train[args.n={n}, revision=main]" for n in (1, 2)
     }
-    assert (len(step.rounds), len(step.reserve), step.max_repeats) == (4, 56, 60)
+    assert (len(step.rounds), len(step.spare), step.max_repeats) == (4, 56, 60)
 
 
 @pytest.mark.parametrize(
@@ -55,7 +55,7 @@ def test_against_adds_an_axis_whose_first_value_is_each_cases_baseline(repo):
 )
 def test_repeats_are_automatic_unless_set_and_one_look_needs_no_sequence(repo, settings, counts):
     [step] = planned(repo, *settings).steps
-    assert (len(step.rounds), len(step.reserve), step.max_repeats) == counts
+    assert (len(step.rounds), len(step.spare), step.max_repeats) == counts
 
 
 def test_each_side_has_its_own_files_and_the_checkout_is_untouched(repo):

@@ -39,10 +39,10 @@ def _spread_step(step: PlannedStep, cluster: Sequence[Node]) -> PlannedStep:
             for case in [cases[trial.case.id]]
             for location, config in _locations(case.config, selected(case.config, cluster))
         ]
-        for trials in (*step.rounds, *step.reserve)
+        for trials in (*step.rounds, *step.spare)
     ]
     first = len(step.rounds)
-    return replace(step, cases=list(cases.values()), rounds=rounds[:first], reserve=rounds[first:])
+    return replace(step, cases=list(cases.values()), rounds=rounds[:first], spare=rounds[first:])
 
 
 def _for_cluster(case: Case, cluster: Sequence[Node]) -> Case:

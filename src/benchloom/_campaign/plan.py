@@ -69,7 +69,7 @@ class PlannedStep:
     after: list[str]  # The steps in `needs`, and those whose output a case uses.
     cases: list[Case]
     rounds: list[list[PlannedTrial]]  # For each repeat, all cases in a seeded order.
-    reserve: list[list[PlannedTrial]] = field(default_factory=list)  # Further repeats, for `repeats: auto`.
+    spare: list[list[PlannedTrial]] = field(default_factory=list)  # Further repeats, for `repeats: auto`.
     max_repeats: int | None = None  # Only where the results decide how many repeats run.
 
     @property

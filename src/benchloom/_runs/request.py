@@ -50,12 +50,12 @@ def _left_of(step: PlannedStep, attempts: Mapping[TrialKey, Attempt], passed: se
 
     Of the extra repeats of `repeats: auto`, only trials that had begun are included.
     """
-    begun = [[trial for trial in trials if trial.key in attempts] for trials in step.reserve]
+    begun = [[trial for trial in trials if trial.key in attempts] for trials in step.spare]
     used = max((number for number, trials in enumerate(begun, 1) if trials), default=0)
     rounds = [[trial for trial in trials if trial.key not in passed] for trials in (*step.rounds, *begun[:used])]
-    unfinished = {trial.case.id for trials in (*rounds, *step.reserve[used:]) for trial in trials}
+    unfinished = {trial.case.id for trials in (*rounds, *step.spare[used:]) for trial in trials}
     cases = [case for case in step.cases if case.id in unfinished]
-    return replace(step, rounds=rounds, reserve=step.reserve[used:], cases=cases)
+    return replace(step, rounds=rounds, spare=step.spare[used:], cases=cases)
 
 
 @dataclass(frozen=True)

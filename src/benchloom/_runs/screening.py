@@ -10,8 +10,8 @@ from benchloom._campaign.pairing import Pair, Tried, pair_named, screening_round
 from benchloom._campaign.placement import Node
 from benchloom._campaign.plan import Plan, PlannedStep, PlannedTrial
 from benchloom._runs.attempts import PASSING, last_attempts
-from benchloom._runs.reserve import Rounds
 from benchloom._runs.run import Run
+from benchloom._runs.spare_repeats import Rounds
 
 
 class Screening:

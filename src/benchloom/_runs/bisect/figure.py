@@ -40,10 +40,8 @@ def plan_for(plan: Plan, figure: VerdictRow) -> Plan:
         needed.update(step.after if step.name in needed else ())
     *earlier, step = (step for step in plan.steps if step.name in needed)
     cases = [case for case in step.cases if _axes(case.params) == _axes(figure.params)]
-    rounds, reserve = (
-        [[t for t in trials if t.case in cases] for trials in each] for each in (step.rounds, step.reserve)
-    )
-    return replace(plan, steps=[*earlier, replace(step, cases=cases, rounds=rounds, reserve=reserve)])
+    rounds, spare = ([[t for t in trials if t.case in cases] for trials in each] for each in (step.rounds, step.spare))
+    return replace(plan, steps=[*earlier, replace(step, cases=cases, rounds=rounds, spare=spare)])
 
 
 def name_of(figure: VerdictRow) -> str:

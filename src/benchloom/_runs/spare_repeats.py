@@ -9,12 +9,12 @@ from benchloom._campaign.plan import Plan, PlannedStep, PlannedTrial
 Rounds = list[list[PlannedTrial]]
 
 
-class Reserve:
+class SpareRepeats:
     """Each step's repeats that have not run yet."""
 
     def __init__(self, plan: Plan, cluster: Sequence[Node]) -> None:
         self._steps, self._cluster = plan.steps, cluster
-        self._left = {step.name: step.reserve for step in plan.steps}
+        self._left = {step.name: step.spare for step in plan.steps}
 
     def __bool__(self) -> bool:
         return any(self._left.values())
