@@ -1,5 +1,5 @@
--- One row per trial: what readers must know of its kind. Trials of format 1 stored none, and have those listed here.
-with format_1 (kind, traits) as (
+-- One row per trial: what readers must know of its kind. Release 0.1.0 stored none, so its kinds are listed here.
+with release_0_1 (kind, traits) as (
     values
         ('infer', '{"percentiles": true}'),
         ('pack', '{"by_products": ["cache"], "optional_series": ["tokenize"], "output_neutral_keys": ["workers", "cache"]}'),
@@ -12,7 +12,7 @@ select
     run_id,
     trial_id,
     case_id,
-    coalesce(trial.traits, format_1.traits, '{}')::json as declared,
+    coalesce(trial.traits, release_0_1.traits, '{}')::json as declared,
     coalesce((declared ->> 'percentiles')::boolean, false) as percentiles,
     -- What it reports is the user's own, so it always gets a verdict, whatever its name.
     coalesce((declared ->> 'own_metrics')::boolean, false) as own_metrics,
@@ -27,4 +27,4 @@ select
     -- These keys are FILE:NAME, whose code is what two runs compare.
     declared ->> '$.code_keys[*]' as code_keys,
 from stored.trials as trial
-left join format_1 using (kind)
+left join release_0_1 using (kind)
