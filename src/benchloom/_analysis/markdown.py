@@ -1,0 +1,36 @@
+"""Draws a document as Markdown, for summary.md, Prefect's artifacts and a pull request's comment."""
+
+from collections.abc import Iterable
+
+from benchloom._analysis.document import Block, Paragraph, Section
+from benchloom._core import tables
+from benchloom._core.tables import Table, escaped
+
+_FORMS = {"headline": "**{}**\n", "caveat": "- **Caveat:** {}\n", "note": "- {}\n"}
+
+
+def markdown(blocks: Iterable[Block], table_characters: int | None = None) -> str:
+    """A table that is longer than `table_characters` loses its last rows, and says so."""
+    return "\n".join(filter(None, (_block(block, table_characters) for block in blocks)))
+
+
+def _block(block: Block, table_characters: int | None) -> str:
+    match block:
+        case Paragraph():
+            return _FORMS.get(block.role, "{}\n").format(escaped(block.text))
+        case Table():
+            return _cut(tables.markdown(block), table_characters)
+        case Section():
+            title, body = escaped(block.title), markdown(block.blocks, table_characters)
+            if block.is_folded:
+                return f"<details><summary>{title}</summary>\n\n{body}\n</details>\n"
+            return f"### {title}\n\n{body}"
+    return ""
+
+
+def _cut(text: str, most: int | None) -> str:
+    if most is None or len(text) <= most:
+        return text
+    kept = text[: text.rindex("\n", 0, most) + 1]
+    more = text.count("\n", len(kept))
+    return f"{kept}\nAnd {more} more, which the command prints in its other formats.\n"
