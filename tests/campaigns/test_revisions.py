@@ -52,7 +52,7 @@ def test_only_unsettled_cases_get_more_repeats_also_after_a_crash(repo, tmp_path
     counts = """select params ->> '$."args.noisy"', git_dirty, max(repeat), bool_and(status = 'ok') from _last_trials
         group by all order by all"""
     assert query("results", counts) == [
-        (n, dirty, last, True) for n, last in (("0", 3), ("1", 6)) for dirty in (False, True)
+        (n, dirty, last, True) for n, last in (("0", 2), ("1", 6)) for dirty in (False, True)
     ]
     assert [benchloom("compare", "latest", *flag).returncode for flag in ([], ["--strict"])] == [0, 1]
 

@@ -55,7 +55,7 @@ def test_the_github_example_fails_a_slower_pull_request_and_opens_its_summary_wi
     assert (tmp_path / "summary.md").read_text().startswith("**Slower: 1 regression(s).")
     assert snapshot(repo) == before
     trials = "select params ->> 'revision', git_commit, git_dirty, count(*) from trials group by all order by all"
-    assert query("results", trials) == [("HEAD^1", base, False, 4), ("working-tree", head, False, 4)]
+    assert query("results", trials) == [("HEAD^1", base, False, 3), ("working-tree", head, False, 3)]
     assert query("results", "select against, margin from runs") == [("HEAD^1", 0.05)]
 
 

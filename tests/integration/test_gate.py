@@ -6,15 +6,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 import simulated_revisions as simulated
-from fleets import command, store
+from fleets import PLAN, command, store
 from noisy_runs import STEADY, case
 from scipy import stats
 
 from benchloom._analysis.verdicts.compare import compare, within
 from benchloom._campaign.locations import spread
 from benchloom._campaign.placement import Node
-from benchloom._campaign.plan import make_plan
+from benchloom._campaign.plan import FIRST_LOOK, SEQUENCE_VERSION, make_plan
 from benchloom._campaign.source import Source
+from benchloom._runs.run import Run
 from benchloom._runs.spare_repeats import SpareRepeats
 from benchloom._store.views import open_runs
 
@@ -39,20 +40,53 @@ def test_only_the_repeats_that_both_sides_have_count():
     assert (row.repeats, row.baseline_repeats) == (3, 3)
 
 
-@pytest.mark.parametrize("repeats", [4, 9, 40])
-def test_the_sequence_excludes_the_ratios_against_which_the_papers_e_value_is_over_20(repeats):
-    def e_value(x, c2=0.5):
-        squares = (len(x) + c2) * (x**2).sum()
-        return math.sqrt(c2 / (len(x) + c2)) * (squares / (squares - x.sum() ** 2)) ** (len(x) / 2)
+def e_values(x, c2):
+    """The paper's, after each value along the last axis."""
+    n = np.arange(1, x.shape[-1] + 1)
+    squares = (n + c2) * (x**2).cumsum(-1)
+    return np.sqrt(c2 / (n + c2)) * (squares / (squares - x.cumsum(-1) ** 2)) ** (n / 2)
 
+
+@pytest.mark.parametrize(
+    ("version", "c2", "threshold", "repeats"),
+    [(2, 0.1, 14, 3), (2, 0.1, 14, 9), (2, 0.1, 14, 40), (None, 0.5, 20, 4), (None, 0.5, 20, 40)],
+)
+def test_the_sequence_excludes_the_ratios_whose_e_value_is_over_the_runs_threshold(version, c2, threshold, repeats):
     logs = np.random.default_rng(repeats).normal(0.03, 0.02, repeats)
-    [row] = within(paired(np.ones(repeats), np.exp(logs), max_repeats=60).folder).rows
-    assert [e_value(logs - math.log(end)) for end in (row.ci_low, row.ci_high)] == pytest.approx([20, 20])
-    assert row.p_value == pytest.approx(min(1, 1 / e_value(logs)))
+    run = paired(np.ones(repeats), np.exp(logs), max_repeats=60)
+    run.row["sequence_version"] = version  # Runs up to 0.2.0 have none.
+    run.set_status("ok")
+    [row] = within(run.folder).rows
+    assert [e_values(logs - math.log(end), c2)[-1] for end in (row.ci_low, row.ci_high)] == pytest.approx(
+        [threshold] * 2
+    )
+    assert row.p_value == pytest.approx(min(1, 0.05 * threshold / e_values(logs, c2)[-1]))
+
+
+def test_a_resumed_run_keeps_the_sequence_that_it_began_with():
+    run = paired(STEADY, STEADY[::-1], max_repeats=60)
+    del run.row["sequence_version"]
+    run.set_status("cancelled")
+    before = within(run.folder).rows
+    Run(Path("results"), PLAN, run.folder).set_status("ok")
+    assert within(run.folder).rows == before != within(paired(STEADY, STEADY[::-1], max_repeats=60).folder).rows
+
+
+@pytest.mark.parametrize("level", [0.05, 0.01, 0.001])
+def test_the_discounted_p_value_keeps_its_level_however_many_repeats_follow(level):
+    """With effects drawn from the prior, the mean of 1/e at the crossing is the chance that no effect ever crosses."""
+    with open_runs([], only=["_sequence_tunings"]) as connection:
+        query = "select c2, discount from _sequence_tunings where sequence_version = ?"
+        c2, discount = connection.execute(query, [SEQUENCE_VERSION]).fetchone()
+    random, threshold = np.random.default_rng(0), discount / level
+    e = e_values(random.normal(random.normal(0, c2**-0.5, (10_000, 1)), 1, (10_000, 100)), c2)
+    crossed = e >= threshold
+    at_crossing = np.where(crossed.any(1), e[np.arange(len(e)), crossed.argmax(1)], threshold)
+    assert 0.8 * level < np.mean(1 / at_crossing) < level
 
 
 def test_a_sequence_that_was_cut_short_has_no_verdict():
-    [row] = within(paired([1, 1, 1], STEADY[:3] * 2, max_repeats=60).folder).rows
+    [row] = within(paired([1, 1], STEADY[:2] * 2, max_repeats=60).folder).rows
     assert (row.verdict, row.ci_low, row.p_value, row.note, row.is_unsettled) == (
         None,
         None,
@@ -63,9 +97,9 @@ def test_a_sequence_that_was_cut_short_has_no_verdict():
 
 
 def test_the_simulation_stops_where_the_view_does():
-    ratios = simulated.log_ratios(np.random.default_rng(0), np.repeat([0, 0.05, -0.05], 4), noise=0.01)
+    ratios = simulated.Machine(0.02).log_ratios(np.random.default_rng(0), np.repeat([0, 0.05, -0.05], 4))
     calls, repeats = simulated.automatic(ratios)
-    looks = [(n, count) for n in range(len(ratios)) for count in range(4, repeats[n] + 1)]
+    looks = [(n, count) for n in range(len(ratios)) for count in range(FIRST_LOOK, repeats[n] + 1)]
     trials = case("base", np.ones(60), against="base", max_repeats=60)
     trials += [t for n, k in looks for t in case(f"{n} {k}", np.exp(ratios[n, :k]), against="base", max_repeats=60)]
     with open_runs([store(*trials).folder]) as connection:  # Each look stands alone, as an extra pair does.
@@ -76,13 +110,14 @@ def test_the_simulation_stops_where_the_view_does():
     assert {"same", "slower", "faster"} <= set(calls)
 
 
-@pytest.mark.parametrize("noise", [0.01, 0.05])
-def test_repeated_looks_raise_few_false_alarms_and_catch_a_slowdown(noise):
+@pytest.mark.parametrize("machine", simulated.MACHINES, ids=str)
+def test_repeated_looks_keep_the_error_rates_and_catch_a_slowdown(machine):
     random = np.random.default_rng(1)
-    same, slow = (
-        simulated.automatic(simulated.log_ratios(random, np.full(2000, each), noise))[0] for each in (0, 0.05)
+    same, barely, slow = (
+        simulated.automatic(machine.log_ratios(random, np.full(2000, each)))[0] for each in (0, 0.0201, 0.05)
     )
     assert np.isin(same, ["slower", "faster"]).mean() <= 0.05
+    assert (barely == "same").mean() <= 0.03
     assert (slow == "slower").mean() >= 0.95
 
 
@@ -160,16 +195,16 @@ class TestSpareRepeats:
 
     def test_only_an_unsettled_case_and_its_baseline_go_on_up_to_the_limit(self):
         spare, plan = self.spare()
-        looks = [self.taken(spare, plan.steps[0].cases[2]) for _ in range(4)]
-        assert looks == [*([[f"g[warmup=0] #{n}", f"g[warmup=2] #{n}"]] for n in (4, 5, 6)), []]
+        looks = [self.taken(spare, plan.steps[0].cases[2]) for _ in range(5)]
+        assert looks == [*([[f"g[warmup=0] #{n}", f"g[warmup=2] #{n}"]] for n in (3, 4, 5, 6)), []]
 
     def test_repeats_fill_the_nodes(self):
         spare, plan = self.spare(nodes=2)
-        assert [len(self.taken(spare, plan.steps[0].cases[1])) for _ in range(3)] == [2, 1, 0]
+        assert [len(self.taken(spare, plan.steps[0].cases[1])) for _ in range(3)] == [2, 2, 0]
 
     def test_a_placed_case_goes_on_only_where_it_is_unsettled(self):
         spare, plan = self.spare(nodes=2, placement="each-node")
-        assert self.taken(spare, plan.steps[0].cases[1], "b") == [["g[warmup=0] #4 on b", "g[warmup=1] #4 on b"]]
+        assert self.taken(spare, plan.steps[0].cases[1], "b") == [["g[warmup=0] #3 on b", "g[warmup=1] #3 on b"]]
 
     def test_a_failure_ends_it(self):
         spare, plan = self.spare()

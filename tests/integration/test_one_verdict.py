@@ -36,7 +36,7 @@ def test_every_reader_doubts_a_change_that_could_be_chance(factor, alone):
     assert row.p_value < 0.05 < row.corrected_p_value
     assert row.is_unsettled
     assert row.repeats_needed > 6
-    assert not loss_of(row).excludes(0)
+    assert loss_of(row).low <= 0 <= loss_of(row).high
     assert "Could not tell whether v=odd differs" in summarise(run.folder).steps[0].result
     strict = command("compare", run.id, "--strict", "--format", "json")
     assert strict.exit_code == 1

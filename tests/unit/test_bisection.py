@@ -46,6 +46,6 @@ def test_a_loss_that_is_gone_names_nobody():
 
 def test_under_noise_it_is_nearly_always_right():
     random = np.random.default_rng(0)
-    outcomes = [simulated.bisection(random, noise=0.03, slowdowns=[0.1])[0] for _ in range(200)]
+    outcomes = [simulated.bisection(random, simulated.Machine(0.04, drifts=True), [0.1])[0] for _ in range(200)]
     assert outcomes.count("right") + outcomes.count("right, among broken ones") >= 190
     assert outcomes.count("innocent") <= 4

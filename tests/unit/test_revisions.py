@@ -46,12 +46,12 @@ def test_against_adds_an_axis_whose_first_value_is_each_cases_baseline(repo):
     assert {case.label: labels[case.baseline] for case in step.cases if case.baseline != case.id} == {
         f"train[args.n={n}, revision=working-tree]": f"train[args.n={n}, revision=main]" for n in (1, 2)
     }
-    assert (len(step.rounds), len(step.spare), step.max_repeats) == (4, 56, 60)
+    assert (len(step.rounds), len(step.spare), step.max_repeats) == (3, 57, 60)
 
 
 @pytest.mark.parametrize(
     ("settings", "counts"),
-    [(["repeats=3"], (3, 0, None)), (["max_repeats=3"], (3, 0, None)), (["steps.train.max_repeats=9"], (4, 5, 9))],
+    [(["repeats=3"], (3, 0, None)), (["max_repeats=3"], (3, 0, None)), (["steps.train.max_repeats=9"], (3, 6, 9))],
 )
 def test_repeats_are_automatic_unless_set_and_one_look_needs_no_sequence(repo, settings, counts):
     [step] = planned(repo, *settings).steps

@@ -20,9 +20,6 @@ class Loss(NamedTuple):
     low: float
     high: float
 
-    def excludes(self, value: float) -> bool:
-        return not self.low <= value <= self.high
-
 
 Span = tuple[int, int]
 # Measures the span's last commit against its first, until the loss is enough to go by or the repeats are used up.
@@ -65,7 +62,7 @@ class Search:
         (good, bad), half = span, self.whole.estimate / 2
         while untried := set(range(good + 1, bad)) - self.broken:
             middle = min((abs(2 * commit - good - bad), commit) for commit in untried)[1]
-            loss = self.measure((0, middle), lambda loss: loss.excludes(half))
+            loss = self.measure((0, middle), self._is_unlike_an_end)
             if loss is None:
                 self.broken.add(middle)
             elif loss.estimate > half:
@@ -73,6 +70,10 @@ class Search:
             else:
                 good = middle
         return good, bad
+
+    def _is_unlike_an_end(self, loss: Loss) -> bool:
+        """That is enough to go by, because a wrong call costs time and blames nobody."""
+        return loss.low > 0 or loss.high < self.whole.estimate
 
     def _confirm(self, *spans: Span) -> dict[Span, Loss]:
         """Each is measured until it is surely worse, or surely has less than a third of the whole loss."""

@@ -25,6 +25,7 @@ def fingerprint(plan: Plan, inputs: Inputs) -> dict[str, Any]:
     steps = {
         step.name: {
             "repeats": len(step.rounds),
+            "is_auto": bool(step.max_repeats),
             "cases": {case.label: _case(case, inputs) for case in step.cases},
             "at_default": {case.label: [*_keys_at_default(case), _CODE] for case in step.cases},
         }
@@ -87,7 +88,8 @@ def _settings(config: Step, inputs: Inputs) -> dict[str, Any]:
 
 
 def _of_step(before: dict[str, Any], now: dict[str, Any]) -> Iterator[str]:
-    if before["repeats"] != now["repeats"]:
+    was_auto = "is_auto" not in before and before["repeats"] == 4  # Up to 0.2.0, `auto` began with four repeats.
+    if before["repeats"] != now["repeats"] and not (was_auto and now["is_auto"]):
         yield _change("repeats", before["repeats"], now["repeats"])
     if any(map(has_mark, now["cases"])) and not any(map(has_mark, before["cases"])):
         yield "its matrix has a secret, and an earlier release made the cases' ids from that"

@@ -26,7 +26,8 @@ from benchloom._core.tables import Table
 # What all attempts of a trial share: its case's id, its repeat, and its placement's node and device.
 TrialKey = tuple[str, int, str | None, str | None]
 _MOST_TRIALS = 100_000  # Far above real use, so that a slip in a matrix cannot exhaust the machine.
-FIRST_LOOK = 4  # Repeats before `repeats: auto` judges. With fewer, its interval has no bounds.
+FIRST_LOOK = 3  # Repeats before `repeats: auto` judges. With fewer, its interval has no bounds.
+SEQUENCE_VERSION = 2  # The row of `_sequence_tunings` that judges new runs.
 
 
 @dataclass(frozen=True)

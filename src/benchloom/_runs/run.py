@@ -13,7 +13,7 @@ from benchloom._analysis.verdicts.compare import Comparisons
 from benchloom._campaign.cases import Case
 from benchloom._campaign.inputs import local_inputs
 from benchloom._campaign.placement import Node
-from benchloom._campaign.plan import Plan, PlannedTrial, TrialKey
+from benchloom._campaign.plan import SEQUENCE_VERSION, Plan, PlannedTrial, TrialKey
 from benchloom._campaign.repository import Version, version_at
 from benchloom._core.masking import masked
 from benchloom._runs import progress
@@ -36,6 +36,8 @@ class Run(RunWriter):
         self.max_repeats = {step.name: step.max_repeats for step in plan.steps}
         folder = resumed or new_run_folder(results)
         super().__init__(folder, campaign.tags, campaign=campaign.name, **self.version._asdict())
+        if not resumed:
+            self.row["sequence_version"] = SEQUENCE_VERSION
         if order:
             self.row |= {"against": next(iter(order.revisions), None), "margin": order.margin}
         self.planned, self.comparisons = len(plan.trials), Comparisons(self.folder)

@@ -24,6 +24,7 @@ COLUMNS = {
         "git_dirty": "BOOLEAN",
         "against": _TEXT,
         "margin": _REAL,
+        "sequence_version": _INDEX,
     },
     "nodes": {"run_id": _TEXT, "node": _TEXT, "info": _JSON},
     "trials": {
