@@ -1,7 +1,6 @@
 """Opens whatever a `data` key names, and reads it in chunks of bounded size."""
 
 import gzip
-import hashlib
 import zlib
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any, BinaryIO, cast
 
 import pyarrow as pa
 
+from benchloom._core.bundle import file_digest
 from benchloom._core.data_source import DOCSTRINGS, Data, Hub, split_layout
 from benchloom._core.errors import InputError
 from benchloom.tasks.data.arrow_rows import ipc_chunks, parquet_chunks, table_chunks
@@ -140,7 +140,6 @@ def _from_disk(folder: Path) -> Any:
 
 def _sha256(path: Path) -> str:
     try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        return file_digest(path)
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from None

@@ -1,25 +1,14 @@
 """Keeps tokenized data for the next pack of the same content, tokenizer and template."""
 
-import hashlib
-import json
-import os
 import shutil
-import time
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 
+from benchloom._core.bundle import digest_of
+from benchloom._core.cache import TOKENS, hold
 from benchloom._core.paths import cache_root
-from benchloom.tasks.data.caches import Entry, cache_limit_bytes, entries, evict
 from benchloom.tasks.packing.store import Store
-
-_PREFIX = "benchloom-tokens-"  # The folder may be one that the user keeps other things in.
-DRAFT_PREFIX = f"{_PREFIX}draft-"
-_ABANDONED_SECONDS = 24 * 3600
-
-
-def cache_folder() -> Path:
-    return cache_root() / "tokens"
 
 
 def entry_for(inputs: list[object]) -> Path:
@@ -31,7 +20,7 @@ def entry_for(inputs: list[object]) -> Path:
         for path in sorted(tasks.glob(f"{name}/**/*.py"))
     ]
     versions = [metadata.version(name) for name in ("transformers", "tokenizers", "jinja2")]
-    return cache_folder() / (_PREFIX + hashlib.sha256(json.dumps([inputs, code, versions]).encode()).hexdigest()[:32])
+    return cache_root() / f"{TOKENS}{digest_of([inputs, code, versions])}"
 
 
 def load(entry: Path) -> Store | None:
@@ -41,25 +30,6 @@ def load(entry: Path) -> Store | None:
     except (OSError, ValueError, KeyError, TypeError):
         shutil.rmtree(entry, ignore_errors=True)
         return None
-    with suppress(OSError):
-        os.utime(entry / "notes.json")
+    with suppress(OSError):  # An open store stays readable if its files are removed, so the entry need not stay held.
+        hold(entry).close()
     return store
-
-
-def keep(draft: Path, entry: Path) -> None:
-    """Make a draft an entry, and remove the least recently used entries until the rest fit.
-
-    A store that is open stays readable after its files are removed.
-    """
-    with suppress(OSError):  # Another pack was quicker, with the same tokens.
-        draft.rename(entry)
-    found = entries(entry.parent, _PREFIX)
-    evict(found, sum(each.size for each in found) - cache_limit_bytes(), _remove)
-
-
-def _remove(entry: Entry, room_is_needed: bool) -> bool:
-    """Remove an entry if room is needed. A draft may belong to a running pack, so it goes only after a day."""
-    is_draft = entry.folder.name.startswith(DRAFT_PREFIX)
-    if goes := entry.used < time.time() - _ABANDONED_SECONDS if is_draft else room_is_needed:
-        shutil.rmtree(entry.folder, ignore_errors=True)
-    return goes

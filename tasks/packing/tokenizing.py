@@ -1,12 +1,16 @@
 """The first stage turns the user's data into a store of tokens, or finds that store in the cache."""
 
+import secrets
+import shutil
 import tempfile
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager
 from itertools import chain, islice
 from pathlib import Path
 
 from transformers import AutoTokenizer
 
+from benchloom._core.cache import Cache, draft_of, hold, publish
 from benchloom._core.errors import InputError, writing_to
 from benchloom._core.paths import disk_of
 from benchloom._core.rows import Details, Flag, Iteration, Row, Stage
@@ -35,15 +39,8 @@ def tokenized(config: Pack, scratch: Path, now: Now) -> Generator[Row, None, Sto
         if store:
             yield Flag("cached-tokens")
             return store
-    if entry:
-        room = writing_to(entry.parent, "Free some space, or move the cache with BENCHLOOM_CACHE")
-    else:
-        room = writing_to(disk_of(scratch))
-    with room, _draft(entry.parent if entry else scratch) as draft:
-        store = yield from _tokenize(reader, tokenizer, config, Path(draft), now)
-        if entry:
-            cache.keep(Path(draft), entry)
-    return store
+    with _cached(entry) if entry else _uncached(scratch) as folder:
+        return (yield from _tokenize(reader, tokenizer, config, folder, now))
 
 
 def _tokenize(
@@ -80,9 +77,26 @@ def _load_tokenizer(config: Pack) -> Tokenizer:
     return Tokenizer(loaded, config.chat_template, config.columns)
 
 
-def _draft(parent: Path) -> tempfile.TemporaryDirectory[str]:
+@contextmanager
+def _cached(entry: Path) -> Iterator[Path]:
+    """Yield a folder that becomes the entry if the block succeeds."""
+    draft = draft_of(entry, secrets.token_hex(8))
     try:
-        parent.mkdir(parents=True, exist_ok=True)
-        return tempfile.TemporaryDirectory(prefix=cache.DRAFT_PREFIX, dir=parent, ignore_cleanup_errors=True)
+        lock = hold(draft)
     except OSError as error:
-        raise InputError(f"Tokens cannot be stored in {parent}: {error.strerror}. Set BENCHLOOM_CACHE.") from None
+        raise InputError(f"Tokens cannot be stored in {entry.parent}: {error.strerror}. Set BENCHLOOM_CACHE.") from None
+    try:
+        with lock, writing_to(entry.parent, "Free some space, or move the cache with BENCHLOOM_CACHE"):
+            yield draft
+            publish(draft, entry)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+    Cache().make_room()
+
+
+@contextmanager
+def _uncached(scratch: Path) -> Iterator[Path]:
+    with writing_to(disk_of(scratch)):
+        scratch.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=scratch, ignore_cleanup_errors=True) as folder:
+            yield Path(folder)

@@ -1,6 +1,5 @@
 """What the flow has done on a node. Ray starts it again if it dies, so every call may be repeated."""
 
-import fcntl
 import os
 import shutil
 import tempfile
@@ -12,8 +11,8 @@ from typing import Any, NamedTuple
 import psutil
 
 from benchloom._core.bundle import Bundle
-from benchloom._core.paths import AGENT_PREFIX, cache_root
-from benchloom.tasks.data.caches import cache_limit_bytes
+from benchloom._core.cache import hold, remove_unless_held
+from benchloom._core.paths import AGENT_PREFIX
 from benchloom.tasks.hardware.info import system_info
 from benchloom.tasks.hardware.versions import versions
 from benchloom.tasks.worker.disks import is_full
@@ -43,12 +42,9 @@ class Agent:
     def __init__(self, name: str, env: dict[str, str], parent: str | None = None) -> None:
         self._folder = Path(parent or tempfile.gettempdir(), AGENT_PREFIX + name)
         self._folder.mkdir(mode=0o700, exist_ok=True)
-        self._lock = (self._folder / "lock").open("w")
-        with suppress(OSError):
-            fcntl.flock(self._lock, fcntl.LOCK_EX)
+        self._lock = hold(self._folder)
         _remove_abandoned(self._folder.parent)
-        settings = {**os.environ, **env}
-        self._cache = InputCache(cache_root(settings) / "inputs", cache_limit_bytes(settings), name)
+        self._cache = InputCache({**os.environ, **env}, name)
         self._watcher = Watcher(self._folder)
         self._watcher.start()
 
@@ -145,8 +141,7 @@ def _read(log: Path, offset: int) -> bytes:
 
 def _remove_abandoned(parent: Path) -> None:
     """The folders of runs that were killed. A young one may belong to an agent that is just starting."""
-    for folder in parent.glob(f"{AGENT_PREFIX}*"):
-        with suppress(OSError), (folder / "lock").open() as lock:
-            if folder.stat().st_mtime < time.time() - 600:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                shutil.rmtree(folder)
+    for lock in parent.glob(f"{AGENT_PREFIX}*/lock"):
+        with suppress(OSError):
+            if lock.parent.stat().st_mtime < time.time() - 600:
+                remove_unless_held(lock.parent)

@@ -37,6 +37,11 @@ def gone_bundle(folder, text):
     return bundle
 
 
+def cache_in(folder, owner):
+    """It has room for 10 bytes."""
+    return InputCache({"BENCHLOOM_CACHE": f"{folder}/cache", "BENCHLOOM_CACHE_GB": "1e-8"}, owner)
+
+
 def copy(cache, bundle, text, user="trial"):
     cache.begin(bundle, user)
     cache.write(bundle.key, f"{bundle.name}/f", 0, text.encode())
@@ -55,16 +60,16 @@ def test_a_path_is_shared_only_if_its_content_is_the_same():
 @given(st.lists(st.tuples(st.sampled_from("abcde"), st.integers(0, 10)), max_size=12))
 def test_the_cache_stays_within_its_limit_and_gives_the_right_content(requests):
     with tempfile.TemporaryDirectory() as folder:
-        cache = InputCache(Path(folder, "cache"), 10, "me")
+        cache = cache_in(folder, "me")
         for letter, size in requests:
             bundle = gone_bundle(Path(folder, letter, str(size)), text := letter * size)
             assert Path(cache.locate(bundle, "trial") or copy(cache, bundle, text), "f").read_text() == text
-            assert sum(path.stat().st_size for path in cache.folder.rglob("*") if path.is_file()) <= 10
+            assert sum(path.stat().st_size for path in cache.folder.rglob("f")) <= 10
             cache.release("trial")
 
 
 def test_a_copy_in_use_is_never_evicted_and_a_spoilt_one_never_used(tmp_path):
-    ours, theirs = (InputCache(tmp_path / "cache", 10, owner) for owner in "ab")
+    ours, theirs = (cache_in(tmp_path, owner) for owner in "ab")
     first, second = gone_bundle("1", "x" * 6), gone_bundle("2", "y" * 6)
     kept = Path(copy(ours, first, "x" * 6), "f")
     with pytest.raises(InputError, match=r"no room .* Raise BENCHLOOM_CACHE_GB"):
@@ -84,7 +89,7 @@ def test_a_model_comes_with_one_format_of_its_weights():
 
 def test_a_copy_keeps_its_executable_bit_and_nothing_that_a_trial_adds(tmp_path):
     (write("code", f="x", **{"slurm-1.out": "grows"}) / "f").chmod(0o755)
-    bundle, cache = read_bundle(tmp_path / "code", "code"), InputCache(tmp_path / "cache", 10, "me")
+    bundle, cache = read_bundle(tmp_path / "code", "code"), cache_in(tmp_path, "me")
     shutil.rmtree("code")
     write(copy(cache, bundle, "x"), **{"autotune.json": ""})
     assert [(path.name, os.access(path, os.X_OK)) for path in Path(cache.locate(bundle, "next")).iterdir()] == [

@@ -1,5 +1,6 @@
 """Planning a campaign over revisions of a real repository."""
 
+import gc
 import json
 import os
 import shutil
@@ -17,6 +18,7 @@ from benchloom._campaign.fingerprint import changes, fingerprint
 from benchloom._campaign.inputs import Inputs
 from benchloom._campaign.plan import load_plan
 from benchloom._campaign.repository import Repository, version_at
+from benchloom._core.cache import INPUTS, TOKENS, Cache
 from benchloom._core.errors import InputError
 from benchloom._core.masking import HIDDEN, remember_values
 from benchloom._core.supervisor import Supervisor
@@ -326,3 +328,26 @@ def test_the_log_of_a_cancelled_build_is_masked(repo, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         planned(repo, f"build=echo cancelled with {secret}")
     assert f"cancelled with {HIDDEN}\n" in [log.read_text() for log in exports_folder().glob("*/build.log")]
+
+
+def test_exports_tokens_and_inputs_share_one_limit_and_an_export_in_use_stays(repo, monkeypatch):
+    monkeypatch.setenv("BENCHLOOM_CACHE", str(Path("own-cache").absolute()))
+    monkeypatch.setenv("BENCHLOOM_CACHE_GB", "25e-5")
+    cache, commits = Cache(), [commit(repo, {"large.py": letter * 10**5}) for letter in "abc"]
+    others = [cache.folder / f"{section}0" for section in (INPUTS, TOKENS)]
+    for folder in others:
+        write(folder, {"file": "x" * 10**5})
+
+    def exports():
+        return sorted(file.read_text()[0] for file in exports_folder().rglob("large.py"))
+
+    in_use = planned(repo, f"steps.train.revision={commits[0]}", against=None)
+    assert sum(folder.exists() for folder in others) == 1
+    for each in commits[1:]:
+        gc.collect()
+        planned(repo, f"steps.train.revision={each}", against=None)
+    assert (exports(), [folder.exists() for folder in others]) == (["a", "c"], [False, False])
+    del in_use
+    gc.collect()
+    assert cache.make_room(10**5)
+    assert exports() == ["c"]

@@ -2,6 +2,7 @@
 
 import logging
 import shlex
+import weakref
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from dataclasses import replace
@@ -19,6 +20,7 @@ from benchloom._campaign.exports.placeholders import left_unbuilt, lfs_pointers,
 from benchloom._campaign.repository import Repository, Version, unhooked_environment
 from benchloom._campaign.schema import Campaign
 from benchloom._campaign.source import Source
+from benchloom._core.cache import hold
 from benchloom._core.errors import InputError
 from benchloom._core.guard.guard import guarded_environment
 from benchloom._core.imports import EXPORT_MARK
@@ -129,6 +131,7 @@ class Revisions:
         awaits_build = bool(self._dry_run and self._build and built.cached() is None)
         entry = unbuilt if awaits_build else built
         draft, log = replace(draft, folder=entry.folder), None if entry == unbuilt else entry.home / "build.log"
+        weakref.finalize(self.checkouts, hold(entry.home).close)  # Each export refers to these, and so does its plan.
         # A build would disturb another run. That run may want this entry too, so the machine's lock comes first.
         with this_machine_alone(shared=True) if log else nullcontext():
             files, missing = entry.files(partial(self._write, draft, content, log)), draft.placeholders

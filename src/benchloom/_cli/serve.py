@@ -9,13 +9,14 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
+from filelock import FileLock, Timeout
 
 from benchloom._cli.progress import showing_progress
 from benchloom._core.errors import InputError
 from benchloom._runs.progress import log
 from benchloom._services.daemon import Daemon, daemon, scratch_folder
 from benchloom._services.embedded import embedded, existing_ray
-from benchloom._services.home import home, try_lock
+from benchloom._services.home import home
 from benchloom._services.reach import check_prefect, check_ray
 from benchloom._store.files import in_place_of, results_folder
 from benchloom._store.writer import check_writable
@@ -23,9 +24,11 @@ from benchloom._store.writer import check_writable
 
 def serve_deployments(ray: str | None, results: str | None) -> None:
     check_writable(folder := results_folder(results))
-    with try_lock("serve") as alone:
-        if not alone:
-            raise InputError("benchloom serve is running already. Stop it, or set BENCHLOOM_HOME to another folder.")
+    try:
+        alone = FileLock(home() / "serve.lock").acquire(blocking=False)
+    except Timeout:
+        raise InputError("benchloom serve is running already. Stop it, or set another BENCHLOOM_HOME.") from None
+    with alone:
         given = {"RAY_ADDRESS": existing_ray(ray), "PREFECT_API_URL": os.environ.get("PREFECT_API_URL")}
         if given["RAY_ADDRESS"]:
             check_ray(given["RAY_ADDRESS"])

@@ -123,5 +123,9 @@ def _is_same(path: Path, file: File) -> bool:
 
 @lru_cache(maxsize=2**16)
 def _digest(path: Path, _: Stamp) -> str:
+    return file_digest(path)
+
+
+def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

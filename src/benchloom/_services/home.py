@@ -1,11 +1,9 @@
 """Benchloom's private folder: the token, the locks, and the history of a served Prefect."""
 
-import fcntl
 import os
 import secrets
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 from benchloom._core.errors import InputError
@@ -35,15 +33,3 @@ def token() -> str:
     if not (secret := path.read_text().strip()):
         raise InputError(f"{path}: the token is empty. Delete the file, and a new one is made.")
     return secret
-
-
-@contextmanager
-def try_lock(name: str) -> Iterator[bool]:
-    """Yield whether this process got the lock. It is free again when the holder ends, in whatever way."""
-    with (home() / f"{name}.lock").open("w") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            held = True
-        except BlockingIOError:
-            held = False
-        yield held

@@ -1,25 +1,23 @@
 """The cache of exports. An entry is used again only if it was finished, and its files are as they were then."""
 
-import fcntl
-import hashlib
 import json
 import os
 import shutil
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchloom._campaign.exports.file_types import files_under
-from benchloom._core.bundle import digest_of
-from benchloom._core.paths import cache_root
+from filelock import FileLock
 
-_KEPT_SECONDS = 14 * 24 * 3600
+from benchloom._campaign.exports.file_types import files_under
+from benchloom._core.bundle import digest_of, file_digest
+from benchloom._core.cache import REVISIONS, Cache, note_size
+from benchloom._core.paths import cache_root
 
 
 def exports_folder() -> Path:
-    return cache_root().resolve() / "revisions"
+    return cache_root().resolve() / REVISIONS
 
 
 @dataclass(frozen=True)
@@ -38,14 +36,11 @@ class Entry:
     def files(self, make: Callable[[], bool]) -> dict[str, str]:
         """The digest of each file. Unless they are cached, `make` writes them, and says whether they are whole.
 
-        They are written in their final place, because a build may record its own path.
+        They are written in their final place, because a build may record its own path. The caller holds `home`.
         """
-        self.home.mkdir(parents=True, exist_ok=True)
-        with (self.home / "lock").open("w") as lock:  # Opening it marks the entry as used.
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        with FileLock(self.home / "writer.lock"):
             if (files := self.cached()) is not None:
                 return files
-            _remove_stale()
             self._record.unlink(missing_ok=True)
             shutil.rmtree(self.folder, ignore_errors=True)
             self.folder.mkdir(parents=True)
@@ -53,6 +48,8 @@ class Entry:
             facts = {str(p.relative_to(self.folder)): (_digest(p), _stamp(p)) for p in files_under(self.folder)}
             if is_whole:
                 self._record.write_text(json.dumps(facts))
+            note_size(self.home)
+            Cache().make_room()
             return {name: digest for name, (digest, _) in facts.items()}
 
     def cached(self) -> dict[str, str] | None:
@@ -70,17 +67,9 @@ class Entry:
 def _digest(path: Path) -> str:
     if path.is_symlink() or not path.is_file():
         return os.path.realpath(path) if not path.is_symlink() else str(path.readlink())
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    return file_digest(path)
 
 
 def _stamp(path: Path) -> list[int]:
     facts = path.lstat()
     return [facts.st_size, facts.st_mtime_ns]
-
-
-def _remove_stale() -> None:
-    for lock in exports_folder().glob("*/lock"):
-        with suppress(OSError):
-            if time.time() - lock.stat().st_mtime > _KEPT_SECONDS:
-                shutil.rmtree(lock.parent)
