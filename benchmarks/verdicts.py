@@ -62,15 +62,16 @@ def compared(before, after):
 
 def one_by_one(before, after):
     """Each case's verdict and advice, in order, as if it were its run's only case. Extra pairs are not corrected."""
-    pairs = """create table pairs as select distinct
-        run_id, case_id, node, device, $1 as baseline_run_id, case_id as baseline_case_id, node as baseline_node,
-        null::varchar as changes, null::varchar as length_changes, true as is_extra from _evidence where run_id != $1"""
-    query = "select verdict, repeats_needed from verdicts where metric = 'samples_per_second' order by case_id::int"
+    query = """with pairs as (
+            select run_id, case_key, $1 as baseline_run_id, case_key as baseline_key, null::varchar as changes,
+                null::varchar as length_changes, true as is_extra from _cases where run_id != $1
+        )
+        select verdict, repeats_needed from _verdicts('pairs')
+        where metric = 'samples_per_second' order by case_id::int"""
     with tempfile.TemporaryDirectory() as results:
         old, new = store(results, before), store(results, after)
         with open_runs([old.folder, new.folder]) as connection:
-            connection.execute(pairs, [old.id]).execute("create or replace view _pairs as from pairs")
-            return connection.execute(query).fetchall()
+            return connection.execute(query, [old.id]).fetchall()
 
 
 def peers(before, after):

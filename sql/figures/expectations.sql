@@ -2,11 +2,7 @@
 with cases as (
     select
         run_id,
-        case_id,
-        step,
-        params,
-        placed_node as node,
-        placed_device as device,
+        case_key,
         -- A resume may have changed the bounds.
         json_transform(
             first(config order by started_at desc) -> 'expect',
@@ -17,7 +13,7 @@ with cases as (
         first(status order by started_at desc) as last_status,
     from _last_trials
     where (config ->> 'expect') != '{}'
-    group by run_id, case_id, step, params, placed_node, placed_device
+    group by run_id, case_key
 ),
 
 bounds as (
@@ -27,11 +23,11 @@ bounds as (
 
 select
     bounds.run_id,
-    bounds.case_id,
-    bounds.step,
-    bounds.params,
-    bounds.node,
-    bounds.device,
+    _cases.case_id,
+    _cases.step,
+    _cases.params,
+    _cases.node,
+    _cases.device,
     coalesce(summary.series, bound.series) as series,
     bounds.metric,
     unit,
@@ -50,8 +46,9 @@ select
         when passed then 'the step gave no such figure'
         else 'no trial passed: the last is ' || last_status
     end as reason,
+    bounds.case_key,
 from bounds
+join _cases using (run_id, case_key)
 left join summary
-    on (summary.run_id, summary.case_id, summary.metric) = (bounds.run_id, bounds.case_id, bounds.metric)
-    and (summary.node, summary.device) is not distinct from (bounds.node, bounds.device)
+    on (summary.run_id, summary.case_key, summary.metric) = (bounds.run_id, bounds.case_key, bounds.metric)
     and coalesce(bound.series = summary.series, true)

@@ -2,11 +2,7 @@
 with turns as (
     select
         requests.*,
-        case_id,
-        step,
-        params,
-        placed_node as node,
-        placed_device as device,
+        case_key,
         -- The first token of a failed request, or of one that was not as asked for, ranks above all others.
         coalesce(if(requests.status = 'ok', ttft_seconds, null), 'infinity'::double) as ttft,
     from requests
@@ -29,5 +25,7 @@ select
     _finite(quantile_cont(ttft, 0.99)) as ttft_p99_seconds,
     _rate(cached_tokens, input_tokens) as cached_share,
     _rate(ideal_cached_tokens, input_tokens) as ideal_cached_share,
+    case_key,
 from turns
-group by run_id, case_id, step, params, node, device, turn
+join _cases using (run_id, case_key)
+group by all

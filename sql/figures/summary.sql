@@ -1,13 +1,8 @@
 -- One row per run, case, placement, series and metric: the mean over its ok trials, with a 95% interval.
-with cases as (
+with figures as (
     select
         run_id,
-        case_id,
-        step,
-        kind,
-        params,
-        placed_node as node,
-        placed_device as device,
+        case_key,
         series,
         metric,
         min(unit) as unit,
@@ -21,11 +16,11 @@ with cases as (
     from _trial_values
     join trials using (trial_id)
     where isfinite(value)
-    group by run_id, case_id, step, kind, params, node, device, series, metric
+    group by run_id, case_key, series, metric
 ),
 
 margins as (
-    select *, deviation / sqrt(repeats) * _student_t(nullif(repeats - 1, 0)) as margin from cases
+    select *, deviation / sqrt(repeats) * _student_t(nullif(repeats - 1, 0)) as margin from figures
 )
 
 select
@@ -46,4 +41,6 @@ select
     repeats,
     flags,
     deviation / sqrt(repeats) as standard_error,
+    case_key,
 from margins
+join _cases using (run_id, case_key)

@@ -15,6 +15,8 @@ select
     config ->> 'placement' as placement,
     placed_node as node,
     placed_device as device,
+    placed_nodes as nodes,
+    case_key,
     status,
     model,
 from _last_trials

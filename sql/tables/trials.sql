@@ -24,4 +24,6 @@ select
     git_commit,
     git_dirty,
     max_repeats,
+    split(placed_node, '+') as placed_nodes,
+    _case_key(case_id, placed_node, placed_device) as case_key,
 from stored.trials

@@ -1,11 +1,12 @@
 -- One row per pair, series and metric: the difference of the means, on logs unless a value is zero or negative.
+create macro _differences(pairs) as table
 with scaled as (
     select
         *,
         least(list_min(readings), list_min(baseline_readings)) > 0 as on_logs,
         [if(on_logs, ln(x), x) for x in readings] as levels,
         [if(on_logs, ln(x), x) for x in baseline_readings] as baseline_levels,
-    from _matches
+    from _matches(pairs)
 )
 
 select

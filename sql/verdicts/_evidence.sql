@@ -1,12 +1,7 @@
 -- One row per run, case, placement, series and metric: its value in each repeat, and what the metric is for.
 select
     run_id,
-    case_id,
-    step,
-    kind,
-    params,
-    placed_node as node,
-    placed_device as device,
+    case_key,
     series,
     metric,
     min(unit) as unit,
@@ -17,7 +12,7 @@ select
     bool_or(max_repeats is not null) as is_sequential,
     bool_or(is_own) as is_own,
     bool_or(is_known) as is_known,
-    min(purpose) = 'by-product' as is_detail,
+    min(purpose) = 'by-product' as is_by_product,
     min(speed_rank) as speed_rank,
     -- Only a training loss has these.
     min(seen) as seen,
@@ -28,4 +23,4 @@ join (select * exclude (better) from _roles) using (run_id, case_id, series, met
 left join _samples_seen using (trial_id, series, metric)
 -- Squaring a value past 1e150 would overflow, and fail the query for every case.
 where isfinite(value) and abs(value) < 1e150
-group by run_id, case_id, step, kind, params, node, device, series, metric
+group by run_id, case_key, series, metric

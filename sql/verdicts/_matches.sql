@@ -1,31 +1,27 @@
 -- One row per pair, series and metric, with the readings of both sides.
 -- Within a run, the cases of a repeat ran back to back. Then only the repeats that both have count, in the same order.
+create macro _matches(pairs) as table
 with evidence as (from _evidence)
 
 select
     own.run_id,
-    own.case_id,
-    own.step,
-    own.kind,
-    own.params,
-    own.node,
-    own.device,
+    own.case_key,
     own.series,
     own.metric,
     own.unit,
     own.better,
     baseline_run_id,
-    baseline_case_id,
-    base.params as baseline_params,
+    baseline_key,
+    is_extra,
     -- A speed does not depend on how long it was measured. A figure that Benchloom does not know may be a total.
     own.speed_rank is not null or own.metric like '%per_second' or coalesce(own.unit like '%/s', false) as is_rate,
     coalesce(
-        pairs.changes,
+        pair.changes,
         if(own.unit != base.unit, format('unit: {} → {}', base.unit, own.unit), null),
         if(is_rate or (own.is_known and not own.is_own), null, length_changes)
     ) as changes,
     -- A speed that a user reports need not restate the timed one.
-    is_extra or own.is_detail
+    is_extra or own.is_by_product
         or coalesce(not own.is_own and own.speed_rank > min(own.speed_rank) over one_series, false) as by_product,
     -- A loss says as much about the samples as about the training.
     coalesce(own.seen != base.seen or own.seen_varies or base.seen_varies, false)
@@ -36,14 +32,8 @@ select
     if(is_paired, [own.readings[list_position(own.repeat_numbers, n)] for n in shared], own.readings) as readings,
     if(is_paired, [base.readings[list_position(base.repeat_numbers, n)] for n in shared], base.readings)
         as baseline_readings,
-from _pairs as pairs
-join evidence as own
-    on (own.run_id, own.case_id) = (pairs.run_id, pairs.case_id)
-    and own.node is not distinct from pairs.node
-    and own.device is not distinct from pairs.device
+from query_table(pairs) as pair
+join evidence as own using (run_id, case_key)
 join evidence as base
-    on (base.run_id, base.case_id) = (baseline_run_id, baseline_case_id)
-    and (base.series, base.metric) = (own.series, own.metric)
-    and base.node is not distinct from baseline_node
-    and base.device is not distinct from pairs.device
-window one_series as (partition by own.run_id, own.case_id, own.node, own.device, own.series)
+    on (base.run_id, base.case_key, base.series, base.metric) = (baseline_run_id, baseline_key, own.series, own.metric)
+window one_series as (partition by own.run_id, own.case_key, own.series)

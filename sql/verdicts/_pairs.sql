@@ -1,14 +1,11 @@
--- One row per run, case and placement that has a baseline. To compare two runs, `compare` replaces this view.
-select distinct
+-- One row per run and placed case that has a baseline in its run. `_verdicts` takes any table with these columns.
+select
     run_id,
-    case_id,
-    placed_node as node,
-    placed_device as device,
+    case_key,
     run_id as baseline_run_id,
-    baseline_case_id,
-    placed_node as baseline_node,
+    baseline_key,
     null::varchar as changes,
     null::varchar as length_changes,
     false as is_extra,  -- The figures of an extra pair are by-products, and so change no other pair's verdicts.
-from trials
-where baseline_case_id != case_id
+from _cases
+where baseline_key != case_key

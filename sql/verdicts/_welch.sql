@@ -1,12 +1,13 @@
 -- One row per difference, with Welch's 95% interval and two-sided p-value. One repeat on either side gives neither.
 -- For pairs that is the paired t-test, or under `repeats: auto` its sequential form.
+create macro _welch(pairs) as table
 with errors as (
     select
         *,
         sqrt(variance / repeats + baseline_variance / baseline_repeats) as error,
         variance / repeats / nullif(variance / repeats + baseline_variance / baseline_repeats, 0) as share,
         1 / (share ^ 2 / (repeats - 1) + (1 - share) ^ 2 / (baseline_repeats - 1)) as df,
-    from _differences
+    from _differences(pairs)
     left join (select run_id, coalesce(sequence_version, 1) as sequence_version from stored.runs) using (run_id)
     left join _sequence_tunings using (sequence_version)
 ),

@@ -6,13 +6,10 @@ with points as (
         started_at,
         git_commit,
         hardware,
-        dense_rank() over (order by campaign, summary.case_id, summary.node, summary.device, series, metric) as line,
+        dense_rank() over (order by campaign, case_key, series, metric) as line,
     from summary
     join runs using (run_id)
-    left join _hardware as used
-        on (used.run_id, used.case_id) = (summary.run_id, summary.case_id)
-        and used.node is not distinct from summary.node
-        and used.device is not distinct from summary.device
+    left join _hardware using (run_id, case_key)
     where abs(value) < 1e150  -- Squaring more would overflow.
 ),
 
@@ -89,4 +86,5 @@ select
     repeats,
     stepped,
     if(stepped and on_logs, exp(shift), null) as step_ratio,
+    case_key,
 from shifts

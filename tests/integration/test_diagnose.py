@@ -93,7 +93,7 @@ def test_what_failed_or_is_missing_is_no_pass(changed, device, detail):
     ],
 )
 def test_a_later_pass_clears_all_but_a_wrong_result(status, error, verdicts):
-    first = trial("b", 1, 9, attempt=0, status=status, error=error)
+    first = trial("b", 1, 9, attempt=0, status=status, error=error, flags=["wrong-result"] * ("Wrong" in error))
     store(first, *fleet(b1=trial("b", 1, 1, attempt=1)))
     code, rows = diagnosed("latest")
     assert [(row["verdict"], row["node"], row["device"]) for row in rows] == [(v, "b", "cuda:1") for v in verdicts]

@@ -103,9 +103,8 @@ def test_the_simulation_stops_where_the_view_does():
     trials = case("base", np.ones(60), against="base", max_repeats=60)
     trials += [t for n, k in looks for t in case(f"{n} {k}", np.exp(ratios[n, :k]), against="base", max_repeats=60)]
     with open_runs([store(*trials).folder]) as connection:  # Each look stands alone, as an extra pair does.
-        connection.execute("create table alone as select * replace (true as is_extra) from _pairs")
-        connection.execute("create or replace view _pairs as from alone")
-        found = dict(connection.sql("select params ->> 'v', verdict from verdicts").fetchall())
+        alone = "with alone as (select * replace (true as is_extra) from _pairs)"
+        found = dict(connection.sql(f"{alone} select params ->> 'v', verdict from _verdicts('alone')").fetchall())
     assert found == {f"{n} {k}": calls[n] if k == repeats[n] else "inconclusive" for n, k in looks}
     assert {"same", "slower", "faster"} <= set(calls)
 

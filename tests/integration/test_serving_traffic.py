@@ -47,7 +47,7 @@ def test_runs_that_salted_their_rows_differently_are_not_the_same_work():
         config = planned(**keys).trials[0].case.config
         traits = config.traits() | {"code_keys": []}
         return SimpleNamespace(
-            kind="serving", config=config.model_dump(mode="json"), traits=traits, inputs={}, devices=[], hosts=[]
+            kind="serving", config=config.model_dump(mode="json"), inputs={}, devices=[], hosts=[], **traits
         )
 
     data = {"data": chats(1)}

@@ -107,7 +107,8 @@ def test_a_node_gets_the_median_of_its_pairs():
 )
 def test_a_later_pass_clears_all_but_a_wrong_result(status, error, code):
     burn = {"kind": "burn", "series": ""}
-    first, second = trial("a", 0, 9, attempt=0, status=status, error=error, **burn), trial("a", 0, 1, attempt=1, **burn)
+    first = trial("a", 0, 9, attempt=0, status=status, error=error, flags=["wrong-result"] * bool(code), **burn)
+    second = trial("a", 0, 1, attempt=1, **burn)
     second["telemetry"] = [{"rank": 0, "temperature_celsius": 60}]
     first["telemetry"] = [{"rank": 0, "temperature_celsius": 90}]
     assert keys(first, second) == {

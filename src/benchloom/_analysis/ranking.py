@@ -14,23 +14,16 @@ from benchloom._core.units import cost, quantity, ratio
 _DOES_NOT_FIT, _MOST_PLACES = "does not fit", 4
 # With the first case as their baseline, the ratio of each other case's time is the first one's lead over it.
 # The run's own pairs stay, so that a lead must clear the same bar as the run's verdicts.
-_PAIRS = """
-    create table rivals as
-        select
-            other.run_id, other.case_id, other.node, other.device, best.run_id as baseline_run_id,
-            best.case_id as baseline_case_id, best.node as baseline_node, true as is_extra,
-        from _ranking as other
-        join _ranking as best
-            on (best.step, best.node, best.device) is not distinct from (other.step, other.node, other.device)
-        where best.place = 1 and other.place > 1;
-    create table all_pairs as from _pairs union all by name from rivals;
-    create or replace view _pairs as from all_pairs
-"""
 _LEADS = """
-    select case_id, node, device, ratio, ci_low, ci_high, verdict from verdicts
-    where metric = 'epoch_seconds' and (case_id, node, device, baseline_case_id) in (
-        select (case_id, node, device, baseline_case_id) from rivals
+    with ranked as (select *, _case_key(case_id, node, device) as case_key from _ranking),
+    with_rivals as (
+        from _pairs
+        union all by name
+        select run_id, other.case_key, run_id as baseline_run_id, best.case_key as baseline_key, true as is_extra
+        from ranked as other join ranked as best using (run_id, step)
+        where (best.place, best.case_key) = (1, _case_key(best.case_id, other.node, other.device)) and other.place > 1
     )
+    from _verdicts('with_rivals') where is_extra and metric = 'epoch_seconds'
 """
 
 Key = tuple[str, str | None, str | None]  # A case, its node and its device.
@@ -44,10 +37,10 @@ class Ranking:
 
 
 def rankings(connection: DuckDBPyConnection) -> dict[str, Ranking]:
-    """Return each ranked step's ranking, by its name. This replaces the connection's `_pairs`."""
+    """Return each ranked step's ranking, by its name."""
     cases = sorted(rows(connection, "from _ranking"), key=_order)
     has_rivals = any(case.place == 2 for case in cases)
-    leads = {_key(lead): lead for lead in rows(connection.execute(_PAIRS), _LEADS)} if has_rivals else {}
+    leads = {_key(lead): lead for lead in rows(connection, _LEADS)} if has_rivals else {}
     for case in cases:
         case.lead = leads.get(_key(case))
     return {step[0].step: _ranking(step) for step in grouped(cases, "step")}

@@ -16,6 +16,7 @@ from benchloom._campaign.revisions import Revisions
 from benchloom._campaign.schema import Campaign, validated
 from benchloom._campaign.secrets import with_secrets
 from benchloom._campaign.source import Source, read_source
+from benchloom._core.case_key import CaseKey, case_key
 from benchloom._core.errors import suggestion
 from benchloom._core.kinds import KINDS
 from benchloom._core.masking import remember, remember_environment
@@ -23,8 +24,7 @@ from benchloom._core.references import references
 from benchloom._core.step import Step
 from benchloom._core.tables import Table
 
-# What all attempts of a trial share: its case's id, its repeat, and its placement's node and device.
-TrialKey = tuple[str, int, str | None, str | None]
+TrialKey = tuple[CaseKey, int]  # What all attempts of a trial share: its placed case and its repeat.
 _MOST_TRIALS = 100_000  # Far above real use, so that a slip in a matrix cannot exhaust the machine.
 FIRST_LOOK = 3  # Repeats before `repeats: auto` judges. With fewer, its interval has no bounds.
 SEQUENCE_VERSION = 2  # The row of `_sequence_tunings` that judges new runs.
@@ -53,7 +53,7 @@ class PlannedTrial:
     @property
     def key(self) -> TrialKey:
         node, device = (self.location.node, self.location.device) if self.location else (None, None)
-        return self.case.id, self.repeat, node, device
+        return case_key(self.case.id, node, device), self.repeat
 
     @property
     def label(self) -> str:

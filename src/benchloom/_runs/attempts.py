@@ -17,9 +17,9 @@ class Attempt(NamedTuple):
 
 def last_attempts(run: Path) -> dict[TrialKey, Attempt]:
     """Each trial's last attempt. It is read through the views, so a trial that has lost rows counts as `damaged`."""
-    query = "select case_id, repeat, placed_node, placed_device, attempt, status from _last_trials"
+    query = "select case_key, repeat, attempt, status from _last_trials"
     with open_runs([run], only=["_last_trials"], thorough=True) as connection:
-        return {row[:4]: Attempt(*row[4:]) for row in connection.execute(query).fetchall()}
+        return {row[:2]: Attempt(*row[2:]) for row in connection.execute(query).fetchall()}
 
 
 def found_batch_sizes(run: Path) -> dict[str, int]:

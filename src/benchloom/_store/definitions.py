@@ -74,14 +74,14 @@ def digest(view: str) -> int:
     return zlib.crc32("".join(statement(name) for name in sorted(needed_by([view]))).encode())
 
 
-def statement(name: str) -> str:
-    """The SQL that creates a view or macro.
+def statement(name: str, *, as_table: bool = False) -> str:
+    """The SQL that creates a view or macro."""
+    return _files()[name] if _is_macro(name) else creating(name, _files()[name], as_table=as_table)
 
-    Binding is deferred, because each query binds the view again, and binding it here would take longer than most
-    queries.
-    """
-    sql = _files()[name]
-    return sql if _is_macro(name) else f"create view {name} with (defer_binding) as {sql}"
+
+def creating(name: str, query: str, *, as_table: bool) -> str:
+    """A view's binding is deferred, as each query binds it again, and that takes longer than most queries run."""
+    return f"create table {name} as {query}" if as_table else f"create view {name} with (defer_binding) as {query}"
 
 
 def _is_macro(name: str) -> bool:
@@ -89,7 +89,7 @@ def _is_macro(name: str) -> bool:
 
 
 def _uses(name: str) -> list[str]:
-    found = _names(re.sub(r"\ncreate macro .*?\) as\b", "\nselect", _files()[name]))
+    found = _names(re.sub(r"\ncreate macro .*?\) as( table)?\b", lambda m: "" if m[1] else "\nselect", _files()[name]))
     return sorted((found["table"] | found["function"]) & _files().keys() - {name})
 
 

@@ -16,10 +16,9 @@ def keep_views(folders: list[Path]) -> None:
     """Store each run's summary views, and the checksums that tell later readers whether they are still current."""
     views = [view for view in all_views() if view.endswith("summary") or view in KEPT]
     runs = survey(folders, COLUMNS, thorough=True)
-    with open_surveyed(runs, ["runs", *views], use_kept=False) as connection:
+    # Nearly every summary rests on `_trial_values`, which reads all iterations.
+    with open_surveyed(runs, ["runs", *views], as_tables=["_trial_values"], use_kept=False) as connection:
         ids = connection.execute("select run_id, filename from stored.runs").fetchall()
-        # Nearly every summary rests on this view, which reads all iterations.
-        connection.execute("create table once as from _trial_values; create or replace view _trial_values as from once")
         for view in views:
             table = connection.table(view).to_arrow_table()
             for run_id, file in ids:

@@ -1,17 +1,29 @@
 """Reads the rows of a query as values whose columns mypy can check."""
 
+import json
 from collections.abc import Callable
 from inspect import signature
-from typing import TypeVar
+from typing import Annotated, Any, TypeVar
 
 from duckdb import DuckDBPyConnection
 
 Row = TypeVar("Row")
+JsonObject = Annotated[dict[str, Any], "JSON"]
 
 
 def fetch(connection: DuckDBPyConnection, row: Callable[..., Row], query: str, *parameters: object) -> list[Row]:
-    """`row` is a named tuple or a dataclass. Each field takes the column of its name; others are left out."""
+    """`row` is a named tuple or a dataclass. Each field takes the column of its name; others are left out.
+
+    A field of the type `JsonObject` gets its column's JSON parsed, and NULL as an empty object.
+    """
     values = connection.execute(query, parameters).fetchall()
     columns = [column[0] for column in connection.description or []]
-    places = {name: columns.index(name) for name in signature(row).parameters}
-    return [row(**{name: each[place] for name, place in places.items()}) for each in values]
+    fields = [(name, columns.index(name), f.annotation == JsonObject) for name, f in signature(row).parameters.items()]
+    return [
+        row(**{name: _parsed(each[place]) if is_json else each[place] for name, place, is_json in fields})
+        for each in values
+    ]
+
+
+def _parsed(text: str | None) -> JsonObject:
+    return json.loads(text or "null") or {}

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from pathlib import Path
 
 import duckdb
@@ -56,35 +57,38 @@ def run_folders(results: Path) -> list[Path]:
 
 
 def open_runs(
-    folders: Iterable[Path], *, only: Collection[str] | None = None, thorough: bool = False
+    folders: Iterable[Path],
+    *,
+    only: Collection[str] | None = None,
+    as_tables: Collection[str] = (),
+    thorough: bool = False,
 ) -> DuckDBPyConnection:
     """Connect to these runs.
 
-    Making `only` some views is much quicker than making all. `thorough` also checks the files that look unchanged.
+    Making `only` some views is much quicker than making all. Those in `as_tables` are computed at once, which pays if
+    several queries need them. `thorough` also checks the files that look unchanged.
     """
     folders, views = list(folders), definitions.all_views() if only is None else only
     tables = {table for view in views for table in definitions.tables_behind(view)}
-    for _ in range(2):
-        try:
-            return _open_settled(folders, views, tables, thorough=thorough)
-        except duckdb.Error:  # A file has decayed, or was replaced while it was being read.
-            thorough = True
-    return _open_settled(folders, views, tables, thorough=True)
+
+    def opened(*, thorough: bool) -> DuckDBPyConnection:
+        runs = survey(folders, tables, thorough=thorough)
+        connection = open_surveyed(runs, views, as_tables=as_tables)
+        if "runs" in tables:
+            _settle_statuses(connection, runs)
+        return connection
+
+    for is_thorough in (thorough, True):
+        with suppress(duckdb.Error):  # A file has decayed, or was replaced while it was being read.
+            return opened(thorough=is_thorough)
+    return opened(thorough=True)
 
 
-def open_surveyed(runs: list[StoredRun], views: Collection[str], *, use_kept: bool = True) -> DuckDBPyConnection:
-    connection = in_memory()
-    _define(connection, "memory", runs, views, KEPT if use_kept else ())
-    return connection
-
-
-def _open_settled(
-    folders: list[Path], views: Collection[str], tables: set[str], *, thorough: bool
+def open_surveyed(
+    runs: list[StoredRun], views: Collection[str], *, as_tables: Collection[str] = (), use_kept: bool = True
 ) -> DuckDBPyConnection:
-    runs = survey(folders, tables, thorough=thorough)
-    connection = open_surveyed(runs, views)
-    if "runs" in tables:
-        _settle_statuses(connection, runs)
+    connection = in_memory()
+    _define(connection, "memory", runs, views, KEPT if use_kept else (), as_tables)
     return connection
 
 
@@ -107,7 +111,12 @@ def _settle_statuses(connection: DuckDBPyConnection, runs: list[StoredRun]) -> N
 
 
 def _define(
-    connection: DuckDBPyConnection, catalog: str, runs: list[StoredRun], views: Collection[str], keepable: Iterable[str]
+    connection: DuckDBPyConnection,
+    catalog: str,
+    runs: list[StoredRun],
+    views: Collection[str],
+    keepable: Iterable[str],
+    as_tables: Collection[str] = (),
 ) -> None:
     """Make these views over these runs in the catalog that is in use."""
     needed = definitions.needed_by(views)
@@ -120,15 +129,16 @@ def _define(
         _define_table(connection, table, runs)
     for name in names:
         if name in kept:
-            _define_kept(connection, catalog, name, kept[name])
+            query = _kept_query(connection, catalog, name, kept[name])
+            connection.execute(definitions.creating(name, query, as_table=name in as_tables))
         else:
-            connection.execute(definitions.statement(name))
+            connection.execute(definitions.statement(name, as_table=name in as_tables))
 
 
-def _define_kept(
+def _kept_query(
     connection: DuckDBPyConnection, catalog: str, view: str, kept: dict[StoredRun, list[str] | None]
-) -> None:
-    """Define a view as the rows that runs have kept, plus the other runs' rows, computed in a separate catalog."""
+) -> str:
+    """A query for a view: the rows that runs have kept, plus the other runs' rows, computed in a separate catalog."""
     files = [file for each in kept.values() for file in each or []]
     others = [run for run, each in kept.items() if each is None]
     parts = []
@@ -145,7 +155,7 @@ def _define_kept(
         _define(connection, inner, others, [view], set(KEPT) - {view})
         connection.execute(f"use {catalog}")
         parts.append(f"from {inner}.main.{view}")
-    connection.execute(f"create view {view} with (defer_binding) as {' union all '.join(parts)}")
+    return " union all ".join(parts)
 
 
 def _define_table(connection: DuckDBPyConnection, table: str, runs: list[StoredRun]) -> None:
@@ -156,8 +166,7 @@ def _define_table(connection: DuckDBPyConnection, table: str, runs: list[StoredR
         blank = (f'null::{kind} as "{name}"' for name, kind in (columns | {"filename": "VARCHAR"}).items())
         rows = f"select {', '.join(blank)} where false"
     # These are small, and either get replaced or are joined many times.
-    form = "table stored.{}" if table in ("runs", "nodes", "trials") else "view stored.{} with (defer_binding)"
-    connection.execute(f"create {form.format(table)} as {rows}")
+    connection.execute(definitions.creating(f"stored.{table}", rows, as_table=table in ("runs", "nodes", "trials")))
     if table == "trials":
         mark = "update stored.trials set status = 'damaged', error = ? where filename = ? and status = 'ok'"
         for file, cause in (pair for run in runs for pair in run.damaged_trials().items()):

@@ -1,44 +1,40 @@
 """Pairs cases up, and asks the `verdicts` view about them."""
 
-from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 from duckdb import DuckDBPyConnection
 
-from benchloom._analysis.verdicts.cases import CaseKey, ComparedRun, StoredCase, parsed, read_run
+from benchloom._analysis.verdicts.cases import ComparedRun, StoredCase, read_run
 from benchloom._analysis.verdicts.comparison import Comparison
 from benchloom._analysis.verdicts.coverage import unexercised
-from benchloom._analysis.verdicts.environment import between_cases, between_runs
+from benchloom._analysis.verdicts.environment import Pairs, between_cases, between_runs
 from benchloom._analysis.verdicts.rows import Lost, VerdictRow
 from benchloom._analysis.verdicts.settings import changed_length, changed_settings
+from benchloom._core.case_key import CaseKey, case_key
 from benchloom._core.errors import InputError
 from benchloom._core.masking import has_mark, masked
 from benchloom._store import run_paths
 from benchloom._store.baseline import baseline_of, noted_baseline
+from benchloom._store.typed import fetch
 from benchloom._store.views import open_runs
 
 DEFAULT_MARGIN = 0.02
-_ROWS = f"""
-    select {", ".join(VerdictRow._fields)} from verdicts
+_VIEWS = ("runs", "nodes", "ranks", "_last_trials", "_pairs", "_verdicts", "_vanished")
+_ROWS = """
+    from _verdicts('{}')
     order by step, params, node, length(device), device, try_cast(series as double), series, by_product, metric
 """
-_VANISHED = """
-    select pairs.case_id, pairs.node, pairs.device, series, metric
-    from _pairs as pairs
-    join _evidence as base on (base.run_id, base.case_id, base.node, base.device)
-        is not distinct from (baseline_run_id, baseline_case_id, baseline_node, pairs.device)
-    anti join _evidence as own on (own.run_id, own.case_id, own.node, own.device, own.series)
-        is not distinct from (pairs.run_id, pairs.case_id, pairs.node, pairs.device, base.series)
-        and (own.metric = base.metric
-            or (own.speed_rank is not null and base.speed_rank is not null and not base.is_own))
-    where changes is null and better is not null and not is_detail
-        and (base.run_id, base.case_id, series) not in (select (run_id, case_id, unnest(optional_series)) from _traits)
-    order by series, metric
-"""
+_PAIR_COLUMNS = ("run_id", "case_key", "baseline_run_id", "baseline_key", "changes", "length_changes")
+
+
+class _Vanished(NamedTuple):
+    case_key: CaseKey
+    figures: list[str]
 
 
 class Comparisons:
@@ -86,12 +82,11 @@ def compare(baseline: Path, run: Path, margin: float | None = None) -> Compariso
         margin = _set_margin(connection, margin, new)
         partners = [(case, _partner(case, old, new)) for case in old.cases.values() if case.passed]
         pairs = [(before, after) for before, after in partners if after and after.passed]
-        _replace_pairs(connection, old, new, pairs)
+        connection.register("across_runs", _as_table(pairs, old, new))
         lost = [_lost(after or before, why) for before, after in partners if (why := _trouble(before, after))]
-        lost += _vanished(connection, new)
-        differences = between_runs(old, new, pairs)
-        found = _rows(connection), lost, differences
-        return Comparison(new.id, old.id, margin, *found, new.status, old.status, run_once=_run_once(new))
+        lost += _vanished(connection, "across_runs", new)
+        found = _rows(connection, "across_runs"), lost, between_runs(old, new, pairs)
+        return Comparison(ids[1], ids[0], margin, *found, new.row.status, old.row.status, run_once=_run_once(new))
 
 
 def within(run: Path, margin: float | None = None) -> Comparison:
@@ -100,10 +95,9 @@ def within(run: Path, margin: float | None = None) -> Comparison:
         stored = read_run(connection, _run_id(run))
         margin = _set_margin(connection, margin, stored)
         pairs = [
-            (base, case)
-            for key, case in stored.cases.items()
-            if (base := stored.cases.get(key._replace(case_id=case.baseline_case_id or "")))
-            and set(case.failures) != {"unsupported"}
+            (stored.cases[case.baseline_key], case)
+            for case in stored.cases.values()
+            if case.baseline_key in stored.cases and set(case.failures) != {"unsupported"}
         ]
         unmatched = [
             _lost(case, f"its baseline: {_failure(base)}")
@@ -112,36 +106,24 @@ def within(run: Path, margin: float | None = None) -> Comparison:
         ]
         pairs = [(base, case) for base, case in pairs if base.passed]
         lost = [_lost(case, why) for base, case in pairs if (why := _trouble(base, case))]
-        lost += _vanished(connection, stored) if stored.against else ()
-        found = _rows(connection), lost, between_cases(pairs)
-        return Comparison(
-            stored.id,
-            None,
-            margin,
-            *found,
-            stored.status,
-            None,
-            stored.against,
-            unmatched,
-            _run_once(stored),
-            unexercised(pairs),
-        )
+        lost += _vanished(connection, "_pairs", stored) if stored.row.against else ()
+        found = _rows(connection, "_pairs"), lost, between_cases(pairs), stored.row.status
+        doubts = unmatched, _run_once(stored), unexercised(pairs)
+        return Comparison(stored.row.run_id, None, margin, *found, None, stored.row.against, *doubts)
 
 
 def _set_margin(connection: DuckDBPyConnection, given: float | None, run: ComparedRun) -> float:
-    margin = next(each for each in (given, run.margin, DEFAULT_MARGIN) if each is not None)
+    margin = next(each for each in (given, run.row.margin, DEFAULT_MARGIN) if each is not None)
     connection.execute("set variable margin = ?", [margin])
     return margin
 
 
 def _run_once(run: ComparedRun) -> set[str]:
-    return {case.step for case in run.cases.values() if case.traits["output_neutral_keys"]}
+    return {case.step for case in run.cases.values() if case.output_neutral_keys}
 
 
 def _open(folders: list[Path]) -> DuckDBPyConnection:
-    connection = open_runs(folders)
-    connection.execute("create table evidence as from _evidence; create or replace view _evidence as from evidence")
-    return connection
+    return open_runs(folders, only=_VIEWS, as_tables=["_cases", "_trial_values", "_evidence"])
 
 
 def _run_id(folder: Path) -> str:
@@ -156,50 +138,34 @@ def _run_id(folder: Path) -> str:
 
 def _partner(case: StoredCase, baseline: ComparedRun, run: ComparedRun) -> StoredCase | None:
     """The same case in `run`. If each run has one node, their names may differ, as a CI runner's does each time."""
-    key = case.key
-    if key.node and len(baseline.nodes) == len(run.nodes) == 1:
-        key = key._replace(node=next(iter(run.nodes)))
-    if key not in run.cases and has_mark(case.params):  # Earlier releases made its id from the secret in its matrix.
+    node = next(iter(run.nodes)) if case.node and len(baseline.nodes) == len(run.nodes) == 1 else case.node
+    found = run.cases.get(case_key(case.case_id, node, case.device))
+    if found is None and has_mark(case.params):  # Earlier releases made its id from the secret in its matrix.
         alike = (each for each in run.cases.values() if (each.step, each.params) == (case.step, case.params))
-        return next((each for each in alike if each.key[1:] == key[1:]), None)
-    return run.cases.get(key)
+        return next((each for each in alike if (each.node, each.device) == (node, case.device)), None)
+    return found
 
 
-def _replace_pairs(
-    connection: DuckDBPyConnection, old: ComparedRun, new: ComparedRun, pairs: list[tuple[StoredCase, StoredCase]]
-) -> None:
+def _as_table(pairs: Pairs, old: ComparedRun, new: ComparedRun) -> pa.Table:
+    """The pairs with the columns of the view `_pairs`."""
     rows = [
         {
-            "run_id": new.id,
-            **after.key._asdict(),
-            "baseline_run_id": old.id,
-            "baseline_case_id": before.key.case_id,
-            "baseline_node": before.key.node,
+            "run_id": new.row.run_id,
+            "case_key": after.case_key,
+            "baseline_run_id": old.row.run_id,
+            "baseline_key": before.case_key,
             "changes": "; ".join(changed_settings(before, after, old, new)) or None,
             "length_changes": "; ".join(changed_length(before, after)) or None,
+            "is_extra": False,
         }
         for before, after in pairs
     ]
-    names = (
-        "run_id",
-        *CaseKey._fields,
-        "baseline_run_id",
-        "baseline_case_id",
-        "baseline_node",
-        "changes",
-        "length_changes",
-    )
-    connection.register("across_runs", pa.Table.from_pylist(rows, pa.schema(dict.fromkeys(names, pa.string()))))
-    connection.execute("create table chosen_pairs as select *, false as is_extra from across_runs")
-    connection.execute("create or replace view _pairs as from chosen_pairs")
+    return pa.Table.from_pylist(rows, pa.schema(dict.fromkeys(_PAIR_COLUMNS, pa.string()) | {"is_extra": pa.bool_()}))
 
 
-def _rows(connection: DuckDBPyConnection) -> list[VerdictRow]:
-    place = VerdictRow._fields.index("baseline_params")
-    return [
-        VerdictRow(*row)._replace(params=masked(parsed(row[1])), baseline_params=masked(parsed(row[place])))
-        for row in connection.execute(_ROWS).fetchall()
-    ]
+def _rows(connection: DuckDBPyConnection, pairs: str) -> list[VerdictRow]:
+    rows = fetch(connection, VerdictRow, _ROWS.format(pairs))
+    return [row._replace(params=masked(row.params), baseline_params=masked(row.baseline_params)) for row in rows]
 
 
 def _trouble(before: StoredCase, after: StoredCase | None) -> str | None:
@@ -222,13 +188,10 @@ def _failure(case: StoredCase) -> str:
     return f"{count}: {error}" if error else count
 
 
-def _vanished(connection: DuckDBPyConnection, run: ComparedRun) -> Iterator[Lost]:
-    """The cases that no longer report some figure. Otherwise, a missing figure could hide any drop."""
-    names: dict[CaseKey, list[str]] = {}
-    for case_id, node, device, series, metric in connection.execute(_VANISHED).fetchall():
-        names.setdefault(CaseKey(case_id, node, device), []).append(f"{series}: {metric}" if series else metric)
-    return (_lost(run.cases[key], f"no value for {', '.join(missing)}") for key, missing in names.items())
+def _vanished(connection: DuckDBPyConnection, pairs: str, run: ComparedRun) -> list[Lost]:
+    found = fetch(connection, _Vanished, f"from _vanished('{pairs}') order by case_key")
+    return [_lost(run.cases[key], f"no value for {', '.join(figures)}") for key, figures in found]
 
 
 def _lost(case: StoredCase, reason: str) -> Lost:
-    return Lost(case.key.case_id, case.step, case.params, case.key.node, case.key.device, reason)
+    return Lost(case.case_key, case.step, case.params, case.node, case.device, reason)

@@ -176,7 +176,7 @@ def _found(reasons: Mapping[str, object]) -> list[str]:
 
 
 def _count_cases(rows: Sequence[VerdictRow | Lost]) -> int:
-    return len({(row.case_id, row.node, row.device) for row in rows})
+    return len({row.case_key for row in rows})
 
 
 def _table(rows: list[VerdictRow]) -> Table:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from benchloom._analysis.verdicts.cases import ComparedRun, StoredCase, describe_version
+from benchloom._analysis.verdicts.cases import CUT_SHORT, ComparedRun, RunRow, StoredCase
 from benchloom._analysis.verdicts.settings import ENVIRONMENT, FROM_HARDWARE, LENGTH, as_text, leaves
 from benchloom._core.masking import HIDDEN
 
@@ -71,7 +71,10 @@ def _worded(facts: Facts) -> dict[str, str]:
 
 
 def _of_run(run: ComparedRun) -> Facts:
-    yield from run.facts.items()
+    yield "campaign", run.row.campaign
+    yield "cut short", run.row.status if run.row.status in CUT_SHORT else None
+    yield "commit", _commit(run.row)
+    yield "benchloom", run.row.benchloom_version
     for node, info in run.nodes.items():
         yield "nodes", node
         for name, value in leaves(info).items():
@@ -86,7 +89,7 @@ def _of_process(case: StoredCase, other: StoredCase) -> Facts:
     """The facts about a case's processes. Versions are included only if the other side recorded them too."""
     yield from (("device", name) for name in case.devices)
     if case.config.get("revision") or other.config.get("revision"):
-        yield "revision's commit", describe_version(**case.version)
+        yield "revision's commit", _commit(case)
     if other.versions:
         yield from leaves(case.versions).items()
 
@@ -102,6 +105,10 @@ def _of_case(case: StoredCase, other: StoredCase) -> Facts:
         yield "batch size chosen", case.details.get("batch_size")
     if "outputs_sha256" in other.details:
         yield "generated texts", _short(case.details.get("outputs_sha256"))
+
+
+def _commit(of: RunRow | StoredCase) -> str | None:
+    return f"{of.git_commit} with uncommitted changes" if of.git_dirty else of.git_commit
 
 
 def _short(digest: str | None) -> str | None:

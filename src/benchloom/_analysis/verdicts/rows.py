@@ -3,6 +3,8 @@
 from typing import Any, NamedTuple
 
 from benchloom._campaign.cases import describe_params
+from benchloom._core.case_key import CaseKey
+from benchloom._store.typed import JsonObject
 
 _LEVEL = 0.05
 
@@ -11,7 +13,7 @@ class VerdictRow(NamedTuple):
     """A row of the `verdicts` view."""
 
     step: str
-    params: dict[str, Any]
+    params: JsonObject
     node: str | None
     device: str | None
     series: str
@@ -34,8 +36,9 @@ class VerdictRow(NamedTuple):
     changes: str | None
     case_id: str
     baseline_case_id: str
-    baseline_params: dict[str, Any]
+    baseline_params: JsonObject
     saw_different_samples: bool
+    case_key: CaseKey
 
     @property
     def word(self) -> str:
@@ -80,9 +83,9 @@ class VerdictRow(NamedTuple):
 class Lost(NamedTuple):
     """A case that has no verdict because it, or its baseline, failed or is missing."""
 
-    case_id: str
+    case_key: CaseKey
     step: str
-    params: dict[str, Any]
+    params: JsonObject
     node: str | None
     device: str | None
     reason: str

@@ -49,13 +49,13 @@ def _changes(
     if before.kind != after.kind:
         yield _change("kind", before.kind, after.kind)
         return
-    skipped = {*ENVIRONMENT, *before.traits["neutral_keys"], *after.traits["neutral_keys"], *ignored}
+    skipped = {*ENVIRONMENT, *before.neutral_keys, *after.neutral_keys, *ignored}
     yield from _changes_of_new_keys(before, after, (before.config.keys() ^ after.config.keys()) - skipped)
     for key in sorted(before.config.keys() & after.config.keys() - skipped):
         yield from _changes_of(key, before, after)
         for step in sorted(_steps_used(before.config[key]) & _steps_used(after.config[key])):
             if (old := _source(step, before, baseline)) and (new := _source(step, after, run)):
-                neutral = (*new.traits["output_neutral_keys"], *FROM_HARDWARE)
+                neutral = (*new.output_neutral_keys, *FROM_HARDWARE)
                 yield from (f"{step}.{each}" for each in _changes(old, new, baseline, run, neutral))
 
 
@@ -75,7 +75,7 @@ def _changes_of_new_keys(before: StoredCase, after: StoredCase, keys: set[str]) 
 def _changes_of(key: str, before: StoredCase, after: StoredCase) -> Iterator[str]:
     old, new = before.config[key], after.config[key]
     digests = before.inputs.get(key), after.inputs.get(key)
-    if key in after.traits["code_keys"]:  # Its code is what is being compared, and its file moves with each checkout.
+    if key in after.code_keys:  # Its code is what is being compared, and its file moves with each checkout.
         old, new = old.rpartition(":")[2], new.rpartition(":")[2]
     elif all(digests):
         if digests[0] != digests[1] and old == new:
