@@ -14,7 +14,7 @@ from types import SimpleNamespace
 from benchloom._core.rows import Metric, Request
 from benchloom.tasks.kinds.serving.config import Limits, Serving
 from benchloom.tasks.kinds.serving.load import Load, arrivals
-from benchloom.tasks.kinds.serving.search import Search
+from benchloom.tasks.kinds.serving.search import CapacitySearch
 from benchloom.tasks.kinds.serving.tally import Tally
 
 
@@ -30,7 +30,7 @@ class Queue:
     def searching(self, seed, **keys):
         self._rng, self._seeds, self.sent = random.Random(seed), (f"{seed} {n}" for n in count()), 0
         config = Serving.model_construct(**{"rate": "auto", "limits": Limits(latency=self.limit), **keys})
-        return Search(self, SimpleNamespace(turns=1, period=None), config)
+        return CapacitySearch(self, SimpleNamespace(turns=1, period=None), config)
 
     def run(self, load):
         tally, free = Tally(Limits(latency=self.limit)), [0.0] * self.slots

@@ -22,7 +22,7 @@ import pyarrow as pa
 
 from benchloom import plan_packs
 from benchloom.tasks.packing.planning.bound import lower_bound
-from benchloom.tasks.packing.planning.patterns import Lengths, Limits, histogram
+from benchloom.tasks.packing.planning.patterns import Lengths, PackLimits, histogram
 
 TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CORES = len(os.sched_getaffinity(0))
@@ -39,7 +39,7 @@ def lengths_of(name: str, count: int) -> Lengths:
 
 
 def bound_of(lengths: Lengths, capacity: int) -> int:
-    return lower_bound(histogram(lengths), Limits(capacity, len(lengths)))
+    return lower_bound(histogram(lengths), PackLimits(capacity, len(lengths)))
 
 
 def write_tokenized(path: Path, lengths: Lengths, names: tuple[str, ...] = ("input_ids", "labels")) -> Path:

@@ -30,8 +30,8 @@ from benchloom.tasks.kinds.train.config import Train
 from benchloom.tasks.kinds.train.feed import Feed, StepData
 from benchloom.tasks.kinds.train.order import step_rows
 from benchloom.tasks.kinds.train.run import train
-from benchloom.tasks.kinds.train.tokens import Tokens, unpack
-from benchloom.tasks.models.batch import Text
+from benchloom.tasks.kinds.train.tokens import TokenFiles, unpack
+from benchloom.tasks.models.batch import TokenRow
 from benchloom.tasks.models.blueprint import Blueprint
 from benchloom.tasks.models.synthetic import random_data
 from benchloom.tasks.packing.config import Pack
@@ -127,12 +127,12 @@ def overhead(scratch: Path, turns: int = 200, steps: int = 100) -> None:
         )
 
 
-def draw_chats(scratch: Path, options: argparse.Namespace) -> tuple[str, list[Text]]:
+def draw_chats(scratch: Path, options: argparse.Namespace) -> tuple[str, list[TokenRow]]:
     """A small folder of packs with the lengths of the whole, and its samples in the order that `padded` takes."""
     settings = Pack(data=options.files, tokenizer=options.tokenizer, max_length=options.max_length, cache=False)
     list(pack_into(scratch / "all", settings))
     unpack(scratch / "all", None, scratch)
-    tokens = Tokens(scratch)
+    tokens = TokenFiles(scratch)
     by_length = np.array_split(np.argsort(tokens.lengths, kind="stable"), options.samples)
     drawn = [alike[len(alike) // 2] for alike in by_length]  # A few at random would have too many long ones, or none.
     with (scratch / "drawn.jsonl").open("w") as file:
@@ -145,11 +145,11 @@ def draw_chats(scratch: Path, options: argparse.Namespace) -> tuple[str, list[Te
         f"{len(drawn)} of {len(tokens.lengths)} chats, with {tokens.lengths[drawn].sum():,} tokens. "
         f"Over all of them, padded batches would be {1 - batches.mean() / batches.max(axis=1).mean():.0%} padding."
     )
-    order, tokens = np.concatenate(list(step_rows(len(drawn), 4, None, 0, len(drawn)))), Tokens(flat)
+    order, tokens = np.concatenate(list(step_rows(len(drawn), 4, None, 0, len(drawn)))), TokenFiles(flat)
     return str(scratch / "drawn"), [tokens.samples(index, index + 1) for index in order]
 
 
-def as_rows(samples: list[Text]) -> list[dict[str, list[int]]]:
+def as_rows(samples: list[TokenRow]) -> list[dict[str, list[int]]]:
     return [{"input_ids": sample.input_ids.tolist(), "labels": sample.labels.tolist()} for sample in samples]
 
 
@@ -166,7 +166,7 @@ class Turns(transformers.TrainerCallback):
         self._start = time.perf_counter()
 
 
-def with_trainer(job: Job, tokenizer_name: str, samples: list[Text], turns: Turns) -> list[float]:
+def with_trainer(job: Job, tokenizer_name: str, samples: list[TokenRow], turns: Turns) -> list[float]:
     """The Trainer does the same work: no clipping, schedule, logging or saving."""
     tokenizer = transformers.AutoTokenizer.from_pretrained(tokenizer_name, padding_side="right")
     tokenizer.pad_token = tokenizer.eos_token

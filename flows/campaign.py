@@ -16,7 +16,7 @@ from benchloom._core.errors import InputError, TrialsFailedError
 from benchloom._core.tables import markdown
 from benchloom._runs.gate import judged
 from benchloom._runs.progress import handled_by
-from benchloom._runs.request import Handover, checked_request, handed_over
+from benchloom._runs.request import FlowCall, checked_request, current_call
 from benchloom._runs.run import Run
 from benchloom._store import run_paths
 from benchloom._store.files import results_folder
@@ -59,7 +59,7 @@ def campaign(
     """
     with handled_by(PrefectHandler(logging.INFO)):
         try:
-            handover = handed_over() or Handover(
+            call = current_call() or FlowCall(
                 checked_request(
                     *(config, listed(set), listed(tag), ray, results_folder(results), resume, compare_to),
                     revisions=compared_with(against),
@@ -68,10 +68,10 @@ def campaign(
                     dry_run=dry_run,
                 )
             )
-            request = handover.request
+            request = call.request
             if dry_run:
                 return get_run_logger().info("The trials, in order:\n%s", markdown(trial_table(request.to_run())))
-            run = handover.run = run_request(request)
+            run = call.run = run_request(request)
             _publish_summary(run)
             faults, comparison = judged(request, run, compare_to)
             if comparison:

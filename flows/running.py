@@ -16,7 +16,7 @@ from prefect.utilities.annotations import quote
 from benchloom._campaign.plan import Plan
 from benchloom._core.errors import TrialsFailedError
 from benchloom._core.machine_lock import this_machine_alone
-from benchloom._runs.request import Request
+from benchloom._runs.request import RunRequest
 from benchloom._runs.run import Run
 from benchloom._services.embedded import embedded, is_embedded
 from benchloom._store.writer import check_writable
@@ -44,7 +44,7 @@ def ray_address(given: str | None) -> Iterator[str]:
         yield given or os.environ["RAY_ADDRESS"]
 
 
-def run_request(request: Request) -> Run:
+def run_request(request: RunRequest) -> Run:
     check_writable(request.results)
     with ray_address(request.ray) as address:
         from benchloom.flows.cluster.on_ray import on_ray  # Ray reads its settings when it is imported.
@@ -85,5 +85,5 @@ def screen_task(schedule: Schedule) -> None:
 
 
 @task(name="repeats: auto", task_run_name="repeats: auto", cache_policy=NO_CACHE, persist_result=False)
-def settle_task(request: Request, schedule: Schedule) -> None:
+def settle_task(request: RunRequest, schedule: Schedule) -> None:
     schedule.settle(request.is_unsettled)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from benchloom._campaign.cases import Case
 from benchloom._campaign.exports.export import Export
 from benchloom._campaign.inputs import Inputs
-from benchloom._campaign.locations import spread
+from benchloom._campaign.locations import with_locations
 from benchloom._campaign.placement import Node, plan_turns
 from benchloom._campaign.plan import Plan
 from benchloom._core.errors import InputError
@@ -46,7 +46,7 @@ def run_here(plan: Plan, results: str | None, destination: Destination | None = 
         executor, case = LocalExecutor([this_machine()], scratch=scratch, shows_output=True), plan.trials[0].case
         cluster = stack.enter_context(joined(executor, executor.nodes(), plan.campaign.env))
         [node] = cluster.nodes = [replace(node, gpus=_gpus(cluster, node, case)) for node in cluster.nodes]
-        turns = plan_turns(plan := spread(plan, [node]), [node])
+        turns = plan_turns(plan := with_locations(plan, [node]), [node])
         for name in case.config.required_programs:
             if not shutil.which(name, path=case.config.env.get("PATH")):
                 raise InputError(f"{node.name} lacks the program {name}. Install it, or add its folder to PATH.")

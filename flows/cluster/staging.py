@@ -11,7 +11,7 @@ from typing import NamedTuple
 from benchloom._campaign.exports.export import Export
 from benchloom._campaign.inputs import Inputs, hub_inputs, local_inputs, moved, relocated
 from benchloom._campaign.placement import Node
-from benchloom._core.bundle import Bundle, File, stamp
+from benchloom._core.bundle import Bundle, File, identity
 from benchloom._core.data_source import Hub
 from benchloom._core.errors import InputError
 from benchloom._core.hub import HubModel
@@ -145,10 +145,10 @@ class Staging:
 def _chunks(bundle: Bundle, file: File) -> Iterator[tuple[int, bytes]]:
     path = Path(bundle.folder, file.name)
     try:
-        if stamp(path).size != file.stamp.size:
+        if identity(path).size != file.identity.size:
             raise InputError(changed(bundle, file))
         with path.open("rb") as source:
-            for offset in range(0, file.stamp.size or 1, CHUNK_BYTES):
+            for offset in range(0, file.identity.size or 1, CHUNK_BYTES):
                 yield offset, source.read(CHUNK_BYTES)
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from None

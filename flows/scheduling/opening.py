@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 
 from benchloom._campaign.fingerprint import fingerprint
-from benchloom._campaign.locations import spread
+from benchloom._campaign.locations import with_locations
 from benchloom._campaign.placement import Node, Turn, hardware, plan_turns, selected, shape, turns_of
 from benchloom._campaign.plan import Plan
 from benchloom._core.errors import InputError
 from benchloom._runs.attempts import close_unfinished
 from benchloom._runs.origin import Origin
-from benchloom._runs.request import Request
+from benchloom._runs.request import RunRequest
 from benchloom._runs.run import Run, recording, resuming
 from benchloom._runs.screening import Screening
 from benchloom._store.baseline import set_baseline
@@ -25,7 +25,7 @@ from benchloom.flows.scheduling.schedule import Schedule
 
 
 @contextmanager
-def scheduled(request: Request, connection: AbstractContextManager[Executor]) -> Iterator[tuple[Run, Schedule]]:
+def scheduled(request: RunRequest, connection: AbstractContextManager[Executor]) -> Iterator[tuple[Run, Schedule]]:
     """When the block ends, so do its trials, and the run gets its status."""
     resumed, inputs = request.resumed, request.inputs
     with ExitStack() as stack:
@@ -41,7 +41,7 @@ def scheduled(request: Request, connection: AbstractContextManager[Executor]) ->
         if resumed:
             origin = resumed.origin
         else:
-            plan = spread(plan, cluster.nodes)
+            plan = with_locations(plan, cluster.nodes)
             origin = Origin(request.order, fingerprint(request.plan, inputs), list(cluster.nodes), {})
         turns = plan_turns(plan, cluster.nodes)
         possible = turns + [t for s in plan.steps for trials in s.spare[:1] for t in turns_of(s, trials, cluster.nodes)]

@@ -8,7 +8,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any, TextIO
 
-from benchloom._core.data_source import Layout, how_to_set
+from benchloom._core.data_source import Dialect, how_to_set
 from benchloom._core.errors import InputError
 from benchloom.tasks.data.csv_records import Lines, MalformedError, Record, records, uses_quotes
 from benchloom.tasks.data.header import DELIMITERS, WITHIN_LINES, delimiter_of, find_header
@@ -21,7 +21,7 @@ _ODD_SPACE = "a space stands before this row's quoted cell, so the quotes may be
 
 
 def csv_rows(
-    file: TextIO, name: str, usual_delimiter: str, names: Collection[str], layout: Layout
+    file: TextIO, name: str, usual_delimiter: str, names: Collection[str], dialect: Dialect
 ) -> Iterator[tuple[DataRow, int]]:
     """Yield each row with its size. `names` are the caller's columns, which tell the header from a title."""
 
@@ -29,14 +29,14 @@ def csv_rows(
         file.seek(0)
         return islice(numbered_lines(file), count, None)
 
-    above, delimiter = _start(lines_after, name, layout.delimiter or usual_delimiter + DELIMITERS, names, layout)
-    dialect = _dialect(lambda: lines_after(above), name, delimiter, layout)
-    found = records(lines_after(above), name, strict=True, **dialect)
-    header = layout.header if isinstance(layout.header, list) else _header(next(found, None), name)
+    above, delimiter = _start(lines_after, name, dialect.delimiter or usual_delimiter + DELIMITERS, names, dialect)
+    options = _options(lambda: lines_after(above), name, delimiter, dialect)
+    found = records(lines_after(above), name, strict=True, **options)
+    header = dialect.header if isinstance(dialect.header, list) else _header(next(found, None), name)
     for column, count in Counter(cell.lower() for cell in header if cell).items():
         if count > 1:
             raise InputError(f"{name}:{above + 1}: the header names '{column:.80}' twice. Rename one.")
-    may_mislead = delimiter != "\t" and dialect["quoting"] != csv.QUOTE_NONE and not dialect["skipinitialspace"]
+    may_mislead = delimiter != "\t" and options["quoting"] != csv.QUOTE_NONE and not options["skipinitialspace"]
     for record in found:
         line, text, cells = record
         fields = (
@@ -46,27 +46,27 @@ def csv_rows(
 
 
 def _start(
-    lines_after: Callable[[int], Lines], name: str, delimiters: str, names: Collection[str], layout: Layout
+    lines_after: Callable[[int], Lines], name: str, delimiters: str, names: Collection[str], dialect: Dialect
 ) -> tuple[int, str]:
     """Return the number of lines above the table, and its delimiter."""
-    above = layout.header - 1 if isinstance(layout.header, int) else 0
+    above = dialect.header - 1 if isinstance(dialect.header, int) else 0
     top = []
     for _, line in islice(lines_after(above), WITHIN_LINES):
         top.append(line[:10_000])
         if len(line) > MAX_ROW_SIZE:  # It is refused, so there is no need to look for its end.
             break
-    if layout.header:
-        width = len(layout.header) if isinstance(layout.header, list) else None
+    if dialect.header:
+        width = len(dialect.header) if isinstance(dialect.header, list) else None
         first = next(filter(str.strip, top), "")
         delimiter = delimiter_of(first, delimiters, width)
         is_single = width == 1 or (width is None and delimiter not in first)
     else:
         above, delimiter, cells, _ = find_header(top, delimiters, names, name)
         is_single = len(cells) == 1
-    return above, _NO_DELIMITER if is_single and delimiter != "\t" and not layout.delimiter else delimiter
+    return above, _NO_DELIMITER if is_single and delimiter != "\t" and not dialect.delimiter else delimiter
 
 
-def _dialect(lines: Callable[[], Lines], name: str, delimiter: str, layout: Layout) -> dict[str, Any]:
+def _options(lines: Callable[[], Lines], name: str, delimiter: str, dialect: Dialect) -> dict[str, Any]:
     """Choose the options of `csv.reader`.
 
     A space after a delimiter belongs to its cell, unless the header has one there too, or a quoted cell follows one.
@@ -74,15 +74,15 @@ def _dialect(lines: Callable[[], Lines], name: str, delimiter: str, layout: Layo
     top: list[Record] = []
     with suppress(MalformedError):  # It is reported when the reading reaches it.
         top.extend(records(islice(lines(), WITHIN_LINES), name, delimiter=delimiter))
-    header = top[0] if top and not isinstance(layout.header, list) else Record(0, "", [])
+    header = top[0] if top and not isinstance(dialect.header, list) else Record(0, "", [])
     is_spaced = any(cell.startswith(" ") for cell in header.cells[1:]) or (
         delimiter != "\t" and any(map(_has_space_before_quotes, top))
     )
-    dialect: dict[str, Any] = {"delimiter": delimiter, "skipinitialspace": is_spaced and delimiter != " "}
-    if (quotes := layout.quotes) is None:
-        width = len(layout.header if isinstance(layout.header, list) else header.cells)
-        quotes = delimiter != "\t" or '"' in header.text or uses_quotes(lines(), name, width, **dialect)
-    return dialect | {"quoting": csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE}
+    options: dict[str, Any] = {"delimiter": delimiter, "skipinitialspace": is_spaced and delimiter != " "}
+    if (quotes := dialect.quotes) is None:
+        width = len(dialect.header if isinstance(dialect.header, list) else header.cells)
+        quotes = delimiter != "\t" or '"' in header.text or uses_quotes(lines(), name, width, **options)
+    return options | {"quoting": csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE}
 
 
 def _has_space_before_quotes(record: Record) -> bool:

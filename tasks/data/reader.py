@@ -9,7 +9,7 @@ from typing import Any, BinaryIO, cast
 import pyarrow as pa
 
 from benchloom._core.bundle import file_digest
-from benchloom._core.data_source import DOCSTRINGS, Data, Hub, split_layout
+from benchloom._core.data_source import DOCSTRINGS, Data, Hub, split_dialect
 from benchloom._core.errors import InputError
 from benchloom.tasks.data.arrow_rows import ipc_chunks, parquet_chunks, table_chunks
 from benchloom.tasks.data.docstrings import docstrings
@@ -33,8 +33,8 @@ class Reader:
     """
 
     def __init__(self, data: Data, names: Collection[str] = (), *, blank_lines: bool = False) -> None:
-        data, layout = split_layout(data)
-        text = TextReader(layout, names, blank_lines)
+        data, dialect = split_dialect(data)
+        text = TextReader(dialect, names, blank_lines)
         self._parts = [_part(each, text) for each in (data if isinstance(data, list) else [data])]
 
     def chunks(self, limit: int | None = None) -> Iterator[Chunk]:
@@ -56,7 +56,7 @@ class _File:
         self._suffix = Path(path.name.lower().removesuffix(".gz")).suffix
 
     def digest(self) -> list[str]:
-        return [self._suffix, _sha256(self._path), repr(self._text.layout)]
+        return [self._suffix, _sha256(self._path), repr(self._text.dialect)]
 
     def chunks(self) -> Iterator[Chunk]:
         try:

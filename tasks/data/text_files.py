@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import BinaryIO
 
-from benchloom._core.data_source import Layout, how_to_set
+from benchloom._core.data_source import Dialect, how_to_set
 from benchloom._core.documents import encoding_of
 from benchloom._core.errors import InputError
 from benchloom.tasks.data.csv_rows import csv_rows
@@ -20,21 +20,21 @@ _START = 2**16  # The characters from which a file's format and line ends are to
 
 @dataclass(frozen=True)
 class TextReader:
-    layout: Layout
+    dialect: Dialect
     names: Collection[str]
     blank_lines: bool
 
     def rows(self, file: BinaryIO, name: str, suffix: str) -> Iterator[tuple[DataRow, int]]:
         """Yield each row with its size. Bytes that do not decode are kept, so that their row can be named."""
-        encoding = self.layout.encoding or encoding_of(file.read(2))
+        encoding = self.dialect.encoding or encoding_of(file.read(2))
         file.seek(0)
         text = io.TextIOWrapper(file, encoding, errors="surrogateescape", newline="")
         start = text.read(_START)
         text.seek(0)
-        format = self.layout.format or self._format(start, name, suffix)
+        format = self.dialect.format or self._format(start, name, suffix)
         text.reconfigure(newline=None if _cr_ends_a_line(start, format) else "\n")
         if format == "csv":
-            yield from csv_rows(text, name, _DELIMITERS.get(suffix, "\t"), self.names, self.layout)
+            yield from csv_rows(text, name, _DELIMITERS.get(suffix, "\t"), self.names, self.dialect)
         else:
             yield from (
                 json_rows(text, name) if format == "json" else text_rows(text, name, blank_lines=self.blank_lines)
@@ -42,7 +42,7 @@ class TextReader:
         text.detach()  # Or it would close the file, which is still asked for its position.
 
     def _format(self, start: str, name: str, suffix: str) -> str:
-        if self.layout.delimiter or self.layout.header or self.layout.quotes is not None:
+        if self.dialect.delimiter or self.dialect.header or self.dialect.quotes is not None:
             return "csv"
         if re.match(r'\s*(\[\s*)?\{\s*"', start):
             return "json"

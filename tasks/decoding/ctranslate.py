@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from benchloom._core.errors import InputError, UnsupportedError
-from benchloom.tasks.decoding.engine import Batch, Engine, Generated
+from benchloom.tasks.decoding.engine import Engine, Generated, SourceBatch
 from benchloom.tasks.decoding.settings import Settings
 
 _OPTIONS = ("repetition_penalty", "bad_words_ids")
@@ -45,7 +45,7 @@ class CTranslate(Engine):
             )
         self._ids = {token: index for index, token in reversed(list(enumerate(self._tokens)))}
 
-    def generate(self, batch: Batch) -> Generated:
+    def generate(self, batch: SourceBatch) -> Generated:
         settings, options = self._settings, self._settings.options
         first, last = options.get("forced_bos_token_id"), options.get("forced_eos_token_id")
         ending = [] if last is None else [last[0] if isinstance(last, list) else last]
@@ -67,12 +67,12 @@ class CTranslate(Engine):
         rows = [[self._ids[token] for token in result.hypotheses[0]] for result in results]
         return Generated.of([row and row + ending for row in rows], None, settings)  # It skips an empty source.
 
-    def loss(self, batch: Batch, labels: list[list[int]]) -> float:
+    def loss(self, batch: SourceBatch, labels: list[list[int]]) -> float:
         targets = [self._spell(ids[:-1] if ids[-1] in self._settings.ends else ids) for ids in labels]  # It adds that.
         results = self._translator.score_batch(self._sources(batch), targets, max_input_length=0)
         return -sum(sum(result.log_probs[: len(ids)]) for result, ids in zip(results, labels, strict=True))
 
-    def _sources(self, batch: Batch) -> list[list[str]]:
+    def _sources(self, batch: SourceBatch) -> list[list[str]]:
         lengths = batch.present.sum(dim=1).tolist()
         return [self._spell(ids[:length]) for ids, length in zip(batch.ids.tolist(), lengths, strict=True)]
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from benchloom.tasks.decoding.scores import Scorer, Tally
+from benchloom.tasks.decoding.scores import SampleScores, Scorer
 from benchloom.tasks.processes.ray_driver import options_for_this_node
 
 _BATCHES_PER_ACTOR = 4
@@ -19,21 +19,21 @@ class Ids(NamedTuple):
     reference: str | None  # To score against.
 
 
-class Text(NamedTuple):
+class Hypothesis(NamedTuple):
     sample: int
     text: str
-    tally: Tally | None
+    scores: SampleScores | None
 
 
 class Detokenizer:
     def __init__(self, tokenizer: Any) -> None:
         self._tokenizer, self._scorer = tokenizer, Scorer()
 
-    def finish(self, batch: list[Ids]) -> list[Text]:
+    def finish(self, batch: list[Ids]) -> list[Hypothesis]:
         texts = []
         for sample, ids, reference in batch:
             text = self._tokenizer.decode(ids, skip_special_tokens=True)
-            texts.append(Text(sample, text, None if reference is None else self._scorer.tally(text, reference)))
+            texts.append(Hypothesis(sample, text, None if reference is None else self._scorer.score(text, reference)))
         return texts
 
 
@@ -42,12 +42,12 @@ class Inline:
 
     def __init__(self, tokenizer: Any) -> None:
         self._detokenizer = Detokenizer(tokenizer)
-        self._texts: list[Text] = []
+        self._texts: list[Hypothesis] = []
 
     def submit(self, batch: list[Ids]) -> None:
         self._texts += self._detokenizer.finish(batch)
 
-    def drain(self) -> list[Text]:
+    def drain(self) -> list[Hypothesis]:
         """Every text since the last drain, in the order submitted."""
         texts, self._texts = self._texts, []
         return texts
@@ -69,14 +69,14 @@ class Pool:
         self.redone = 0  # Batches whose actor died.
         self._start_actor, self._seat = start_actor, 0
         self._pending: deque[_Job] = deque()
-        self._texts: list[Text] = []
+        self._texts: list[Hypothesis] = []
 
     def submit(self, batch: list[Ids]) -> None:
         self._collect(leave=_BATCHES_PER_ACTOR * len(self.actors) - 1)
         self._pending.append(self._send(batch, self._seat))
         self._seat = (self._seat + 1) % len(self.actors)
 
-    def drain(self) -> list[Text]:
+    def drain(self) -> list[Hypothesis]:
         self._collect(leave=0)
         texts, self._texts = self._texts, []
         return texts

@@ -14,7 +14,7 @@ from benchloom.tasks.models.batch import IGNORE
 
 
 @dataclass(frozen=True)
-class Batch:
+class SourceBatch:
     ids: Tensor  # Padded on the right.
     present: Tensor
     lengths: list[int] | None = None  # At which the outputs must end.
@@ -50,9 +50,9 @@ class Engine(Protocol):
         """Get ready for batches with these numbers of sources and tokens. Reading `batches` tokenizes the corpus."""
         return
 
-    def generate(self, batch: Batch) -> Generated: ...
+    def generate(self, batch: SourceBatch) -> Generated: ...
 
-    def loss(self, batch: Batch, labels: list[list[int]]) -> float:
+    def loss(self, batch: SourceBatch, labels: list[list[int]]) -> float:
         """The loss summed over all tokens of `labels`, in nats."""
 
 
@@ -61,14 +61,14 @@ class Plain(Engine):
         self._network, self._settings = network, settings
 
     @torch.inference_mode()
-    def generate(self, batch: Batch) -> Generated:
+    def generate(self, batch: SourceBatch) -> Generated:
         network, settings = self._network, self._settings
         rules = LogitsProcessorList([EndAt(batch.lengths, settings, network.device)] if batch.lengths else [])
         ids = network.generate(**self._inputs(batch), **settings.arguments, logits_processor=rules)[:, 1:]
         return Generated.of(ids.tolist(), ids.numel(), settings)
 
     @torch.inference_mode()
-    def loss(self, batch: Batch, labels: list[list[int]]) -> float:
+    def loss(self, batch: SourceBatch, labels: list[list[int]]) -> float:
         def padded(rows: list[list[int]], filler: int) -> Tensor:
             return pad_sequence(list(map(torch.tensor, rows)), True, filler).to(self._network.device)
 
@@ -79,7 +79,7 @@ class Plain(Engine):
         rows = zip(logits, padded(labels, IGNORE), strict=True)
         return sum(torch.nn.functional.cross_entropy(row.float(), ids, reduction="sum").item() for row, ids in rows)
 
-    def _inputs(self, batch: Batch) -> dict[str, Tensor]:
+    def _inputs(self, batch: SourceBatch) -> dict[str, Tensor]:
         device = self._network.device
         return {"input_ids": batch.ids.to(device), "attention_mask": batch.present.to(device)}
 

@@ -6,8 +6,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from benchloom._core.rows import Iteration
-from benchloom.tasks.decoding.detokenizers import Ids, Inline, Pool, Text
-from benchloom.tasks.decoding.engine import Batch, Engine, Generated
+from benchloom.tasks.decoding.detokenizers import Hypothesis, Ids, Inline, Pool
+from benchloom.tasks.decoding.engine import Engine, Generated, SourceBatch
 
 _BATCHES_AHEAD = 2
 
@@ -24,8 +24,8 @@ def deal(sources: list[str], size: int, *, sort: bool, rank: int = 0, ranks: int
 
 
 @dataclass
-class Totals:
-    texts: list[Text] = field(default_factory=list)
+class DecodingResult:
+    texts: list[Hypothesis] = field(default_factory=list)
     tokens: int = 0
     unfinished: int = 0
     flags: set[str] = field(default_factory=set)
@@ -35,18 +35,18 @@ class Totals:
 
 @dataclass(frozen=True)
 class Pipeline:
-    encode: Callable[[list[int]], Batch]
+    encode: Callable[[list[int]], SourceBatch]
     engine: Engine
     pool: Inline | Pool
     references: list[str] | None
     now: Callable[[], float]
 
-    def run(self, batches: list[list[int]], *, warmup: bool = False) -> Generator[Iteration, None, Totals]:
+    def run(self, batches: list[list[int]], *, warmup: bool = False) -> Generator[Iteration, None, DecodingResult]:
         """Yield a row per batch.
 
         Each row's time starts where the last one's ended, because the other stages never pause.
         """
-        totals, now = Totals(), self.now
+        totals, now = DecodingResult(), self.now
         start = now()
         for number, (samples, batch) in enumerate(zip(batches, self._encoded(batches), strict=True), 1):
             ready = now()
@@ -74,9 +74,9 @@ class Pipeline:
             start = end
         return totals
 
-    def _encoded(self, batches: list[list[int]]) -> Iterator[Batch | None]:
+    def _encoded(self, batches: list[list[int]]) -> Iterator[SourceBatch | None]:
         with ThreadPoolExecutor(1) as thread:
-            ahead: deque[Future[Batch | None]] = deque()
+            ahead: deque[Future[SourceBatch | None]] = deque()
             for samples in batches:
                 ahead.append(thread.submit(lambda each: self.encode(each) if each else None, samples))
                 if len(ahead) > _BATCHES_AHEAD:

@@ -17,7 +17,7 @@ _UNSPACED = ("CJK", "HIRAGANA", "KATAKANA", "THAI", "LAO", "KHMER", "MYANMAR", "
 _SENTENCE_END = r"""([.!?]["')]?)\s+"""
 
 
-class Tally(NamedTuple):
+class SampleScores(NamedTuple):
     """One sample's share of the scores."""
 
     matches: list[int]  # For each size of n-gram.
@@ -31,33 +31,33 @@ class Scorer:
     def __init__(self) -> None:
         self._bleu, self._rouge = BLEU(), RougeScorer(_ROUGES, use_stemmer=True)
 
-    def tally(self, text: str, reference: str) -> Tally:
+    def score(self, text: str, reference: str) -> SampleScores:
         bleu = self._bleu.corpus_score([text], [[reference]])
         rouges = self._rouge.score(_by_sentence(reference), _by_sentence(text))
         f1 = {name: rouge.fmeasure for name, rouge in rouges.items()}
-        return Tally(bleu.counts, bleu.totals, bleu.sys_len, bleu.ref_len, f1)
+        return SampleScores(bleu.counts, bleu.totals, bleu.sys_len, bleu.ref_len, f1)
 
 
-def scores(tallies: list[Tally], texts: list[str], references: list[str]) -> Iterator[Row]:
+def scores(samples: list[SampleScores], texts: list[str], references: list[str]) -> Iterator[Row]:
     """sacrebleu's corpus BLEU, and the mean stemmed F1 of rouge_score if it can read the references."""
     scripts = _scripts(references)
-    yield from _bleu(tallies, texts, references, scripts)
+    yield from _bleu(samples, texts, references, scripts)
     if 2 * scripts["ASCII"] < scripts.total():  # rouge_score sees only a to z and digits.
         yield Flag("rouge-ignores-script")
         return
     for name in _ROUGES:
-        yield Metric(name, 100 * fmean(tally.rouges[name] for tally in tallies), better="higher")
+        yield Metric(name, 100 * fmean(sample.rouges[name] for sample in samples), better="higher")
     yield Details({"rouge": {"stemmer": "porter", "sentence_end": _SENTENCE_END}})
 
 
-def _bleu(tallies: list[Tally], texts: list[str], references: list[str], scripts: Counter[str]) -> Iterator[Row]:
+def _bleu(samples: list[SampleScores], texts: list[str], references: list[str], scripts: Counter[str]) -> Iterator[Row]:
     """The tallies count words between spaces. In a script that has no spaces, characters are counted afresh."""
     unspaced = {script: scripts[script] for script in _UNSPACED}
     if 2 * sum(unspaced.values()) > scripts.total():
         bleu = BLEU(tokenize="zh" if unspaced["CJK"] > 0.9 * sum(unspaced.values()) else "char")
         total = bleu.corpus_score(texts, [references])
     else:
-        matches, ngrams, lengths, reference_lengths, _ = zip(*tallies, strict=True)
+        matches, ngrams, lengths, reference_lengths, _ = zip(*samples, strict=True)
         bleu = BLEU(references=[references[:1]])  # Its signature tells the number of references.
         sums = ([sum(column) for column in zip(*rows, strict=True)] for rows in (matches, ngrams))
         total = bleu.compute_bleu(next(sums), next(sums), sum(lengths), sum(reference_lengths), bleu.smooth_method)

@@ -14,7 +14,7 @@ Array = NDArray[Any]
 Shape = tuple[int, ...]  # The lengths of a sample's texts: none for an image, and two for a source and its target.
 
 
-class Text(NamedTuple):
+class TokenRow(NamedTuple):
     """A row of tokens: one sample, or a pack of samples of these lengths."""
 
     input_ids: Array

@@ -12,7 +12,7 @@ from transformers import AutoConfig
 
 from benchloom._core.errors import InputError, suggestion
 from benchloom._core.inputs import PRESET
-from benchloom.tasks.models.batch import Batch, Shape, Text
+from benchloom.tasks.models.batch import Batch, Shape, TokenRow
 from benchloom.tasks.models.config import ModelStep
 from benchloom.tasks.models.limits import Side, parts, text_config, token_limit, vocabulary
 from benchloom.tasks.models.memory import is_out_of_memory
@@ -80,7 +80,7 @@ class Blueprint:
             model = self.objective.loader.from_pretrained(self.name, config=copy.deepcopy(self.config), dtype="auto")
         return dict(model.state_dict())
 
-    def collate(self, samples: Sequence[Text]) -> Batch:
+    def collate(self, samples: Sequence[TokenRow]) -> Batch:
         assert self.objective.collate
         batch = self.objective.collate(samples, self.text_config)
         if self.objective.has_target and (longest := max(target for _, target in batch.shapes)) > self.limits[1]:

@@ -8,7 +8,7 @@ from transformers.models.auto import modeling_auto as auto
 
 from benchloom._core.errors import InputError
 from benchloom.tasks.models import text
-from benchloom.tasks.models.batch import Batch, Text
+from benchloom.tasks.models.batch import Batch, TokenRow
 from benchloom.tasks.models.dlrm import Dlrm, DlrmConfig
 from benchloom.tasks.models.limits import setting
 
@@ -32,7 +32,7 @@ class Objective:
     name: str
     loader: Any
     classes: Mapping[str, Any]  # The names of transformers' classes for it, by model type.
-    collate: Callable[[Sequence[Text], Any], Batch] | None = None
+    collate: Callable[[Sequence[TokenRow], Any], Batch] | None = None
     features: Callable[[Any, int | None], dict[str, Feature]] | None = None
 
     def class_names(self, model_type: str) -> tuple[str, ...]:

@@ -7,7 +7,7 @@ import torch
 from numpy.lib.stride_tricks import sliding_window_view
 
 from benchloom._core.errors import InputError
-from benchloom.tasks.models.batch import IGNORE, Array, Batch, Dataset, Shape, Text
+from benchloom.tasks.models.batch import IGNORE, Array, Batch, Dataset, Shape, TokenRow
 from benchloom.tasks.models.blueprint import Blueprint
 from benchloom.tasks.models.config import ModelStep
 from benchloom.tasks.models.objectives import IMAGES, Feature
@@ -70,7 +70,7 @@ def text_batch(blueprint: Blueprint, tokens: Array, shape: Shape) -> Batch:
     """Make a batch with a sample of this shape from each row of `tokens`."""
     labels = tokens.copy()
     labels[:, : -shape[-1]] = IGNORE
-    batch = blueprint.collate([Text(*row, [sum(shape)]) for row in zip(tokens, labels, strict=True)])
+    batch = blueprint.collate([TokenRow(*row, [sum(shape)]) for row in zip(tokens, labels, strict=True)])
     del batch.inputs["attention_mask"]  # There is no padding, and a mask would rule out the fastest kernels.
     return batch
 

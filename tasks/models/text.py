@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 import torch
 
-from benchloom.tasks.models.batch import IGNORE, Array, Batch, Shape, Text, count_targets, pad
+from benchloom.tasks.models.batch import IGNORE, Array, Batch, Shape, TokenRow, count_targets, pad
 
 _MASK_EVERY = 7  # About the 15% of BERT.
 
 
-def next_tokens(samples: Sequence[Text], config: Any) -> Batch:
+def next_tokens(samples: Sequence[TokenRow], config: Any) -> Batch:
     labels = pad([sample.labels for sample in samples], IGNORE)
     return _batch([sample.input_ids for sample in samples], count_targets(labels[:, 1:]), labels=labels)
 
 
-def masked_tokens(samples: Sequence[Text], config: Any) -> Batch:
+def masked_tokens(samples: Sequence[TokenRow], config: Any) -> Batch:
     """Mask every seventh token. The vocabulary's last token is the mask, since there may be no tokenizer."""
     texts, labels = [], []
     for sample in samples:
@@ -28,7 +28,7 @@ def masked_tokens(samples: Sequence[Text], config: Any) -> Batch:
     return _batch(texts, count_targets(padded), labels=padded)
 
 
-def answers(samples: Sequence[Text], config: Any) -> Batch:
+def answers(samples: Sequence[TokenRow], config: Any) -> Batch:
     """Split each sample into a source, which is its unlabelled part, and a target. A plain text is cut in half."""
     sources, targets = [], []
     for sample in samples:
@@ -50,12 +50,12 @@ def answers(samples: Sequence[Text], config: Any) -> Batch:
 # Text comes with no classes or spans, so these three make some up. Any others would cost the same.
 
 
-def token_classes(samples: Sequence[Text], config: Any) -> Batch:
+def token_classes(samples: Sequence[TokenRow], config: Any) -> Batch:
     labels = pad([sample.input_ids % config.num_labels for sample in samples], IGNORE)
     return _batch([sample.input_ids for sample in samples], count_targets(labels), labels=labels)
 
 
-def text_classes(samples: Sequence[Text], config: Any) -> Batch:
+def text_classes(samples: Sequence[TokenRow], config: Any) -> Batch:
     texts = [sample.input_ids for sample in samples]
     labels = torch.tensor([int(text.sum()) % config.num_labels for text in texts])
     if config.problem_type == "multi_label_classification":
@@ -66,7 +66,7 @@ def text_classes(samples: Sequence[Text], config: Any) -> Batch:
     return _batch(texts, None, labels=labels.float() if config.num_labels == 1 else labels)
 
 
-def spans(samples: Sequence[Text], config: Any) -> Batch:
+def spans(samples: Sequence[TokenRow], config: Any) -> Batch:
     ends = torch.tensor([len(sample.input_ids) - 1 for sample in samples])
     return _batch([sample.input_ids for sample in samples], None, start_positions=ends // 2, end_positions=ends)
 

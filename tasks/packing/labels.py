@@ -12,7 +12,7 @@ from benchloom.tasks.packing.chats.layout import Rendering, Span
 IGNORE = -100
 
 
-class Tokens(NamedTuple):
+class Encoding(NamedTuple):
     input_ids: NDArray[np.integer]
     labels: NDArray[np.integer]
 
@@ -26,26 +26,26 @@ class Labeller:
         self._backend.no_padding()
         self._bos, self._eos = tokenizer.bos_token_id, tokenizer.eos_token_id
 
-    def texts(self, texts: list[str]) -> list[Tokens]:
+    def texts(self, texts: list[str]) -> list[Encoding]:
         """Label every token. Each text gets one end token, and one start token if the tokenizer writes one."""
         return [self._text(encoding) for encoding in self._backend.encode_batch_fast(texts)]
 
-    def chats(self, renderings: list[Rendering]) -> list[Tokens]:
+    def chats(self, renderings: list[Rendering]) -> list[Encoding]:
         """Label each rendering's spans. No start token is added, because the template writes it if there is one."""
         encodings = self._backend.encode_batch([each.text for each in renderings], add_special_tokens=False)
         return [_labelled(encoding, each) for encoding, each in zip(encodings, renderings, strict=True)]
 
-    def _text(self, encoding: Any) -> Tokens:
+    def _text(self, encoding: Any) -> Encoding:
         ids = encoding.ids
         if ids[:2] == [self._bos, self._bos] and encoding.special_tokens_mask[0]:
             del ids[0]
         if self._eos is not None and ids[-1:] != [self._eos]:
             ids.append(self._eos)
         input_ids = np.array(ids, np.int32)
-        return Tokens(input_ids, input_ids)
+        return Encoding(input_ids, input_ids)
 
 
-def _labelled(encoding: Any, rendering: Rendering) -> Tokens:
+def _labelled(encoding: Any, rendering: Rendering) -> Encoding:
     input_ids = np.array(encoding.ids, np.int32)
     labels = np.full_like(input_ids, IGNORE)
     for span in rendering.spans:
@@ -53,7 +53,7 @@ def _labelled(encoding: Any, rendering: Rendering) -> Tokens:
         labels[tokens] = input_ids[tokens]
     for span in rendering.switched_off:
         labels[_overlapping(encoding, span)] = IGNORE
-    return Tokens(input_ids, labels)
+    return Encoding(input_ids, labels)
 
 
 def _overlapping(encoding: Any, span: Span) -> slice:

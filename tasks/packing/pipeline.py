@@ -13,7 +13,7 @@ from benchloom.tasks.packing.config import Pack
 from benchloom.tasks.packing.folder import Packs, save_packs, save_stats
 from benchloom.tasks.packing.planning.bound import lower_bound
 from benchloom.tasks.packing.planning.fits import greedy
-from benchloom.tasks.packing.planning.patterns import Lengths, Limits, histogram
+from benchloom.tasks.packing.planning.patterns import Lengths, PackLimits, histogram
 from benchloom.tasks.packing.planning.plan import plan_packs
 from benchloom.tasks.packing.selection import accounts, select
 from benchloom.tasks.packing.shards import Notes
@@ -75,7 +75,7 @@ def _plan(lengths: Lengths, config: Pack) -> Lengths:
 
 
 def _quality(lengths: Lengths, packs: int, config: Pack) -> dict[str, float]:
-    limits = Limits(config.max_length, config.max_samples_per_pack or len(lengths))
+    limits = PackLimits(config.max_length, config.max_samples_per_pack or len(lengths))
     return {
         "packs": packs,
         "lower_bound": lower_bound(histogram(lengths), limits),

@@ -14,9 +14,9 @@ from benchloom.tasks.packing.chats.messages import chat
 from benchloom.tasks.packing.chats.preferences import is_answered, is_bad_answer, with_chosen
 from benchloom.tasks.packing.chats.turns import Chat
 from benchloom.tasks.packing.config import SHAPES
-from benchloom.tasks.packing.labels import IGNORE, Tokens
+from benchloom.tasks.packing.labels import IGNORE, Encoding
 
-Sample = Chat | str | Tokens
+Sample = Chat | str | Encoding
 
 _MESSAGES = re.compile(
     r'\[\s*\{\s*"(role"\s*:\s*"(system|user|assistant)"|content"\s*:.*"role"\s*:).*\]\s*\Z', re.DOTALL
@@ -158,7 +158,7 @@ def _said(role: str, value: Any, name: str) -> dict[str, str]:
     return {"role": role, "content": as_text(value, name)}
 
 
-def _tokens(fields: dict[str, Any]) -> Tokens:
+def _tokens(fields: dict[str, Any]) -> Encoding:
     if fields.get("seq_lengths"):
         raise BrokenRowError("this row is a pack already, as it has 'seq_lengths'. Pack the samples that it came from")
     input_ids = _integers(fields, "input_ids")
@@ -170,7 +170,7 @@ def _tokens(fields: dict[str, Any]) -> Tokens:
     labels, real = given.pop("labels", input_ids), given.pop("attention_mask", np.ones_like(input_ids)) != 0
     for mask in given.values():
         labels = np.where(mask, labels, IGNORE)
-    return Tokens(input_ids[real], labels[real])
+    return Encoding(input_ids[real], labels[real])
 
 
 def _integers(fields: dict[str, Any], name: str) -> NDArray[np.int64]:

@@ -18,10 +18,10 @@ from benchloom.tasks.data.rows import BrokenRowError, DataRow
 from benchloom.tasks.packing.chats.layout import Rendering
 from benchloom.tasks.packing.chats.turns import Chat
 from benchloom.tasks.packing.chats.writer import ChatWriter, Written
-from benchloom.tasks.packing.labels import IGNORE, Labeller, Tokens
+from benchloom.tasks.packing.labels import IGNORE, Encoding, Labeller
 from benchloom.tasks.packing.shapes import recognise
 
-_NOTHING = Tokens(np.empty(0, np.int32), np.empty(0, np.int32))
+_NOTHING = Encoding(np.empty(0, np.int32), np.empty(0, np.int32))
 
 
 @dataclass
@@ -80,7 +80,7 @@ class Tokenizer:
         samples = [self._prepared(row, notes) for row in rows]
         texts = iter(self._labeller.texts([each for each in samples if isinstance(each, str)]))
         chats = iter(self._labeller.chats([each for each in samples if isinstance(each, Rendering)]))
-        tokens = [s if isinstance(s, Tokens) else next(texts if isinstance(s, str) else chats) for s in samples]
+        tokens = [s if isinstance(s, Encoding) else next(texts if isinstance(s, str) else chats) for s in samples]
         input_ids, labels = (np.concatenate(each, dtype=np.int32) for each in zip(*tokens, strict=True))
         return Shard(input_ids, labels, np.array([len(each.input_ids) for each in tokens]), notes)
 
@@ -95,17 +95,17 @@ class Tokenizer:
 
     def _copied(self, rows: Any) -> Shard | None:
         """Copy the columns into a shard. Return None if a row has a fault, so that reading row by row names it."""
-        columns = [rows.batch[name if name in rows.batch.schema.names else "input_ids"] for name in Tokens._fields]
+        columns = [rows.batch[name if name in rows.batch.schema.names else "input_ids"] for name in Encoding._fields]
         lengths, values = [pc.list_value_length(each) for each in columns], [each.flatten() for each in columns]
         if any(each.null_count for each in columns + values) or lengths[0] != lengths[1]:
             return None
-        tokens = Tokens(*(each.to_numpy() for each in values))
+        tokens = Encoding(*(each.to_numpy() for each in values))
         if self._fault(tokens):
             return None
         input_ids, labels = (each.astype(np.int32, copy=False) for each in tokens)
         return Shard(input_ids, labels, lengths[0].to_numpy().astype(np.int64), Notes(Counter(input_ids=len(rows))))
 
-    def _prepared(self, row: DataRow, notes: Notes) -> Tokens | str | Rendering:
+    def _prepared(self, row: DataRow, notes: Notes) -> Encoding | str | Rendering:
         try:
             shape, sample = recognise(row.parse(), self._columns)
             prepared = self._writer(sample) if isinstance(sample, Chat) else sample
@@ -121,7 +121,7 @@ class Tokenizer:
         notes.count(sample, prepared)
         return prepared.rendering
 
-    def _fault(self, sample: Tokens | str) -> str | None:
+    def _fault(self, sample: Encoding | str) -> str | None:
         if isinstance(sample, str):
             return None if is_text(sample) else "this row holds half of a surrogate pair. Remove it"
         input_ids, labels = sample

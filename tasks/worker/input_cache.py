@@ -88,7 +88,7 @@ def changed(bundle: Bundle, file: File) -> str:
 
 
 def _is_intact(path: Path, file: File) -> bool:
-    return path.is_file() and (path.stat().st_size, path.stat().st_mtime_ns) == (file.stamp.size, _COPIED_NS)
+    return path.is_file() and (path.stat().st_size, path.stat().st_mtime_ns) == (file.identity.size, _COPIED_NS)
 
 
 def _remove_additions(copy: Path, bundle: Bundle) -> None:

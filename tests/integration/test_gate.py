@@ -11,7 +11,7 @@ from noisy_runs import STEADY, case
 from scipy import stats
 
 from benchloom._analysis.verdicts.compare import compare, within
-from benchloom._campaign.locations import spread
+from benchloom._campaign.locations import with_locations
 from benchloom._campaign.placement import Node
 from benchloom._campaign.plan import FIRST_LOOK, SEQUENCE_VERSION, make_plan
 from benchloom._campaign.source import Source
@@ -185,7 +185,7 @@ class TestSpareRepeats:
         steps = {"g": {"kind": "gemm", "matrix": {"warmup": [0, 1, 2]}, **keys}}
         plan = make_plan(Source("c", Path(), {"name": "n", "repeats": "auto", "max_repeats": 7, "steps": steps}))
         cluster = [Node(name, 2, 0, {"cpu": {"cores": 2}}) for name in "abcde"[:nodes]]
-        return SpareRepeats(plan := spread(plan, cluster), cluster), plan
+        return SpareRepeats(plan := with_locations(plan, cluster), cluster), plan
 
     @staticmethod
     def taken(spare, case, node=None, failed=()):

@@ -11,7 +11,7 @@ from paced_server import running
 from servings import Served, answered, planned, stored
 
 from benchloom._core.rows import Request
-from benchloom.tasks.kinds.serving.mismatches import Habits, Order, mismatches
+from benchloom.tasks.kinds.serving.mismatches import Habits, Payload, mismatches
 from benchloom.tasks.kinds.serving.prompts import count_words
 from benchloom.tasks.kinds.serving.reply import Reply
 from benchloom.tasks.kinds.serving.tally import Tally
@@ -28,7 +28,7 @@ def read(chunks, tokens, *, asked=None, words=100, counted=110, pause=0, **usage
     usage = tokens and {"completion_tokens": tokens, "prompt_tokens": counted, **usage}
     reply.add("message", json.dumps({"choices": [{"finish_reason": "length"}], "usage": usage}), chunks[-1][0])
     reply.finish()
-    row.mismatches = mismatches(Order(b"", words, asked or tokens), row, reply, Habits(token_seconds=0.02), pause)
+    row.mismatches = mismatches(Payload(b"", words, asked or tokens), row, reply, Habits(token_seconds=0.02), pause)
     return row
 
 
@@ -74,7 +74,7 @@ def test_a_servers_own_clock_can_show_that_it_is_that_fast(decoding, found):
     reply = Reply(row := Request(1, None, 0.0, server_decode_seconds=decoding))
     for time, delta in paced([WORD] * 40, step=0.0001):
         reply.add("message", json.dumps({"choices": [{"delta": delta}]}), time)
-    assert mismatches(Order(b"", 1, 40), row, reply, Habits()) == found
+    assert mismatches(Payload(b"", 1, 40), row, reply, Habits()) == found
 
 
 def test_neither_a_pause_of_the_client_nor_hidden_reasoning_is_a_buffer():

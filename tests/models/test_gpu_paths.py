@@ -17,7 +17,7 @@ from benchloom._core.rows import Flag, Iteration
 from benchloom.tasks.kinds.train import attention, varlen
 from benchloom.tasks.kinds.train.config import Train
 from benchloom.tasks.kinds.train.packs import pack_batch
-from benchloom.tasks.models.batch import Text
+from benchloom.tasks.models.batch import TokenRow
 from benchloom.tasks.models.blueprint import Blueprint
 from benchloom.tasks.models.memory import flagging_retries
 from benchloom.tasks.models.synthetic import random_data
@@ -130,7 +130,7 @@ def test_torchs_own_operators_take_the_calls_in_one_graph_with_a_backward_pass(m
 @pytest.mark.parametrize("name", ["flash_attention_2", "flash_attention_3"])
 def test_flash_attention_gets_the_boundaries_that_transformers_would_work_out(name):
     inputs = pack_batch(
-        [Text(np.ones(9, int), np.ones(9, int), lengths) for lengths in ([2, 7], [1, 4, 4])], name
+        [TokenRow(np.ones(9, int), np.ones(9, int), lengths) for lengths in ([2, 7], [1, 4, 4])], name
     ).inputs
     starts, longest = prepare_fa_kwargs_from_position_ids(inputs["position_ids"])
     torch.testing.assert_close((inputs["cu_seq_lens_q"], inputs["cu_seq_lens_k"]), starts)

@@ -288,7 +288,7 @@ class TestPresets:
 
 
 def scored(texts, references):
-    rows = list(scores(list(map(Scorer().tally, texts, references)), texts, references))
+    rows = list(scores(list(map(Scorer().score, texts, references)), texts, references))
     return {row.name: row.value for row in rows if isinstance(row, Metric)}, rows
 
 

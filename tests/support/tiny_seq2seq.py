@@ -9,7 +9,7 @@ from tiny import WORDS
 from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoConfig, AutoModelForSeq2SeqLM, GenerationConfig
 
-from benchloom.tasks.decoding.engine import Batch, until_end
+from benchloom.tasks.decoding.engine import SourceBatch, until_end
 from benchloom.tasks.decoding.fast.engine import Fast
 from benchloom.tasks.decoding.presets import Preset
 from benchloom.tasks.decoding.settings import Settings
@@ -63,7 +63,7 @@ def pair(model_type, device="cpu"):
 
 def batch_of(sources, lengths=None):
     ids = pad_sequence(list(map(torch.tensor, sources)), True, PAD)
-    return Batch(ids, (ids != PAD).long(), lengths)
+    return SourceBatch(ids, (ids != PAD).long(), lengths)
 
 
 def by_generate(model_type, sources, options, device="cpu"):

@@ -51,10 +51,10 @@ def run_request(request, nodes=({},)):
     return ran
 
 
-def _campaign(handover, parameters):
+def _campaign(call, parameters):
     with showing_progress():
-        handover.run = run_request(handover.request, json.loads(os.environ["TEST_NODES"]))
-    if faults := judged(handover.request, handover.run, parameters["compare_to"]).faults:
+        call.run = run_request(call.request, json.loads(os.environ["TEST_NODES"]))
+    if faults := judged(call.request, call.run, parameters["compare_to"]).faults:
         raise TrialsFailedError(" ".join(faults))
 
 

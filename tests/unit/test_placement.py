@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchloom._campaign.locations import spread
+from benchloom._campaign.locations import with_locations
 from benchloom._campaign.pairing import pair_rounds
 from benchloom._campaign.placement import Node, decided, plan_turns
 from benchloom._campaign.plan import load_plan, make_plan
@@ -132,7 +132,7 @@ def test_each_node_means_each_selected_node_and_selecting_none_is_refused():
 
 
 def spots(cluster, **keys):
-    plan = spread(plan_of(g=keys), cluster)
+    plan = with_locations(plan_of(g=keys), cluster)
     turns = plan_turns(plan, cluster)
     assert [trial for turn in turns for trial in turn.trials] == plan.trials
     return {
@@ -165,7 +165,7 @@ def test_a_gpu_falls_back_to_the_cpu_only_where_the_step_says_how():
 
 
 def test_a_setting_outranks_what_a_step_says_for_cpus():
-    plan = spread(load_plan("node-check", ["steps.burn.duration=7"]), [node("a")])
+    plan = with_locations(load_plan("node-check", ["steps.burn.duration=7"]), [node("a")])
     assert plan.trials[-1].case.config.duration == 7
 
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from benchloom import plan_packs
 from benchloom.tasks.packing.planning.bound import lower_bound
-from benchloom.tasks.packing.planning.patterns import Limits, histogram
+from benchloom.tasks.packing.planning.patterns import PackLimits, histogram
 
 
 @st.composite
@@ -19,7 +19,7 @@ def problems(draw, most=60):
 
 
 def bound(lengths, capacity, cap=None):
-    return lower_bound(histogram(np.array(lengths)), Limits(capacity, cap or len(lengths)))
+    return lower_bound(histogram(np.array(lengths)), PackLimits(capacity, cap or len(lengths)))
 
 
 def count(*arguments, **options):

@@ -14,7 +14,7 @@ from servings import answered, planned, stored
 from benchloom._core.rows import Flag, Metric, Request
 from benchloom.tasks.kinds.serving.load import Load, arrivals
 from benchloom.tasks.kinds.serving.reply import Reply
-from benchloom.tasks.kinds.serving.search import Search
+from benchloom.tasks.kinds.serving.search import CapacitySearch
 from benchloom.tasks.kinds.serving.tally import Tally
 from benchloom.tasks.processes.program import _without
 
@@ -130,7 +130,7 @@ def test_a_trial_that_lost_a_file_of_requests_gives_no_figure():
 
 
 def search(run, config):
-    return Search(SimpleNamespace(run=run), SimpleNamespace(turns=1, period=None), config).run()
+    return CapacitySearch(SimpleNamespace(run=run), SimpleNamespace(turns=1, period=None), config).run()
 
 
 def searched(service, limits, slots=1, **keys):

@@ -21,7 +21,7 @@ from benchloom._store.trial import TrialWriter
 from benchloom._store.writer import RunWriter, check_writable, new_run_folder
 from benchloom.tasks.hardware.device import describe
 from benchloom.tasks.hardware.info import system_info
-from benchloom.tasks.models.tally import as_metrics
+from benchloom.tasks.models.meter import as_metrics
 
 
 class TrainerSettings(Step):

@@ -12,14 +12,14 @@ _OFFSETS = ("cu_seq_lens_q", "cu_seqlens")
 BOUNDARIES = (*_OFFSETS, "seq_idx", "position_ids")
 
 
-class Found(NamedTuple):
+class SampleCounts(NamedTuple):
     """None stands for a count that the inputs do not settle."""
 
     samples: int | None
     tokens: int | None
 
 
-def find_samples(inputs: Mapping[str, Any], shape: tuple[int, ...], pad_token: int | None) -> Found:
+def find_samples(inputs: Mapping[str, Any], shape: tuple[int, ...], pad_token: int | None) -> SampleCounts:
     """Count from the keywords of a forward pass, whose rows of tokens have this shape."""
     arrays = {
         name: value.cpu().long().numpy()
@@ -31,7 +31,7 @@ def find_samples(inputs: Mapping[str, Any], shape: tuple[int, ...], pad_token: i
     is_opaque = "attention_mask" in inputs and "attention_mask" not in arrays
     starts = None if is_opaque and arrays.keys().isdisjoint(BOUNDARIES) else _starts(arrays, real)
     if starts is None:
-        return Found(None, None if is_opaque else int(real.sum()))
+        return SampleCounts(None, None if is_opaque else int(real.sum()))
     labels, tokens = arrays.get("shift_labels", arrays.get("labels")), arrays.get("input_ids")
     samples = 0
     for row in range(shape[0]):
@@ -40,9 +40,9 @@ def find_samples(inputs: Mapping[str, Any], shape: tuple[int, ...], pad_token: i
             if token == pad_token or (labels is not None and (labels[row, piece] == IGNORE).all()):
                 real[row, piece] = False
             elif labels is None:
-                return Found(None, None)
+                return SampleCounts(None, None)
         samples += sum(bool(real[row, piece[0]]) for piece in pieces)
-    return Found(samples, None if is_opaque else int(real.sum()))
+    return SampleCounts(samples, None if is_opaque else int(real.sum()))
 
 
 def _starts(arrays: Mapping[str, Array], real: Array) -> Array | None:

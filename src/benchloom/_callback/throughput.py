@@ -14,7 +14,7 @@ from benchloom._core.rows import Iteration
 from benchloom._store.files import results_folder
 from benchloom.tasks.hardware.clock import Clock
 from benchloom.tasks.models.job import from_all_ranks
-from benchloom.tasks.models.tally import Tally
+from benchloom.tasks.models.meter import Meter
 
 # The Trainer's rates of samples come from its settings, not from a count, so they are not stored beside ours.
 _TRAINERS_FIGURES = ("epoch", "train_runtime", "train_loss")
@@ -52,7 +52,7 @@ class ThroughputCallback(TrainerCallback):
         self._let_go()  # An earlier call may have raised, and left its hook and its run open.
         rebuilds_loss = getattr(args, "loss_type", None) in _CROSS_ENTROPIES
         self._counter = PassCounter(kwargs["model"], rebuilds_loss=rebuilds_loss)
-        self._tally, self._clock = Tally(), Clock(args.device)
+        self._meter, self._clock = Meter(), Clock(args.device)
         self._figures: dict[str, float] = {}
         self._in_step = False
         if self._results:
@@ -70,20 +70,20 @@ class ThroughputCallback(TrainerCallback):
 
     def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
         assert self._counter
-        seconds, warmup = self._clock.now() - self._start, self._tally.steps < self._warmup
+        seconds, warmup = self._clock.now() - self._start, self._meter.steps < self._warmup
         row = Iteration(seconds, warmup=warmup, epoch=state.epoch, data_seconds=self._waited, **self._counter.finish())
-        self._tally.add(ranks := _known_on_all(from_all_ranks(row)))
+        self._meter.add(ranks := _known_on_all(from_all_ranks(row)))
         if self._recorder:
             self._recorder.add(ranks)
         if state.is_world_process_zero and self._log_every and state.global_step % self._log_every == 0:
-            tqdm.write(self._tally.line(state.global_step))
+            tqdm.write(self._meter.line(state.global_step))
         self._in_step = False
         self._restart()
 
     def on_log(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
         logs = kwargs["logs"]
         if self._counter and "train_loss" in logs:  # The last log, which is the very dict that `train()` returns.
-            if not (steady := self._tally.steady()):
+            if not (steady := self._meter.steady()):
                 message = f"No step was left to measure after a warmup of {self._warmup}. Train longer, or lower it."
                 warnings.warn(message, stacklevel=1)
             logs |= steady

@@ -11,7 +11,7 @@ from benchloom._core.errors import InputError
 from benchloom._core.step import Step
 
 
-def spread(plan: Plan, cluster: Sequence[Node]) -> Plan:
+def with_locations(plan: Plan, cluster: Sequence[Node]) -> Plan:
     return replace(plan, steps=[_spread_step(step, cluster) for step in plan.steps])
 
 

@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from benchloom._core.bundle import is_by_product
+from benchloom._core.bundle import is_log_or_generated
 from benchloom._core.errors import InputError
 from benchloom._core.paths import cache_root
 
@@ -200,7 +200,7 @@ class Repository:
         return self._names("ls-files", "-z", "--cached", "--recurse-submodules")
 
     def _untracked(self, *patterns: str) -> list[str]:
-        names = (name for name in self._others("--", *patterns) if not is_by_product(self.root, name))
+        names = (name for name in self._others("--", *patterns) if not is_log_or_generated(self.root, name))
         return [name for name in names if not any(map((self.root / name).is_relative_to, self.caches))]
 
     def _others(self, *arguments: str) -> list[str]:

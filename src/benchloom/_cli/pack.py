@@ -33,10 +33,10 @@ def data_source(files: list[str], read: list[str], hub: str | None, config: str 
         raise InputError("--read is for files, and a hub data set says itself how it is read. Remove it.")
     if hub:
         return {"hub": hub, "config": config, "split": split or "train"}
-    return {key: _layout_value(key, text) for key, text in pairs("--read", read)} | {"files": files}
+    return {key: _dialect_value(key, text) for key, text in pairs("--read", read)} | {"files": files}
 
 
-def _layout_value(key: str, text: str) -> object:
+def _dialect_value(key: str, text: str) -> object:
     """Read the value as YAML, except for a delimiter, which YAML would take for its own punctuation."""
     return text.replace("\\t", "\t") if key == "delimiter" else parse_yaml(text)
 

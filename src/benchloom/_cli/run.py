@@ -12,7 +12,7 @@ from benchloom._cli.output import Format, show
 from benchloom._cli.progress import showing_progress
 from benchloom._cli.summary import show_summary
 from benchloom._core.masking import masked
-from benchloom._runs.request import HANDOVER, Handover, checked_request
+from benchloom._runs.request import FLOW_CALL, FlowCall, checked_request
 from benchloom._store.files import results_folder
 
 
@@ -38,26 +38,26 @@ def run_campaign(
     if dry_run:
         show(trial_table(request.to_run()), format)
         return
-    handover = Handover(request)
+    call = FlowCall(request)
     # Prefect stores a flow's parameters.
     parameters: dict[str, Any] = {"set": masked_pairs(settings), "tag": masked_pairs(tags), "ray": masked(ray)}
     parameters |= {"config": campaign, "results": str(folder), "compare_to": compare_to}
     parameters |= {"resume": request.resumed and request.resumed.folder.name}
     try:
-        call_flow(handover, parameters | {"against": against, "margin": margin, "strict": strict})
+        call_flow(call, parameters | {"against": against, "margin": margin, "strict": strict})
     finally:
-        if handover.run:
-            show_summary(handover.run.folder, format, handover.run.comparisons, strict=request.needs_verdict)
+        if call.run:
+            show_summary(call.run.folder, format, call.run.comparisons, strict=request.needs_verdict)
 
 
-def call_flow(handover: Handover, parameters: dict[str, Any]) -> None:
-    """The flow takes its request from the handover. Its `parameters` are what Prefect shows."""
-    token = HANDOVER.set(handover)
+def call_flow(call: FlowCall, parameters: dict[str, Any]) -> None:
+    """The flow takes its request from `call`. Its `parameters` are what Prefect shows."""
+    token = FLOW_CALL.set(call)
     try:
-        with services(handover.request.ray, handover.request.results) as address:
+        with services(call.request.ray, call.request.results) as address:
             from benchloom.flows.campaign import campaign
 
-            handover.request = replace(handover.request, ray=address)
+            call.request = replace(call.request, ray=address)
             campaign(**parameters)
     finally:
-        HANDOVER.reset(token)
+        FLOW_CALL.reset(token)

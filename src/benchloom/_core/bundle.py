@@ -17,7 +17,7 @@ Scope = Literal["named", "tree", "code", "model", "shape"]
 _LOGS = (".log", ".out", ".err")  # The run's own log may be growing in the folder of its code.
 
 
-class Stamp(NamedTuple):
+class Identity(NamedTuple):
     """What identifies a file without reading it. It is equal on all machines that share the file."""
 
     size: int
@@ -27,7 +27,7 @@ class Stamp(NamedTuple):
 
 class File(NamedTuple):
     name: str
-    stamp: Stamp
+    identity: Identity
     digest: str
     executable: bool
 
@@ -40,7 +40,7 @@ class Bundle:
 
     @property
     def size(self) -> int:
-        return sum(file.stamp.size for file in self.files)
+        return sum(file.identity.size for file in self.files)
 
     @property
     def name(self) -> str:
@@ -77,14 +77,14 @@ def listing(folder: Path, scope: Scope) -> list[str]:
     return [name for name in names if scope != "code" or not name.endswith(_LOGS)]
 
 
-def is_by_product(root: Path, name: str) -> bool:
+def is_log_or_generated(root: Path, name: str) -> bool:
     """Whether a file under `root` is a log, bytecode, or part of an environment or of a run's results."""
     return name.endswith(_LOGS) or any(is_generated(root / folder) for folder in Path(name).parents[:-1])
 
 
-def stamp(path: Path) -> Stamp:
+def identity(path: Path) -> Identity:
     facts = path.stat()
-    return Stamp(facts.st_size, facts.st_mtime_ns, facts.st_ino)
+    return Identity(facts.st_size, facts.st_mtime_ns, facts.st_ino)
 
 
 def digest_of(value: object) -> str:
@@ -93,7 +93,7 @@ def digest_of(value: object) -> str:
 
 def _file(folder: Path, name: str) -> File:
     path = folder / name
-    return File(name, now := stamp(path), _digest(path.resolve(), now), os.access(path, os.X_OK))
+    return File(name, now := identity(path), _digest(path.resolve(), now), os.access(path, os.X_OK))
 
 
 def _walk(folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[str]:
@@ -117,12 +117,12 @@ def is_generated(folder: Path) -> bool:
 
 
 def _is_same(path: Path, file: File) -> bool:
-    here = stamp(path)
-    return here == file.stamp or (here.size == file.stamp.size and _digest(path, here) == file.digest)
+    here = identity(path)
+    return here == file.identity or (here.size == file.identity.size and _digest(path, here) == file.digest)
 
 
 @lru_cache(maxsize=2**16)
-def _digest(path: Path, _: Stamp) -> str:
+def _digest(path: Path, _: Identity) -> str:
     return file_digest(path)
 
 

@@ -33,7 +33,7 @@ class Hub(Strict):
     revision: str | None = None
 
 
-class Layout(Strict):
+class Dialect(Strict):
     """How a text file is written. A key that is not set is taken from the file's suffix and content."""
 
     format: Literal["text", "csv", "json"] | None = None
@@ -43,21 +43,21 @@ class Layout(Strict):
     header: Count | Annotated[list[str], Field(min_length=1)] | None = None
 
 
-class _Files(Layout):
+class _Files(Dialect):
     """Files with the keys that settle how they are read."""
 
     files: str | Annotated[list[str], Field(min_length=1)]
 
 
-def split_layout(data: Any) -> tuple[Any, Layout]:
+def split_dialect(data: Any) -> tuple[Any, Dialect]:
     """Separate what `data` names from the keys that say how to read it."""
     if not (isinstance(data, dict) and "files" in data):
-        return data, Layout.model_construct()
-    return data["files"], Layout.model_construct(**{key: value for key, value in data.items() if key != "files"})
+        return data, Dialect.model_construct()
+    return data["files"], Dialect.model_construct(**{key: value for key, value in data.items() if key != "files"})
 
 
 def how_to_set(setting: str) -> str:
-    """Word a remedy that is a key of `Layout`, given as "KEY: VALUE"."""
+    """Word a remedy that is a key of `Dialect`, given as "KEY: VALUE"."""
     return f"set data: {{files: FILE, {setting}}} (for the pack command, --read '{setting.replace(': ', '=')}')"
 
 
@@ -68,8 +68,8 @@ def _data(value: Any, info: ValidationInfo) -> Any:
     if isinstance(value, dict) and "hub" in value:
         return _hub(value)
     if isinstance(value, dict) and "files" in value:
-        files, layout = _paths(value["files"], info), _layout(value)
-        return {"files": files, **layout} if layout else files
+        files, dialect = _paths(value["files"], info), _dialect(value)
+        return {"files": files, **dialect} if dialect else files
     return _paths(value, info)
 
 
@@ -81,19 +81,19 @@ def _paths(value: Any, info: ValidationInfo) -> str | list[str]:
     return found[0] if len(found) == 1 else found
 
 
-def _layout(value: dict[str, Any]) -> dict[str, Any]:
+def _dialect(value: dict[str, Any]) -> dict[str, Any]:
     keys = {key: each for key, each in value.items() if key != "files" and each is not None}
-    for key in keys.keys() - Layout.model_fields.keys():
-        raise ValueError(f"files have no key '{key}'. {suggestion(key, Layout.model_fields)}")
+    for key in keys.keys() - Dialect.model_fields.keys():
+        raise ValueError(f"files have no key '{key}'. {suggestion(key, Dialect.model_fields)}")
     try:
-        layout = Layout(**keys)
-        io.TextIOWrapper(io.BytesIO(), layout.encoding or "utf-8")
+        dialect = Dialect(**keys)
+        io.TextIOWrapper(io.BytesIO(), dialect.encoding or "utf-8")
     except ValidationError as error:
         key = str(error.errors()[0]["loc"][0])
         raise ValueError(f"{key} must be {_VALUES[key]}, not {keys[key]!r:.80}") from None
     except (LookupError, ValueError):
         raise ValueError(f"encoding must be {_VALUES['encoding']}, not {keys['encoding']!r:.80}") from None
-    if layout.format in ("text", "json") and (idle := keys.keys() - {"format", "encoding"}):
+    if dialect.format in ("text", "json") and (idle := keys.keys() - {"format", "encoding"}):
         raise ValueError(f"{min(idle)} is a key of format: csv. Remove it, or change the format")
     return keys
 
@@ -126,7 +126,7 @@ def expand(name: str, start: Paths) -> list[str]:
 
 
 def data_inputs(key: str, data: Any, _: object = None) -> Iterable[Input | HubInput]:
-    data, _ = split_layout(data)
+    data, _ = split_dialect(data)
     sets = data.values() if isinstance(data, dict) else data if isinstance(data, list) else [data]
     return [*(HubInput(key, each) for each in sets if isinstance(each, Hub)), *local_files(key, data)]
 
@@ -137,7 +137,7 @@ Data = Annotated[Any, PlainValidator(_data, json_schema_input_type=DataForms), R
 
 def describe(data: Data) -> str:
     """Name the data in a message."""
-    data, _ = split_layout(data)
+    data, _ = split_dialect(data)
     if isinstance(data, list):
         return f"{data[0]} and {len(data) - 1} more"
     return data.hub if isinstance(data, Hub) else str(data)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from benchloom._analysis import expectations
 from benchloom._analysis.verdicts.comparison import Comparison, Conclusion
-from benchloom._runs.request import Request
+from benchloom._runs.request import RunRequest
 from benchloom._runs.run import Run
 from benchloom._store import run_paths
 from benchloom._store.baseline import baseline_of
@@ -17,7 +17,7 @@ class Judgement(NamedTuple):
     comparison: Comparison | None = None
 
 
-def judged(request: Request, run: Run, compare_to: str | None) -> Judgement:
+def judged(request: RunRequest, run: Run, compare_to: str | None) -> Judgement:
     """A comparison, if one was asked for, is also written to the run's summaries."""
     strict = request.order.strict
     faults = [f"{len(run.failed)} of {run.planned} trials did not pass in run {run.id}."] if run.failed else []

@@ -10,7 +10,7 @@ from pathlib import Path
 from benchloom._analysis.verdicts.rows import VerdictRow
 from benchloom._campaign.fingerprint import changes, fingerprint
 from benchloom._campaign.inputs import Inputs
-from benchloom._campaign.locations import spread
+from benchloom._campaign.locations import with_locations
 from benchloom._campaign.plan import Plan, PlannedStep, TrialKey, load_plan
 from benchloom._campaign.secrets import with_secrets_again
 from benchloom._core.errors import InputError
@@ -36,7 +36,9 @@ class Resumed:
         """The plan with only the trials that are missing or failed, placed on the nodes that the run began with."""
         attempts = last_attempts(self.folder)
         passed = {key for key, last in attempts.items() if last.status in PASSING}
-        plan = replace(plan, steps=[_left_of(step, attempts, passed) for step in spread(plan, self.origin.nodes).steps])
+        plan = replace(
+            plan, steps=[_left_of(step, attempts, passed) for step in with_locations(plan, self.origin.nodes).steps]
+        )
         for name, case_id in {used for trial in plan.trials for used in trial.case.inputs.items()}:
             if (case_id, 0, None, None) in passed and not (
                 output := output_folder(self.folder, name, case_id)
@@ -59,7 +61,7 @@ def _left_of(step: PlannedStep, attempts: Mapping[TrialKey, Attempt], passed: se
 
 
 @dataclass(frozen=True)
-class Request:
+class RunRequest:
     plan: Plan
     order: Order
     ray: str | None  # None for an embedded one.
@@ -95,7 +97,7 @@ def checked_request(
     margin: float | None = None,
     strict: bool = False,
     dry_run: bool = False,
-) -> Request:
+) -> RunRequest:
     """Plan and check a run. With `revisions`, every step runs with each of them, and the first is the baseline."""
     resumed = Resumed(folder := find_run(results, resume), Origin.load(folder)) if resume else None
     if resumed and not dry_run:
@@ -124,26 +126,26 @@ def checked_request(
     baseline = earlier_run(results, compare_to, but=resumed.folder if resumed else None) if compare_to else None
     if compare_to and not baseline:
         log.warning("There is no run %s yet, so this one is compared with nothing.", compare_to)
-    return Request(
+    return RunRequest(
         plan, order, existing_ray(ray or os.environ.get("RAY_ADDRESS") or order.ray), inputs, results, resumed, baseline
     )
 
 
 @dataclass
-class Handover:
+class FlowCall:
     """`benchloom run` calls the flow in its own process. This carries the request in and the run out."""
 
-    request: Request
+    request: RunRequest
     run: Run | None = None
 
 
-HANDOVER: ContextVar[Handover | None] = ContextVar("handover", default=None)
+FLOW_CALL: ContextVar[FlowCall | None] = ContextVar("flow_call", default=None)
 
 
-def handed_over() -> Handover | None:
-    """The current handover.
+def current_call() -> FlowCall | None:
+    """The call that this flow run answers, if the command line made it.
 
     This is a function because a served flow is pickled with the globals that it names, and a context variable cannot be
     pickled.
     """
-    return HANDOVER.get()
+    return FLOW_CALL.get()

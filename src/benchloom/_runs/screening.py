@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from benchloom._analysis.diagnosis.of_run import screened
 from benchloom._campaign.cases import Case
-from benchloom._campaign.locations import groups_of, on_pairs, spread
+from benchloom._campaign.locations import groups_of, on_pairs, with_locations
 from benchloom._campaign.pairing import Pair, Tried, pair_named, screening_round
 from benchloom._campaign.placement import Node
 from benchloom._campaign.plan import Plan, PlannedStep, PlannedTrial
@@ -22,7 +22,7 @@ class Screening:
 
     def __init__(self, plan: Plan, cluster: Sequence[Node]) -> None:
         steps = [step for step in plan.steps if any(map(_is_screened, step.cases))]
-        self._steps, self._cluster = spread(replace(plan, steps=steps), cluster).steps, cluster
+        self._steps, self._cluster = with_locations(replace(plan, steps=steps), cluster).steps, cluster
 
     def __bool__(self) -> bool:
         return bool(self._steps)

@@ -13,11 +13,11 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers.modeling_outputs import BaseModelOutput
 
 from benchloom._core.errors import InputError
-from benchloom.tasks.decoding.engine import Batch, EndAt, Generated, Plain
+from benchloom.tasks.decoding.engine import EndAt, Generated, Plain, SourceBatch
 from benchloom.tasks.decoding.fast.attention import SHARED
 from benchloom.tasks.decoding.fast.cpu import encode_in_groups, pack_decoder
 from benchloom.tasks.decoding.fast.eager import EagerDecoder
-from benchloom.tasks.decoding.fast.graphs.replay import Replay, obstacle
+from benchloom.tasks.decoding.fast.graphs.replay import GraphReplay, obstacle
 from benchloom.tasks.decoding.settings import Settings
 
 _T = TypeVar("_T")
@@ -48,10 +48,10 @@ class Fast(Plain):
         super().__init__(network, settings)
         for part in (network, network.get_encoder(), network.get_decoder()):  # T5's halves have configs of their own.
             part.set_attn_implementation(SHARED)
-        self._replay: Replay | None = None
+        self._replay: GraphReplay | None = None
         self._why_eager, self._has_failed = obstacle(network, settings), False
         if not self._why_eager:
-            self._replay = self._try_graphs(lambda: Replay(network, settings))
+            self._replay = self._try_graphs(lambda: GraphReplay(network, settings))
         elif network.device.type == "cpu":
             pack_decoder(network)
 
@@ -66,7 +66,7 @@ class Fast(Plain):
         if self._replay:
             self._try_graphs(partial(self._replay.prepare, batches))
 
-    def generate(self, batch: Batch) -> Generated:
+    def generate(self, batch: SourceBatch) -> Generated:
         if generated := self._try_graphs(
             lambda: self._replay and self._replay.search(*self._encode(batch), batch.lengths)
         ):
@@ -88,14 +88,14 @@ class Fast(Plain):
                 self._replay, self._why_eager, self._has_failed = None, f"graphs failed with {cause}", True
                 return None
 
-    def _encode(self, batch: Batch) -> tuple[Tensor, Tensor]:
+    def _encode(self, batch: SourceBatch) -> tuple[Tensor, Tensor]:
         """The encoder's output, and which of its tokens are present."""
         network, inputs = self._network, self._inputs(batch)
         if network.device.type == "cpu":
             return encode_in_groups(network, batch.ids, batch.present), batch.present
         return network.get_encoder()(**inputs).last_hidden_state, inputs["attention_mask"]
 
-    def _search_eagerly(self, batch: Batch) -> Generated:
+    def _search_eagerly(self, batch: SourceBatch) -> Generated:
         """Hand the search to `generate`, which prepares the start token and the rules, as it does for its own."""
         network, settings = self._network, self._settings
         encoded, present = self._encode(batch)

@@ -14,7 +14,7 @@ from pydantic import (
 )
 
 from benchloom._core.batch_size import Batched, BatchSize
-from benchloom._core.data_source import Data, data_inputs, split_layout
+from benchloom._core.data_source import Data, data_inputs, split_dialect
 from benchloom._core.errors import suggestion
 from benchloom._core.inputs import PRESET, HubInput, Input, Reads, pretrained_or_preset, reads_model
 from benchloom._core.kinds import Kind
@@ -54,7 +54,7 @@ def _is_pair(data: Any) -> bool:
 
 
 def _pair_or_files(key: str, data: Any, _: object) -> Iterable[Input | HubInput]:
-    if _is_pair(data := split_layout(data)[0]):
+    if _is_pair(data := split_dialect(data)[0]):
         return [Input(key, (data,), "named", tuple(filter(os.path.isfile, [f"{data}.source", f"{data}.target"])))]
     return data_inputs(key, data)
 

@@ -8,7 +8,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from benchloom._core.data_source import DOCSTRINGS, Hub, describe, split_layout
+from benchloom._core.data_source import DOCSTRINGS, Hub, describe, split_dialect
 from benchloom._core.errors import InputError, suggestion
 from benchloom.tasks.data.docstrings import docstrings
 from benchloom.tasks.data.header import NO_HEADER
@@ -31,18 +31,18 @@ class Corpus:
 
 
 def read_corpus(config: Seq2seq) -> Corpus:
-    data, layout = split_layout(config.data)
+    data, dialect = split_dialect(config.data)
     if data == DOCSTRINGS:
         pairs = list(islice(docstrings(), config.limit))
         return Corpus([body for body, _ in pairs], [summary for _, summary in pairs])
     if isinstance(data, str) and os.path.isfile(f"{data}.source"):
-        return _from_pair(f"{data}.source", f"{data}.target", layout.encoding, config.limit)
+        return _from_pair(f"{data}.source", f"{data}.target", dialect.encoding, config.limit)
     return _from_table(config)
 
 
 def split_name(data: Any) -> str | None:
     """Return a hub set's split, or a file's name, which by custom is that of its split."""
-    data, _ = split_layout(data)
+    data, _ = split_dialect(data)
     if isinstance(data, Hub):
         return data.split
     return None if isinstance(data, list) or data == DOCSTRINGS else Path(data).name.partition(".")[0]

@@ -8,7 +8,7 @@ from transformers import AutoConfig, AutoModelForSeq2SeqLM, AutoTokenizer
 
 from benchloom._core.errors import InputError, suggestion
 from benchloom.tasks.decoding.ctranslate import CTranslate
-from benchloom.tasks.decoding.engine import Batch, Engine, Plain, until_end
+from benchloom.tasks.decoding.engine import Engine, Plain, SourceBatch, until_end
 from benchloom.tasks.decoding.fast.engine import Fast
 from benchloom.tasks.decoding.settings import Settings, own_options
 from benchloom.tasks.decoding.standins import standin_network, standin_tokenizer
@@ -68,10 +68,10 @@ class Model:
             **self.engine.facts,
         }
 
-    def encode(self, sources: list[str], lengths: list[int] | None = None) -> Batch:
+    def encode(self, sources: list[str], lengths: list[int] | None = None) -> SourceBatch:
         limit = {"truncation": True, "max_length": self._max_source_length}
         inputs = self._tokenize(sources, padding=True, padding_side="right", return_attention_mask=True, **limit)
-        return Batch(torch.tensor(inputs["input_ids"]), torch.tensor(inputs["attention_mask"]), lengths)
+        return SourceBatch(torch.tensor(inputs["input_ids"]), torch.tensor(inputs["attention_mask"]), lengths)
 
     def size(self, sources: list[str]) -> tuple[int, int]:
         """The shape of the batch that `encode` would give."""

@@ -12,8 +12,8 @@ from benchloom._core.errors import InputError
 from benchloom._core.rows import Details, Flag, Metric, Output, Row, Stage
 from benchloom._core.trial import Trial
 from benchloom.tasks.decoding.detokenizers import detokenizers
-from benchloom.tasks.decoding.engine import Batch
-from benchloom.tasks.decoding.pipeline import Pipeline, Totals, deal
+from benchloom.tasks.decoding.engine import SourceBatch
+from benchloom.tasks.decoding.pipeline import DecodingResult, Pipeline, deal
 from benchloom.tasks.decoding.scores import scores
 from benchloom.tasks.hardware.cudnn import cudnn_facts
 from benchloom.tasks.kinds.seq2seq.config import Seq2seq
@@ -65,7 +65,7 @@ def seq2seq(trial: Trial, config: Seq2seq) -> Iterator[Row]:
         yield from _caveats(corpus, config.rows_per_batch * trial.world_size)
 
 
-def _encoder(model: Model, corpus: Corpus, config: Seq2seq) -> Callable[[list[int]], Batch]:
+def _encoder(model: Model, corpus: Corpus, config: Seq2seq) -> Callable[[list[int]], SourceBatch]:
     """A preset's outputs end where their references do, which keeps its work that of a trained model."""
     lengths = list(map(len, model.labels(corpus.references))) if config.preset and corpus.references else None
     return lambda samples: model.encode(_of(corpus.sources, samples), lengths and _of(lengths, samples))
@@ -92,7 +92,7 @@ def _loss(model: Model, corpus: Corpus, batches: list[list[int]]) -> Iterator[Ro
     yield Metric("perplexity", torch.tensor(loss, dtype=torch.float64).exp().item(), better="lower")
 
 
-def _speed(shares: list[Totals]) -> Iterator[Row]:
+def _speed(shares: list[DecodingResult]) -> Iterator[Row]:
     seconds = max(share.seconds for share in shares)
     yield Metric("runtime_seconds", seconds, unit="s", better="lower")
     work = {"samples": sum(len(share.texts) for share in shares), "tokens": sum(share.tokens for share in shares)}
@@ -102,7 +102,7 @@ def _speed(shares: list[Totals]) -> Iterator[Row]:
             yield Metric(f"{name}_per_second", amount / seconds, unit=f"{name}/s", better="higher")
 
 
-def _texts(shares: list[Totals], corpus: Corpus, config: Seq2seq) -> Iterator[Row]:
+def _texts(shares: list[DecodingResult], corpus: Corpus, config: Seq2seq) -> Iterator[Row]:
     finished = sorted(text for share in shares for text in share.texts)
     for (sample, text, _), source in zip(finished, corpus.sources, strict=True):
         yield Output(sample, source, text, corpus.references[sample] if corpus.references else None)
@@ -111,7 +111,7 @@ def _texts(shares: list[Totals], corpus: Corpus, config: Seq2seq) -> Iterator[Ro
     if config.preset:
         yield Flag("random-weights")
     elif corpus.references:
-        yield from scores([each.tally for each in finished if each.tally], texts, corpus.references)
+        yield from scores([each.scores for each in finished if each.scores], texts, corpus.references)
 
 
 def _caveats(corpus: Corpus, samples_per_round: int) -> Iterator[Row]:

@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Any
 
 from benchloom.tasks.kinds.serving.config import Serving
-from benchloom.tasks.kinds.serving.mismatches import Order
+from benchloom.tasks.kinds.serving.mismatches import Payload
 from benchloom.tasks.kinds.serving.prompts import Ask, Prompt, count_words
 
 
@@ -16,15 +16,15 @@ class Bodies:
         self.way: Callable[[int], dict[str, Any]] = lambda _: {}  # How this server is asked for a reply's length.
         self.tool_choice: str | None = None
 
-    def orders(self, asks: Iterator[Ask]) -> Iterator[Order]:
+    def payloads(self, asks: Iterator[Ask]) -> Iterator[Payload]:
         if self._config.api != "embeddings":
-            return map(self._order, asks)
+            return map(self._payload, asks)
         return map(self._embedding, iter(lambda: list(islice(asks, self._config.batch_size)), []))
 
-    def _order(self, ask: Ask) -> Order:
+    def _payload(self, ask: Ask) -> Payload:
         tokens, following = ask.output_tokens or self._config.output_tokens, ask.following
         fields = {"stream": True, "stream_options": {"include_usage": True}} | self._prompt(ask.prompt)
-        return Order(
+        return Payload(
             self._body(fields | self.way(tokens)),
             count_words(ask.prompt),
             tokens,
@@ -32,12 +32,12 @@ class Bodies:
             ask.shared,
             ask.session,
             ask.turn,
-            (lambda reply: self._order(following(reply))) if following else None,
+            (lambda reply: self._payload(following(reply))) if following else None,
         )
 
-    def _embedding(self, asks: list[Ask]) -> Order:
+    def _embedding(self, asks: list[Ask]) -> Payload:
         body = self._body({"input": [_joined(ask.prompt) for ask in asks]})
-        return Order(body, sum(count_words(ask.prompt) for ask in asks), 0, asks[0].input_tokens)
+        return Payload(body, sum(count_words(ask.prompt) for ask in asks), 0, asks[0].input_tokens)
 
     def _prompt(self, prompt: Prompt) -> dict[str, Any]:
         if self._config.api != "chat":

@@ -21,7 +21,7 @@ from benchloom.tasks.kinds.serving.client import Client
 from benchloom.tasks.kinds.serving.config import Serving
 from benchloom.tasks.kinds.serving.energy import energy_counter
 from benchloom.tasks.kinds.serving.load import Load, Sender
-from benchloom.tasks.kinds.serving.mismatches import Order
+from benchloom.tasks.kinds.serving.mismatches import Payload
 from benchloom.tasks.kinds.serving.monitor import Monitor, metrics_url
 from benchloom.tasks.kinds.serving.prompts import Ask, Prompts
 from benchloom.tasks.kinds.serving.tally import Tally, merged
@@ -40,7 +40,7 @@ class Driver(ExitStack):
         self._trial, self._config, self._team, self._url, self._prompts = trial, config, team, url, prompts
         self._start = time.monotonic()  # The ranks have just met.
         self.bodies = Bodies(config)
-        self._orders: Iterator[Order] = iter(())
+        self._payloads: Iterator[Payload] = iter(())
 
     def __enter__(self) -> Self:
         with suppress(ValueError, OSError):  # Each stream is an open file, and the usual limit is 1,024.
@@ -59,11 +59,11 @@ class Driver(ExitStack):
         offsets, share = self._offsets(load), load.share(self._trial.rank, self._trial.world_size)
         # A stage's later loads go on with its prompts and its salt, but a trace begins each lap afresh.
         if not load.batch or load.speed:
-            self._orders = self.bodies.orders(asks or self._prompts.asks(load))
-        self._orders = orders = _prepared(self._orders, len(offsets) if load.rate else share)
+            self._payloads = self.bodies.payloads(asks or self._prompts.asks(load))
+        self._payloads = payloads = _prepared(self._payloads, len(offsets) if load.rate else share)
         rows: SimpleQueue[Request | ServerMetric | None] = SimpleQueue()
         tally, think_time = Tally(self._config.limits), self._config.think_time or 0
-        sender = Sender(self._client, self._prompts.habits, load, orders, tally, rows.put, think_time)
+        sender = Sender(self._client, self._prompts.habits, load, payloads, tally, rows.put, think_time)
         yield from self._server_metrics(load)
         gc.freeze()  # So that no collection goes through all imported modules.
         with collecting_afterwards():  # With 500 streams open, each collection would stop them for 3 to 30 ms.
@@ -118,14 +118,14 @@ class Driver(ExitStack):
         return await self._client.close()
 
 
-def _prepared(orders: Iterator[Order], count: int | None) -> Iterator[Order]:
+def _prepared(payloads: Iterator[Payload], count: int | None) -> Iterator[Payload]:
     """As many as memory allows are made before the clock starts."""
     ready, size = [], 0
-    for order in islice(orders, _PREPARED_IF_UNKNOWN if count is None else min(count, _MOST_PREPARED)):
-        ready.append(order)
-        if (size := size + len(order.body)) > _PREPARED_BYTES:
+    for payload in islice(payloads, _PREPARED_IF_UNKNOWN if count is None else min(count, _MOST_PREPARED)):
+        ready.append(payload)
+        if (size := size + len(payload.body)) > _PREPARED_BYTES:
             break
-    return chain(ready, orders)
+    return chain(ready, payloads)
 
 
 def _with_progress(rows: Iterator[Request | ServerMetric], name: str, total: int | None) -> Iterator[Row]:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from benchloom._core.rows import Request
 from benchloom._core.units import counted
 from benchloom.tasks.kinds.serving.client import Client
-from benchloom.tasks.kinds.serving.mismatches import Habits, Order, mismatches
+from benchloom.tasks.kinds.serving.mismatches import Habits, Payload, mismatches
 from benchloom.tasks.kinds.serving.reply import Reply
 from benchloom.tasks.kinds.serving.tally import Tally
 
@@ -61,12 +61,12 @@ class Sender:
         client: Client,
         habits: Habits,
         load: Load,
-        orders: Iterator[Order],
+        payloads: Iterator[Payload],
         tally: Tally,
         deliver: Callable[[Request], None],
         think_time: float,
     ) -> None:
-        self._client, self._load, self._orders, self._tally, self._deliver = client, load, orders, tally, deliver
+        self._client, self._load, self._payloads, self._tally, self._deliver = client, load, payloads, tally, deliver
         self._habits, self._think_time, self._tick = habits, think_time, 0.0
         self._lags, self._lateness = array("d"), array("d")  # Of the ticks, and of the requests.
         self._left = self._end = math.inf  # How many more requests a closed loop may send, and until when.
@@ -81,11 +81,11 @@ class Sender:
         try:
             async with asyncio.TaskGroup() as group:
                 for offset in offsets:
-                    order = next(self._orders) if load.rate else None
+                    payload = next(self._payloads) if load.rate else None
                     await self._until(start + offset)
                     if self._is_lost:
                         break
-                    group.create_task(self._converse(order, start + offset) if order else self._user())
+                    group.create_task(self._converse(payload, start + offset) if payload else self._user())
         except* _HopelessError:
             pass
         finally:
@@ -105,31 +105,31 @@ class Sender:
 
     async def _user(self) -> None:
         while self._may_send(self._client.now()):
-            await self._converse(next(self._orders), self._client.now())  # All users draw from this one iterator.
+            await self._converse(next(self._payloads), self._client.now())  # All users draw from this one iterator.
 
-    async def _converse(self, order: Order, due: float) -> None:
+    async def _converse(self, payload: Payload, due: float) -> None:
         """A failed turn ends its conversation, and so does a warm-up's first."""
         self._left -= 1
         while True:
-            row, reply = await self._send(order, due)
-            if not (order.following and row.status == "ok" and self._load.stage):
+            row, reply = await self._send(payload, due)
+            if not (payload.following and row.status == "ok" and self._load.stage):
                 return
-            order = order.following(reply.answer)
+            payload = payload.following(reply.answer)
             if not self._may_send(due := max(row.ended_seconds + self._think_time, self._client.now())):
                 return
             self._left -= 1
             await self._until(due)
 
-    async def _send(self, order: Order, due: float) -> tuple[Request, Reply]:
+    async def _send(self, payload: Payload, due: float) -> tuple[Request, Reply]:
         self._lateness.append(self._client.now() - due)
-        row, ticks = self._row(order, due), len(self._lags)
+        row, ticks = self._row(payload, due), len(self._lags)
         try:
-            reply = await self._client.send(order.body, row)
+            reply = await self._client.send(payload.body, row)
             if row.status == "ok":
-                row.mismatches = mismatches(order, row, reply, self._habits, self._longest_pause(ticks))
-                if order.shared is not None and row.input_tokens:
+                row.mismatches = mismatches(payload, row, reply, self._habits, self._longest_pause(ticks))
+                if payload.shared is not None and row.input_tokens:
                     template = min(self._habits.template_tokens, row.input_tokens)
-                    row.ideal_cached_tokens = template + round(order.shared * (row.input_tokens - template))
+                    row.ideal_cached_tokens = template + round(payload.shared * (row.input_tokens - template))
         except asyncio.CancelledError:
             self._client.fail(row, "cancelled", _ENDED)
             raise
@@ -142,11 +142,11 @@ class Sender:
             raise _HopelessError
         return row, reply
 
-    def _row(self, order: Order, due: float) -> Request:
+    def _row(self, payload: Payload, due: float) -> Request:
         load = self._load
         row = Request(load.stage, load.rate, due, speed=load.speed, concurrency=None if load.rate else load.concurrency)
-        row.asked_input_tokens, row.asked_output_tokens = order.input_tokens, order.output_tokens or None
-        row.session, row.turn = (order.session, order.turn) if load.stage else (None, None)
+        row.asked_input_tokens, row.asked_output_tokens = payload.input_tokens, payload.output_tokens or None
+        row.session, row.turn = (payload.session, payload.turn) if load.stage else (None, None)
         return row
 
     def _longest_pause(self, ticks: int) -> float:

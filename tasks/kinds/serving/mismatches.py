@@ -28,7 +28,7 @@ class Habits:
     tokens_per_word: float = 1  # Of random text.
 
 
-class Order(NamedTuple):
+class Payload(NamedTuple):
     """A request's body, and what that asks for."""
 
     body: bytes
@@ -38,31 +38,31 @@ class Order(NamedTuple):
     shared: float | None = None
     session: int | None = None
     turn: int | None = None
-    following: Callable[[str], "Order"] | None = None  # Makes the next turn from this one's reply.
+    following: Callable[[str], "Payload"] | None = None  # Makes the next turn from this one's reply.
 
 
-def mismatches(order: Order, row: Request, reply: Reply, habits: Habits, pause: float = 0) -> list[str]:
+def mismatches(payload: Payload, row: Request, reply: Reply, habits: Habits, pause: float = 0) -> list[str]:
     """`pause` is the longest time for which the client was too busy to read, while the request was under way."""
     facts = {
-        CUT_PROMPTS: _is_cut(order, row, habits),
-        LONG_OUTPUTS: _is_long(order, row, reply),
+        CUT_PROMPTS: _is_cut(payload, row, habits),
+        LONG_OUTPUTS: _is_long(payload, row, reply),
         BUFFERED_STREAM: _is_buffered(row, reply, habits, pause),
     }
     return [name for name, fact in facts.items() if fact]
 
 
-def _is_cut(order: Order, row: Request, habits: Habits) -> bool:
+def _is_cut(payload: Payload, row: Request, habits: Habits) -> bool:
     if not row.input_tokens:
         return False
     counted = row.input_tokens + (row.cached_tokens or 0)  # Some servers count the cached ones apart.
-    return row.input_tokens == habits.cuts_to or counted < _FEWEST_TOKENS_PER_WORD * order.words
+    return row.input_tokens == habits.cuts_to or counted < _FEWEST_TOKENS_PER_WORD * payload.words
 
 
-def _is_long(order: Order, row: Request, reply: Reply) -> bool:
+def _is_long(payload: Payload, row: Request, reply: Reply) -> bool:
     """A sound server may count its end marker too, or finish the step that it is in."""
     tokens = row.output_tokens or reply.text_chunks
     step = min(_MOST_TOKENS_PER_STEP, math.ceil(tokens / max(1, reply.text_chunks)))
-    return tokens > order.output_tokens + max(step, _LENGTH_TOLERANCE * order.output_tokens)
+    return tokens > payload.output_tokens + max(step, _LENGTH_TOLERANCE * payload.output_tokens)
 
 
 def _is_buffered(row: Request, reply: Reply, habits: Habits, pause: float) -> bool:

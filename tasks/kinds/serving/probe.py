@@ -56,7 +56,7 @@ class Probe:
             self._driver.bodies.way = way
             tally = yield from self._send(self._prompts.shortest)
             if _is_refusal(tally):
-                refusals.append(tally.chief_error)
+                refusals.append(tally.commonest_error)
             elif LONG_OUTPUTS in tally.mismatches:
                 accepted.append(way)
             elif tally.answered or not accepted:
@@ -117,7 +117,7 @@ class Probe:
 
 
 def _is_refusal(tally: Tally) -> bool:
-    return not tally.answered and tally.chief_error.startswith(_NOT_UNDERSTOOD)
+    return not tally.answered and tally.commonest_error.startswith(_NOT_UNDERSTOOD)
 
 
 def _is_rushed(tally: Tally) -> bool:

@@ -14,7 +14,7 @@ from benchloom.tasks.kinds.serving.load import Load
 from benchloom.tasks.kinds.serving.probe import Probe
 from benchloom.tasks.kinds.serving.prompts import Prompts, RandomPrompts
 from benchloom.tasks.kinds.serving.replay import Replay
-from benchloom.tasks.kinds.serving.search import Search
+from benchloom.tasks.kinds.serving.search import CapacitySearch
 from benchloom.tasks.kinds.serving.server import started
 from benchloom.tasks.kinds.serving.team import RankLeftError, Team
 
@@ -34,7 +34,7 @@ def serving(trial: Trial, config: Serving) -> Iterator[Row]:
                 yield Details({"has_server_metrics": driver.find_metrics()})
                 tally = yield from _measure(driver, prompts, config)
             if not tally.answered:
-                raise ProgramError(f"No request succeeded. {tally.chief_error}")
+                raise ProgramError(f"No request succeeded. {tally.commonest_error}")
         yield from checks(tally, config, template_tokens)
 
 
@@ -51,7 +51,7 @@ def _measure(driver: Driver, prompts: Prompts, config: Serving) -> Tallied:
     if warmup := max(config.users, 2) if config.warmup is None else config.warmup:
         yield from driver.run(Load(0, warmup, config.users))
     if config.is_search:
-        return (yield from Search(driver, prompts, config).run())
+        return (yield from CapacitySearch(driver, prompts, config).run())
     if prompts.period:
         (requests, seconds), speed = prompts.period, float(config.speed)
         return (yield from driver.run(Load(1, requests, rate=speed * requests / seconds, speed=speed)))

@@ -14,7 +14,7 @@ from benchloom.tasks.packing.cells import as_list
 from benchloom.tasks.packing.chats.template import Message, as_message
 from benchloom.tasks.packing.chats.turns import Chat, said
 from benchloom.tasks.packing.config import COLUMNS, SHAPES
-from benchloom.tasks.packing.labels import IGNORE, Tokens
+from benchloom.tasks.packing.labels import IGNORE, Encoding
 from benchloom.tasks.packing.shapes import Sample, recognise
 
 _MOST_ROWS = 10_000
@@ -58,7 +58,7 @@ def _answered(row: dict[str, Any], columns: Mapping[str, str]) -> Iterator[tuple
 
 
 def _prompt(sample: Sample, tokenizer: Any) -> dict[str, Any]:
-    if isinstance(sample, Tokens):
+    if isinstance(sample, Encoding):
         sample = _decoded(sample, tokenizer)
     chat = Chat([said("user", sample)], []) if isinstance(sample, str) else sample
     messages = [as_message(turn) for turn in chat.turns]
@@ -69,7 +69,7 @@ def _prompt(sample: Sample, tokenizer: Any) -> dict[str, Any]:
     return {"messages": list(_for_the_api(messages))} | ({"tools": chat.tools} if chat.tools else {})
 
 
-def _decoded(sample: Tokens, tokenizer: Any) -> str:
+def _decoded(sample: Encoding, tokenizer: Any) -> str:
     """The tokens before the first label, or all if that leaves none."""
     if tokenizer is None:
         raise InputError("The data has token ids, and a server takes text. Add the key tokenizer.")

@@ -23,7 +23,7 @@ _MOST_HALVINGS, _MOST_DOUBLINGS, _LARGEST_BURST = 5, 10, 1024
 Judged = Generator[Row, None, tuple[Tally, str | None]]  # A stage's tally, and why it failed.
 
 
-class Search:
+class CapacitySearch:
     """Its level is a number of users, or else a rate. A trace's speed is sought as the mean rate that it gives."""
 
     def __init__(self, driver: Driver, prompts: Prompts, config: Serving) -> None:
@@ -132,7 +132,7 @@ def _estimate(driver: Driver) -> Generator[Row, None, tuple[float, float]]:
         if latencies:
             rate, latency = len(latencies) / max(latencies), fmean(latencies)
         elif size > 2:
-            raise ProgramError(f"No request succeeded. {tally.chief_error}")
+            raise ProgramError(f"No request succeeded. {tally.commonest_error}")
         size *= 2
     return rate, latency
 

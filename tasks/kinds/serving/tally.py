@@ -38,7 +38,7 @@ class Tally:
         return len(self.answered) + self.errors.total()
 
     @property
-    def chief_error(self) -> str:
+    def commonest_error(self) -> str:
         return self.errors.most_common(1)[0][0]
 
     def add(self, row: Request) -> None:

@@ -24,7 +24,7 @@ _FORMATS = (
 )
 
 
-class Format(NamedTuple):
+class TraceFormat(NamedTuple):
     name: str
     columns: tuple[str, str, str]  # The time, the input's length and the output's.
     seconds: Callable[[Any], float]
@@ -37,11 +37,11 @@ def _moment(text: str) -> float:
 
 
 _LENGTHS = ("timestamp", "input_length", "output_length")
-_MOONCAKE = Format("mooncake", _LENGTHS, lambda milliseconds: float(milliseconds) / 1000)
-_BAILIAN = Format("bailian", _LENGTHS, float, 16)
+_MOONCAKE = TraceFormat("mooncake", _LENGTHS, lambda milliseconds: float(milliseconds) / 1000)
+_BAILIAN = TraceFormat("bailian", _LENGTHS, float, 16)
 _TABLES = (
-    Format("azure", ("TIMESTAMP", "ContextTokens", "GeneratedTokens"), _moment),
-    Format("burstgpt", ("Timestamp", "Request tokens", "Response tokens"), float),
+    TraceFormat("azure", ("TIMESTAMP", "ContextTokens", "GeneratedTokens"), _moment),
+    TraceFormat("burstgpt", ("Timestamp", "Request tokens", "Response tokens"), float),
 )
 
 
@@ -49,7 +49,7 @@ _TABLES = (
 class Trace:
     """A column for each field, as a million objects would not fit in memory."""
 
-    format: Format
+    format: TraceFormat
     seconds: "array[float]" = field(default_factory=lambda: array("d"))
     inputs: "array[int]" = field(default_factory=partial(array, "I"))
     outputs: "array[int]" = field(default_factory=partial(array, "I"))
@@ -91,7 +91,7 @@ def read_trace(path: str, block_tokens: int | None = None, *, skip_broken_rows: 
 _Lines = Iterator[tuple[int, str]]
 
 
-def _recognised(path: str, lines: _Lines) -> tuple[Format, Callable[[str], Any], _Lines]:
+def _recognised(path: str, lines: _Lines) -> tuple[TraceFormat, Callable[[str], Any], _Lines]:
     """The file's format, how one of its lines is parsed, and the lines that hold requests."""
     number, first = next(lines, (1, ""))
     if first.lstrip().startswith("{"):

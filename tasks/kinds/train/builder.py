@@ -18,7 +18,7 @@ from benchloom.tasks.kinds.train.config import RANDOM, Train
 from benchloom.tasks.kinds.train.isolation import isolate_samples
 from benchloom.tasks.kinds.train.learner import Learner
 from benchloom.tasks.kinds.train.losses import apply_loss
-from benchloom.tasks.kinds.train.packs import Packs
+from benchloom.tasks.kinds.train.packs import PackedSamples
 from benchloom.tasks.kinds.train.precision import compute_type, weight_type
 from benchloom.tasks.kinds.train.sharding import apply_fsdp
 from benchloom.tasks.models.batch import Dataset
@@ -57,7 +57,7 @@ def build_learner(trial: Trial, config: Train, blueprint: Blueprint, data: Datas
 
 def apply_attention(model: Any, config: Train, data: Dataset) -> None:
     choices = attention_choices(model, config, longest=max(data.largest, default=0))
-    if isinstance(data, Packs):
+    if isinstance(data, PackedSamples):
         data.attention = isolate_samples(model, config, choices)
     elif choices[0] != model.config._attn_implementation:
         model.set_attn_implementation(choices[0])

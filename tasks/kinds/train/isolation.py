@@ -10,7 +10,7 @@ from benchloom._core.errors import InputError
 from benchloom.tasks.kinds.train.config import Train
 from benchloom.tasks.kinds.train.packs import pack_batch
 from benchloom.tasks.kinds.train.precision import autocast, compute_type, weight_type
-from benchloom.tasks.models.batch import Text
+from benchloom.tasks.models.batch import TokenRow
 
 _SAMPLE = [11, 12, 13, 14]
 _NEIGHBOURS = [3, 4, 5, 6, 7, 8], [15, 16, 17, 18, 19, 20]
@@ -65,7 +65,7 @@ def _isolated(model: Any, config: Train, alone: torch.Tensor | None) -> bool:
 def _logits(model: Any, samples: list[list[int]], precision: AbstractContextManager[Any]) -> torch.Tensor:
     """The logits of `_SAMPLE` in a pack of `samples`, which is built as for a real step."""
     tokens = np.concatenate(samples) % model.config.get_text_config().vocab_size
-    batch = pack_batch([Text(tokens, tokens, list(map(len, samples)))], model.config._attn_implementation)
+    batch = pack_batch([TokenRow(tokens, tokens, list(map(len, samples)))], model.config._attn_implementation)
     batch.move(model.device)
     with precision:
         logits: torch.Tensor = model(**batch.inputs).logits[0].split(list(map(len, samples)))[samples.index(_SAMPLE)]

@@ -15,7 +15,7 @@ from benchloom.tasks.kinds.train.varlen import looped_on_gpu
 from benchloom.tasks.models.batch import Batch
 from benchloom.tasks.models.flops import Flops
 from benchloom.tasks.models.job import from_all_ranks
-from benchloom.tasks.models.tally import Tally
+from benchloom.tasks.models.meter import Meter
 
 _SECONDS_BETWEEN_BARS = 0.2
 _BURST_SECONDS, _BURST_ROWS = 0.05, 20
@@ -69,18 +69,18 @@ def in_bursts(rows: Iterable[Row]) -> Iterator[Row]:
     yield from held
 
 
-def narrated(rows: Iterable[Row], tally: Tally, steps: int | None, log_every: int) -> Iterator[Row]:
+def narrated(rows: Iterable[Row], meter: Meter, steps: int | None, log_every: int) -> Iterator[Row]:
     """Pass the rows on, with a live line and a progress bar for all ranks together."""
     drawn = -math.inf
     for row in rows:
         yield row
         if not isinstance(row, Iteration):
             continue
-        tally.add(from_all_ranks(row))  # The ranks leave this together, so the next step starts at one moment for all.
-        if tally.steps % log_every == 0:
-            yield Note(tally.line(tally.steps))
-        if tally.steps == steps or time.monotonic() - drawn >= _SECONDS_BETWEEN_BARS:
-            yield Stage("steps", tally.steps, steps)
+        meter.add(from_all_ranks(row))  # The ranks leave this together, so the next step starts at one moment for all.
+        if meter.steps % log_every == 0:
+            yield Note(meter.line(meter.steps))
+        if meter.steps == steps or time.monotonic() - drawn >= _SECONDS_BETWEEN_BARS:
+            yield Stage("steps", meter.steps, steps)
             drawn = time.monotonic()
 
 

@@ -11,7 +11,7 @@ from benchloom._core.errors import InputError
 from benchloom.tasks.kinds.train.chunked_loss import ChunkedLoss, Squash
 from benchloom.tasks.kinds.train.config import Train
 from benchloom.tasks.kinds.train.precision import autocast
-from benchloom.tasks.models.batch import IGNORE, Batch, Text
+from benchloom.tasks.models.batch import IGNORE, Batch, TokenRow
 from benchloom.tasks.models.memory import is_out_of_memory
 from benchloom.tasks.models.text import next_tokens
 
@@ -35,7 +35,7 @@ def apply_loss(model: Any, config: Train) -> Loss:
     if type(head := model.get_output_embeddings()) is not torch.nn.Linear:
         raise InputError(f"{refusal}, which needs a plain linear head, with no adapter on it. Remove loss.")
     tokens = _SAMPLE % head.out_features
-    batch = next_tokens([Text(tokens, np.where(_SAMPLE % 3, tokens, IGNORE), [len(tokens)])], model.config)
+    batch = next_tokens([TokenRow(tokens, np.where(_SAMPLE % 3, tokens, IGNORE), [len(tokens)])], model.config)
     batch.move(model.device)
     with autocast(config, model.device):
         if squash := _squash(model, batch):

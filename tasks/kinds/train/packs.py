@@ -6,15 +6,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from benchloom.tasks.kinds.train.attention import pack_arguments, takes_one_row
-from benchloom.tasks.kinds.train.tokens import Tokens
-from benchloom.tasks.models.batch import IGNORE, Array, Batch, Shape, Text, count_targets, pad
+from benchloom.tasks.kinds.train.tokens import TokenFiles
+from benchloom.tasks.models.batch import IGNORE, Array, Batch, Shape, TokenRow, count_targets, pad
 from benchloom.tasks.models.blueprint import Blueprint
 
 
 class Samples:
     costs: Array | None = None
 
-    def __init__(self, tokens: Tokens, blueprint: Blueprint) -> None:
+    def __init__(self, tokens: TokenFiles, blueprint: Blueprint) -> None:
         self.tokens, self._blueprint = tokens, blueprint
         self.rows = self.samples = len(tokens.lengths)
         self.largest = blueprint.largest(int(tokens.lengths.max()))
@@ -31,10 +31,10 @@ class Samples:
         return self._blueprint.collate(texts)
 
 
-class Packs:
+class PackedSamples:
     attention: str  # That of the model, once it is built.
 
-    def __init__(self, tokens: Tokens) -> None:
+    def __init__(self, tokens: TokenFiles) -> None:
         self.tokens = tokens
         self.rows, self.samples = len(tokens.pack_starts) - 1, len(tokens.lengths)
         self.largest: Shape = (int(tokens.lengths.max()),)
@@ -59,12 +59,12 @@ class Packs:
         return Batch({}, shapes, tokens, tokens, self.tokens.targets)
 
 
-def _all_targets(lengths: list[int]) -> Text:
+def _all_targets(lengths: list[int]) -> TokenRow:
     tokens = np.ones(sum(lengths), int)
-    return Text(tokens, tokens.copy(), lengths)
+    return TokenRow(tokens, tokens.copy(), lengths)
 
 
-def pack_batch(packs: Sequence[Text], attention: str) -> Batch:
+def pack_batch(packs: Sequence[TokenRow], attention: str) -> Batch:
     """Make a batch of packs.
 
     It has no attention mask, because with one, positions that restart would no longer keep the samples apart.
@@ -72,7 +72,7 @@ def pack_batch(packs: Sequence[Text], attention: str) -> Batch:
     lengths = [length for pack in packs for length in pack.lengths]
     if takes_one_row(attention) and len(packs) > 1:
         input_ids, labels, _ = zip(*packs, strict=True)
-        packs = [Text(np.concatenate(input_ids), np.concatenate(labels), lengths)]
+        packs = [TokenRow(np.concatenate(input_ids), np.concatenate(labels), lengths)]
     # Each slot of padding is a sample of its own, which nothing attends to.
     positions = pad([np.concatenate([np.arange(length) for length in pack.lengths]) for pack in packs], 0)
     inputs = {

@@ -22,8 +22,8 @@ from benchloom.tasks.models.blueprint import Blueprint
 from benchloom.tasks.models.compiling import flagging_compilation
 from benchloom.tasks.models.job import from_all_ranks, joint_peak_flops
 from benchloom.tasks.models.memory import MemoryWatch, flagging_retries, naming_batch_size
+from benchloom.tasks.models.meter import Meter, as_metrics, metrics_block
 from benchloom.tasks.models.refusal import naming_model
-from benchloom.tasks.models.tally import Tally, as_metrics, metrics_block
 
 _MOST_OF_FREE_MEMORY = 0.9
 
@@ -47,7 +47,7 @@ def _train(trial: Trial, config: Train) -> Iterator[Row]:
     data = yield from load_data(trial, config, blueprint)  # What is wrong with it shows before a large model is loaded.
     feed, learner = Feed(trial, config, data), build_learner(trial, config, blueprint, data)
     yield from _introduction(config, blueprint, learner.network, data)
-    flops, tally = training_flops(blueprint, config, data), Tally()
+    flops, meter = training_flops(blueprint, config, data), Meter()
     costs: dict[str, float] = {**memory.deltas("init")}
 
     with closing(feed.stream()) as stream:
@@ -59,10 +59,10 @@ def _train(trial: Trial, config: Train) -> Iterator[Row]:
             flagging_compilation(timed_steps(trial, schedule, stream, learner, flops)), trial.device
         )
         # Several ranks must report each step at once, since they meet to do so.
-        yield from narrated(in_bursts(rows) if trial.world_size == 1 else rows, tally, feed.steps, config.log_every)
+        yield from narrated(in_bursts(rows) if trial.world_size == 1 else rows, meter, feed.steps, config.log_every)
         costs |= {"train_runtime": trial.now() - start, **memory.deltas("train")}
         yield memory.peak()
-        yield from _final_figures(trial, tally, costs, data.samples, peak_flops)
+        yield from _final_figures(trial, meter, costs, data.samples, peak_flops)
         if trial.rank == 0:
             yield from epoch_metrics(data, config, flops)
         if config.profile:
@@ -78,14 +78,14 @@ def _introduction(config: Train, blueprint: Blueprint, model: Any, data: Dataset
 
 
 def _final_figures(
-    trial: Trial, tally: Tally, own_costs: dict[str, float], samples: int, peak_flops: float | None
+    trial: Trial, meter: Meter, own_costs: dict[str, float], samples: int, peak_flops: float | None
 ) -> Iterator[Row]:
     """Yield the trial's closing metrics on rank 0. Each time and memory figure is the largest of any rank."""
     ranks = from_all_ranks(own_costs)
     if trial.rank > 0:
         return
     costs = {name: max(rank[name] for rank in ranks) for name in own_costs}
-    figures = costs | tally.overall(costs["train_runtime"]) | tally.steady(peak_flops) | {"train_samples": samples}
+    figures = costs | meter.overall(costs["train_runtime"]) | meter.steady(peak_flops) | {"train_samples": samples}
     yield Note(metrics_block(figures))
     yield from as_metrics(figures)
     if peak_flops:

@@ -11,7 +11,7 @@ from benchloom._core.trial import Trial
 from benchloom.tasks.hardware.precision import use_precision
 from benchloom.tasks.kinds.train.builder import build_learner
 from benchloom.tasks.kinds.train.config import Train
-from benchloom.tasks.kinds.train.packs import Packs, Samples
+from benchloom.tasks.kinds.train.packs import PackedSamples, Samples
 from benchloom.tasks.kinds.train.sources import load_data
 from benchloom.tasks.models.batch import Batch, Dataset
 from benchloom.tasks.models.blueprint import Blueprint
@@ -45,7 +45,7 @@ def _silent_group() -> Any:
 
 
 def _worst(data: Dataset, size: int, trial: Trial) -> Batch:
-    batch = data.worst(size) if isinstance(data, Packs | Samples) else data.batch(np.zeros(size, int))
+    batch = data.worst(size) if isinstance(data, PackedSamples | Samples) else data.batch(np.zeros(size, int))
     batch.move(trial.device)
     return batch
 

@@ -8,8 +8,8 @@ from benchloom._core.errors import InputError, writing_to
 from benchloom._core.rows import Details, Flag, Metric, Row, Stage
 from benchloom._core.trial import Trial
 from benchloom.tasks.kinds.train.config import RANDOM, Train
-from benchloom.tasks.kinds.train.packs import Packs, Samples
-from benchloom.tasks.kinds.train.tokens import Tokens, unpack
+from benchloom.tasks.kinds.train.packs import PackedSamples, Samples
+from benchloom.tasks.kinds.train.tokens import TokenFiles, unpack
 from benchloom.tasks.models.batch import Dataset
 from benchloom.tasks.models.blueprint import Blueprint
 from benchloom.tasks.models.job import from_all_ranks
@@ -25,10 +25,10 @@ def load_data(trial: Trial, config: Train, blueprint: Blueprint) -> Generator[Ro
     if config.data == RANDOM:
         return random_data(blueprint, config, config.limit or _RANDOM_ROWS, trial.device)
     tokens = yield from _load_tokens(trial, config, blueprint)
-    return Packs(tokens) if config.packed else Samples(tokens, blueprint)
+    return PackedSamples(tokens) if config.packed else Samples(tokens, blueprint)
 
 
-def _load_tokens(trial: Trial, config: Train, blueprint: Blueprint) -> Generator[Row, None, Tokens]:
+def _load_tokens(trial: Trial, config: Train, blueprint: Blueprint) -> Generator[Row, None, TokenFiles]:
     _check_objective(config, blueprint)
     scratch, leads = trial.output.with_name("tokens"), trial.rank % (config.ranks or 1) == 0
     try:
@@ -36,7 +36,7 @@ def _load_tokens(trial: Trial, config: Train, blueprint: Blueprint) -> Generator
             scratch.mkdir()
             yield from _prepare(config, blueprint, scratch)
         from_all_ranks("the files are written")
-        tokens = Tokens(scratch)
+        tokens = TokenFiles(scratch)
         from_all_ranks("the files are open")
     finally:
         if leads:
@@ -80,7 +80,7 @@ def _check_objective(config: Train, blueprint: Blueprint) -> None:
         raise InputError(f"{what}, in which packed samples see each other. Set batching: padded.")
 
 
-def _check_fit(tokens: Tokens, blueprint: Blueprint) -> None:
+def _check_fit(tokens: TokenFiles, blueprint: Blueprint) -> None:
     if tokens.highest_token >= (vocabulary := blueprint.vocabulary):
         raise InputError(
             f"The packs hold token {tokens.highest_token}, but {blueprint.name} has only {vocabulary} tokens. "

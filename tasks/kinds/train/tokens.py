@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 
 from benchloom._core.documents import read_json
 from benchloom._core.errors import InputError
-from benchloom.tasks.models.batch import IGNORE, Array, Text
+from benchloom.tasks.models.batch import IGNORE, Array, TokenRow
 from benchloom.tasks.packing.folder import FORMAT_VERSION
 
 _COLUMNS = ["input_ids", "labels", "seq_lengths"]
@@ -64,7 +64,7 @@ def _row_groups(folder: Path) -> Iterator[pa.Table]:
         raise InputError(f"{path} cannot be read: {error}. Pack the data again.") from None
 
 
-class Tokens:
+class TokenFiles:
     """The files that `unpack` wrote, mapped into memory. The mapping stays valid after the files are deleted."""
 
     def __init__(self, flat: Path) -> None:
@@ -74,9 +74,9 @@ class Tokens:
         self.pack_starts = _starts(np.fromfile(flat / "pack_sizes", np.int32))  # In samples, and the end of the last.
         self._sample_starts = _starts(self.lengths)
 
-    def samples(self, first: int, stop: int) -> Text:
+    def samples(self, first: int, stop: int) -> TokenRow:
         span = slice(self._sample_starts[first], self._sample_starts[stop])
-        return Text(self._input_ids[span], self._labels[span], self.lengths[first:stop].tolist())
+        return TokenRow(self._input_ids[span], self._labels[span], self.lengths[first:stop].tolist())
 
 
 def _starts(sizes: Array) -> Array:

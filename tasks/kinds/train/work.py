@@ -11,7 +11,7 @@ from benchloom.tasks.kinds.train.adapters import apply_lora
 from benchloom.tasks.kinds.train.attention import takes_one_row
 from benchloom.tasks.kinds.train.config import Train
 from benchloom.tasks.kinds.train.order import step_rows
-from benchloom.tasks.kinds.train.packs import Packs, Samples
+from benchloom.tasks.kinds.train.packs import PackedSamples, Samples
 from benchloom.tasks.models.batch import Batch, Dataset
 from benchloom.tasks.models.blueprint import Blueprint
 from benchloom.tasks.models.flops import Flops, flops_with_backward, forward_flops
@@ -43,10 +43,10 @@ def training_flops(blueprint: Blueprint, config: Train, data: Dataset) -> Flops:
 
 def epoch_metrics(data: Dataset, config: Train, flops: Flops) -> Iterator[Metric]:
     """Yield the work in one epoch, in the unit that best predicts a step's time."""
-    if not isinstance(data, Packs | Samples):
+    if not isinstance(data, PackedSamples | Samples):
         yield Metric("epoch_samples", data.samples)
         return
-    if isinstance(data, Packs) and takes_one_row(data.attention) and (total := flops(data.whole())):
+    if isinstance(data, PackedSamples) and takes_one_row(data.attention) and (total := flops(data.whole())):
         yield Metric("epoch_flops", total)
     else:
         yield Metric("epoch_padded_tokens", int(data.tokens.lengths.sum()) * _slots_per_token(data, config))
@@ -54,7 +54,7 @@ def epoch_metrics(data: Dataset, config: Train, flops: Flops) -> Iterator[Metric
         yield Metric("epoch_left_out_share", data.tokens.left_out_share)
 
 
-def _slots_per_token(data: Packs | Samples, config: Train) -> float:
+def _slots_per_token(data: PackedSamples | Samples, config: Train) -> float:
     """The ratio of padded slots to real tokens, over a shuffled epoch or its first few million tokens."""
     rows, tokens, slots = config.rows_per_batch, 0, 0
     batches = max(100, _SAMPLED_TOKENS * data.rows // (rows * int(data.tokens.lengths.sum())))

@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import Any
 
 from benchloom.tasks.data.rows import BrokenRowError
-from benchloom.tasks.packing.chats.marks import Found, Piece
+from benchloom.tasks.packing.chats.marks import Piece, Segments
 from benchloom.tasks.packing.chats.rewordings import WORDS
 from benchloom.tasks.packing.chats.turns import Chat
 
@@ -24,7 +24,7 @@ class LostError(BrokenRowError):
         self.rewording = rewording
 
 
-def check_pieces(chat: Chat, pieces: list[Piece], found: Found) -> None:
+def check_pieces(chat: Chat, pieces: list[Piece], found: Segments) -> None:
     """Refuse a rendering that lacks a piece, repeats trained words, or mixes turns up.
 
     A template may hide the reasoning of earlier answers, and may move system turns.
@@ -48,7 +48,7 @@ def _check_order(chat: Chat, shown: list[Piece]) -> None:
             latest = place
 
 
-def check_tools(chat: Chat, found: Found) -> None:
+def check_tools(chat: Chat, found: Segments) -> None:
     """Refuse a rendering that lacks the name or the description of a tool."""
     functions = (each if isinstance(each := tool.get("function"), dict) else tool for tool in chat.tools)
     wanted = [function.get(key) for function in functions for key in ("name", "description")]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from benchloom.tasks.packing.chats import checks
 from benchloom.tasks.packing.chats.borders import Borders
-from benchloom.tasks.packing.chats.marks import Found, Marked, after, leading_thought
+from benchloom.tasks.packing.chats.marks import Marked, Segments, after, leading_thought
 from benchloom.tasks.packing.chats.rewordings import WORDS
 from benchloom.tasks.packing.chats.template import PROBE, Template
 from benchloom.tasks.packing.chats.turns import Chat, Turn, said
@@ -38,10 +38,10 @@ class Gap:
         return self.text[: self.ending] + self.text[max(self.ending, len(self.text) - self.opening) :]
 
 
-class Layout:
+class ChatLayout:
     """A checked rendering of a marked chat. Making one raises `BrokenRowError` if the template lost a part."""
 
-    def __init__(self, template: Template, borders: Borders, chat: Chat, marked: Marked, found: Found) -> None:
+    def __init__(self, template: Template, borders: Borders, chat: Chat, marked: Marked, found: Segments) -> None:
         self._template, self._borders, self._chat, self._marked, self.found = template, borders, chat, marked, found
         self.pieces = [marked.pieces[number] for number in found.numbers]
         self.hides_reasoning = len(self.pieces) < len(marked.pieces)

@@ -28,7 +28,7 @@ class Piece(NamedTuple):
     call: Call | None = None
 
 
-class Found(NamedTuple):
+class Segments(NamedTuple):
     """A rendering cut at the marks. A gap is the template's own text before, between or after the pieces."""
 
     gaps: list[str]
@@ -53,11 +53,11 @@ class Marked:
         self._trimmed, self._blank, self._last_answer = trimmed, blank, chat.last_answer
         self.chat = Chat([self._turn(index, turn) for index, turn in enumerate(chat.turns)], chat.tools)
 
-    def find(self, rendering: str) -> Found:
+    def find(self, rendering: str) -> Segments:
         """Cut a rendering of this chat. A piece that lost a mark, or comes a second time, stays in its gap."""
         parts = _MARK.split(rendering)
         marks, seen = [int(mark) for mark in parts[1::2]], set()
-        found = Found([parts[0]], [], [], set())
+        found = Segments([parts[0]], [], [], set())
         for (before, mark), (inside, after) in zip(pairwise([-1, *marks]), pairwise(parts[::2]), strict=True):
             number = mark // 2
             closes = mark % 2 == 1 and before == mark - 1 and number < len(self.pieces)

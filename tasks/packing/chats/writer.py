@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from benchloom.tasks.data.rows import BrokenRowError
 from benchloom.tasks.packing.chats import checks
 from benchloom.tasks.packing.chats.borders import Borders
-from benchloom.tasks.packing.chats.layout import Layout, Rendering
+from benchloom.tasks.packing.chats.layout import ChatLayout, Rendering
 from benchloom.tasks.packing.chats.marks import Marked
 from benchloom.tasks.packing.chats.rewordings import NAMES, WORDS, always_needed, reworded
 from benchloom.tasks.packing.chats.template import ANSWERED, ASKED, PROBE, Template
@@ -34,7 +34,7 @@ class ChatWriter:
         self._borders = Borders(self.template, tokenizer)
         self._always = always_needed(self.template)
         self._has_developer = self.template.shows(said("developer", PROBE), ASKED, ANSWERED)
-        self._frames: dict[tuple[tuple[str, bool], ...], Layout | None] = {}
+        self._frames: dict[tuple[tuple[str, bool], ...], ChatLayout | None] = {}
 
     def __call__(self, chat: Chat) -> Written:
         """Raise `BrokenRowError` if no rewording lets the template say the whole chat."""
@@ -76,7 +76,7 @@ class ChatWriter:
         layout = self._layout(chat, WORDS in used, plain)
         return Written(layout.filled(layout.texts), {*used, *layout.rewordings}, layout.hides_reasoning)
 
-    def _layout(self, chat: Chat, blank: bool, plain: str | None = None) -> Layout:
+    def _layout(self, chat: Chat, blank: bool, plain: str | None = None) -> ChatLayout:
         """Lay a chat out by its marks. Unless they are blank, taking them out must give the plain rendering."""
         for trimmed in (False, True):
             marked = Marked(chat, trimmed=trimmed, blank=blank)
@@ -84,10 +84,10 @@ class ChatWriter:
             checks.check_pieces(chat, marked.pieces, found)
             checks.check_tools(chat, found)
             if blank or found.text == (plain := plain or self.template.render(chat)):
-                return Layout(self.template, self._borders, chat, marked, found)
+                return ChatLayout(self.template, self._borders, chat, marked, found)
         raise checks.LostError("rewrites this chat's words", WORDS)
 
-    def _frame(self, chat: Chat) -> Layout | None:
+    def _frame(self, chat: Chat) -> ChatLayout | None:
         """Return the layout that all chats of words alone with these roles share. It saves them a marked rendering."""
         if chat.tools or not all(map(_is_simple, chat.turns)):
             return None
@@ -107,7 +107,7 @@ def _is_simple(turn: Turn) -> bool:
     return not (turn.calls or turn.reasoning.text or (not turn.trained) in turn.content.flags)
 
 
-def _words_in(frame: Layout, chat: Chat, plain: str) -> list[str] | None:
+def _words_in(frame: ChatLayout, chat: Chat, plain: str) -> list[str] | None:
     """Return each turn's words, if the plain rendering is the frame with those words in it, as they are or trimmed."""
     for tidy in (str, str.strip):
         texts = [tidy(chat.turns[piece.turn].content.text) for piece in frame.pieces]

@@ -2,17 +2,17 @@
 
 import numpy as np
 
-from benchloom.tasks.packing.planning.patterns import Histogram, Lengths, Limits
+from benchloom.tasks.packing.planning.patterns import Histogram, Lengths, PackLimits
 
 _MOST_PER_PACK = 32  # Past this many to a pack, counting samples says no more than counting tokens.
 
 
-def lower_bound(counts: Histogram, limits: Limits) -> int:
+def lower_bound(counts: Histogram, limits: PackLimits) -> int:
     lengths, numbers = np.array(list(counts), np.int64), np.array(list(counts.values()), np.int64)
     bounds = [_martello_toth(lengths, numbers, limits.tokens), _by_count(lengths, numbers, limits)]
     for most in range(2, min(_MOST_PER_PACK, limits.samples)):
         long = lengths > limits.tokens // (most + 1)  # No pack has room for more than `most` of these.
-        bounds.append(_by_count(lengths[long], numbers[long], Limits(limits.tokens, most)))
+        bounds.append(_by_count(lengths[long], numbers[long], PackLimits(limits.tokens, most)))
     return max(bounds)
 
 
@@ -28,7 +28,7 @@ def _martello_toth(lengths: Lengths, numbers: Lengths, capacity: int) -> int:
     return int(max(bounds.max(), numbers[lengths > capacity // 2].sum()))
 
 
-def _by_count(lengths: Lengths, numbers: Lengths, limits: Limits) -> int:
+def _by_count(lengths: Lengths, numbers: Lengths, limits: PackLimits) -> int:
     """Compute a bound by counting samples.
 
     Only so many packs can hold `limits.samples` each, even of the shortest. The others hold at least one fewer.

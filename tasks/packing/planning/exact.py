@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from benchloom.tasks.packing.planning.patterns import Histogram, Limits, Pattern, Stock
+from benchloom.tasks.packing.planning.patterns import Histogram, PackLimits, Pattern, Stock
 
 _PAIRS_TRIED = 256
 _SUBSET_OF = 64
@@ -17,7 +17,7 @@ _MIXED_PATTERNS = 2_000
 class _Pack:
     """The pack being filled."""
 
-    def __init__(self, stock: Stock, limits: Limits) -> None:
+    def __init__(self, stock: Stock, limits: PackLimits) -> None:
         self.stock, self.lengths = stock, list[int]()
         self.room, self.slots = limits
 
@@ -74,7 +74,7 @@ def _best_subset(items: list[int], room: int) -> list[int]:
     return subset
 
 
-def _fill(stock: Stock, limits: Limits, start: Callable[[_Pack], None], repeats: int = 2**62) -> list[Pattern]:
+def _fill(stock: Stock, limits: PackLimits, start: Callable[[_Pack], None], repeats: int = 2**62) -> list[Pattern]:
     patterns = []
     while stock.lengths:
         start(pack := _Pack(stock, limits))
@@ -93,17 +93,17 @@ def _even(pack: _Pack) -> None:
         pack.add(pack.stock.longest(pack.room // pack.slots) or pack.stock.lengths[0])
 
 
-def shortest_first(counts: Histogram, limits: Limits) -> list[Pattern]:
+def shortest_first(counts: Histogram, limits: PackLimits) -> list[Pattern]:
     """Start each pack with the shortest samples. This wins where only they are short enough to go three to a pack."""
     return _fill(Stock(counts), limits, _shortest)
 
 
-def evenly(counts: Histogram, limits: Limits) -> list[Pattern]:
+def evenly(counts: Histogram, limits: PackLimits) -> list[Pattern]:
     """Share each pack's room evenly among its places. This wins where the cap on samples binds."""
     return _fill(Stock(counts), limits, _even)
 
 
-def mixed(counts: Histogram, limits: Limits, rng: np.random.Generator, margin: float, lead: bool) -> list[Pattern]:
+def mixed(counts: Histogram, limits: PackLimits, rng: np.random.Generator, margin: float, lead: bool) -> list[Pattern]:
     """Add random samples until `margin` mean lengths of room are left. With `lead`, the longest goes in first."""
     stock = Stock(counts)
     draws = _draws(stock, rng)

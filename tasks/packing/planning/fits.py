@@ -4,10 +4,10 @@ from bisect import bisect_left, insort
 
 import numpy as np
 
-from benchloom.tasks.packing.planning.patterns import Histogram, Lengths, Limits, Pattern
+from benchloom.tasks.packing.planning.patterns import Histogram, Lengths, PackLimits, Pattern
 
 
-def greedy(lengths: Lengths, limits: Limits) -> Lengths:
+def greedy(lengths: Lengths, limits: PackLimits) -> Lengths:
     """Fill packs in arrival order, starting a new one when a sample does not fit. Return each pack's sample count."""
     tokens_before = np.append(0, np.cumsum(lengths))
     sizes, first = [], 0
@@ -18,7 +18,7 @@ def greedy(lengths: Lengths, limits: Limits) -> Lengths:
     return np.array(sizes, np.int64)
 
 
-def best_fit(counts: Histogram, limits: Limits) -> list[Pattern]:
+def best_fit(counts: Histogram, limits: PackLimits) -> list[Pattern]:
     """Put each sample, longest first, into the fullest pack that has room for it. Equal packs are filled together."""
     closed: list[Pattern] = []
     rooms = [(limits.tokens, Pattern([], sum(counts.values())))]  # Sorted by room. The last are the unused packs.

@@ -12,7 +12,7 @@ Lengths = NDArray[np.int64]
 Histogram = dict[int, int]  # The number of samples of each length, shortest first.
 
 
-class Limits(NamedTuple):
+class PackLimits(NamedTuple):
     """What one pack holds at most."""
 
     tokens: int

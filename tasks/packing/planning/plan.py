@@ -15,7 +15,7 @@ from benchloom.tasks.packing.planning.fits import best_fit, greedy
 from benchloom.tasks.packing.planning.patterns import (
     Histogram,
     Lengths,
-    Limits,
+    PackLimits,
     Pattern,
     assign,
     histogram,
@@ -44,7 +44,7 @@ def plan_packs(
     lengths = _checked(lengths, max_length)
     if not len(lengths):
         return lengths
-    limits, rng = Limits(int(max_length), int(max_samples_per_pack or len(lengths))), np.random.default_rng(seed)
+    limits, rng = PackLimits(int(max_length), int(max_samples_per_pack or len(lengths))), np.random.default_rng(seed)
     if strategy == "optimal":
         packs = _optimal(lengths, limits, rng)
     else:
@@ -52,7 +52,7 @@ def plan_packs(
     return rng.permutation(int(packs.max()) + 1)[packs]
 
 
-def _optimal(lengths: Lengths, limits: Limits, rng: np.random.Generator) -> Lengths:
+def _optimal(lengths: Lengths, limits: PackLimits, rng: np.random.Generator) -> Lengths:
     """Among the plans with the fewest packs, take the one that mixes lengths best."""
     counts = histogram(lengths)
     bound = lower_bound(counts, limits)
@@ -66,7 +66,7 @@ def _optimal(lengths: Lengths, limits: Limits, rng: np.random.Generator) -> Leng
     return assign(best[2], lengths, rng)
 
 
-def _candidates(counts: Histogram, limits: Limits, rng: np.random.Generator) -> Iterator[list[Pattern]]:
+def _candidates(counts: Histogram, limits: PackLimits, rng: np.random.Generator) -> Iterator[list[Pattern]]:
     """Yield each planner's plan, starting with the planners that mix lengths best."""
     for margin, lead in ((0.5, True), (2, True), (2, False), (1, False)):
         yield exact.mixed(counts, limits, rng, margin, lead)
@@ -76,7 +76,9 @@ def _candidates(counts: Histogram, limits: Limits, rng: np.random.Generator) -> 
         yield exact.evenly(counts, limits)
 
 
-def _in_windows(lengths: Lengths, limits: Limits, rng: np.random.Generator, strategy: Strategy, window: int) -> Lengths:
+def _in_windows(
+    lengths: Lengths, limits: PackLimits, rng: np.random.Generator, strategy: Strategy, window: int
+) -> Lengths:
     packs, used = np.empty_like(lengths), 0
     for first in range(0, len(lengths), window):
         part = lengths[first : first + window]

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from benchloom._analysis.verdicts.cases import ComparedRun, StoredCase
-from benchloom._core.data_source import split_layout
+from benchloom._core.data_source import split_dialect
 from benchloom._core.kinds import KINDS
 from benchloom._core.references import referenced_step
 
@@ -82,7 +82,7 @@ def _changes_of(key: str, before: StoredCase, after: StoredCase) -> Iterator[str
             yield f"{key}: its content changed"
         # A file may move. The splits of a data set on the hub share a commit, so there the config counts too.
         if digests[0] == digests[1] and not (isinstance(old, dict) and "hub" in old):
-            old, new = (split_layout(each)[1].model_dump() for each in (old, new))
+            old, new = (split_dialect(each)[1].model_dump() for each in (old, new))
     old, new = leaves(old, key), leaves(new, key)
     yield from (_change(name, old.get(name), new.get(name)) for name in old | new if old.get(name) != new.get(name))
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from benchloom._core.errors import InputError
-from benchloom._core.guard.reads import Reads
+from benchloom._core.guard.reads import ReadWatch
 from benchloom._core.guard.startup.sitecustomize import FOLDER, SETTINGS, Redirect
 
 DETAIL = "revision_files"  # The key of a trial's `details`.
@@ -66,7 +66,7 @@ def guarding(guard: Guard, folder: Path, report: Callable[[str, dict[str, Any]],
     if own:
         Redirect(_settings(guard, folder) | {"exempt": ["benchloom"]}).install()
         _keep_in_subprocesses(os.environ[SETTINGS])
-    with Reads() as reads:
+    with ReadWatch() as reads:
         reads.watch(guard.watched, writing_too=True)
         reads.watch([*guard.off_limits, *guard.shared, *guard.ignored])
         try:

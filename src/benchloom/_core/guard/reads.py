@@ -19,7 +19,7 @@ _OVERFLOW = 0x4000
 _EVENT = struct.Struct("iIII")
 
 
-class Reads:
+class ReadWatch:
     def __init__(self) -> None:
         self._libc = ctypes.CDLL(None, use_errno=True)
         self._modified: dict[str, int | None] = {}

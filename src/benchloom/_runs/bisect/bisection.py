@@ -14,14 +14,14 @@ from benchloom._runs.bisect.figure import is_like, loss_of, name_of, plan_for, r
 from benchloom._runs.bisect.outcome import Bisected
 from benchloom._runs.bisect.range import Range
 from benchloom._runs.progress import log
-from benchloom._runs.request import Request
+from benchloom._runs.request import RunRequest
 from benchloom._runs.run import Run
 
 _COLUMNS = ("commit", "subject", "result", "ratio", "ci_low", "ci_high", "repeats", "culprit", "run_id")
 
 
 class Bisection:
-    def __init__(self, asked: Range, run: Callable[[Request], Run], figure: VerdictRow | None = None) -> None:
+    def __init__(self, asked: Range, run: Callable[[RunRequest], Run], figure: VerdictRow | None = None) -> None:
         """Unless a `figure` is given, the search follows the one that lost most."""
         self._given = figure
         self._asked, self._run, self._commits = asked, run, asked.commits
@@ -75,7 +75,7 @@ class Bisection:
         self._measured[span] = row, found.run_id
         return loss_of(row) if row else None
 
-    def _compare(self, request: Request, span: Span, is_unsettled: Callable[[VerdictRow], bool]) -> Comparison:
+    def _compare(self, request: RunRequest, span: Span, is_unsettled: Callable[[VerdictRow], bool]) -> Comparison:
         log.info("Measuring %s against %s", self._commits[span[1]], self._commits[span[0]])
         return self._run(replace(request, is_unsettled=is_unsettled)).comparisons.of_cases
 

@@ -11,7 +11,7 @@ from benchloom._analysis.bisection import Span
 from benchloom._campaign.repository import Commit
 from benchloom._campaign.revisions import repository_of
 from benchloom._campaign.source import read_source
-from benchloom._runs.request import Request, checked_request
+from benchloom._runs.request import RunRequest, checked_request
 
 _HANDED_OVER: ContextVar["Range | None"] = ContextVar("range", default=None)
 
@@ -53,7 +53,7 @@ class Range:
     def received() -> "Range | None":
         return _HANDED_OVER.get()
 
-    def request(self, span: Span) -> Request:
+    def request(self, span: Span) -> RunRequest:
         """The request that compares the span's two commits. It uses `repeats: auto`, whatever the campaign sets."""
         steps = read_source(self.campaign).data.get("steps")
         counted = (

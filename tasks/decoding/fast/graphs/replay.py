@@ -34,7 +34,7 @@ def obstacle(network: Any, settings: Settings) -> str | None:
     return None
 
 
-class Replay:
+class GraphReplay:
     def __init__(self, network: Any, settings: Settings) -> None:
         self.graphs = capture.Graphs()
         self._settings, self._like = settings, network.lm_head.weight.new_empty(0)

@@ -10,7 +10,7 @@ from benchloom._core.totals import WORK, Totals
 _DECIMALS = {"samples": 3, "tokens": 1}
 
 
-class Tally:
+class Meter:
     def __init__(self) -> None:
         self.epoch = 0.0
         self._all, self._steady = Totals(), Totals()
