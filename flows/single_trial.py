@@ -13,7 +13,7 @@ from benchloom._campaign.cases import Case
 from benchloom._campaign.exports.export import Export
 from benchloom._campaign.inputs import Inputs
 from benchloom._campaign.locations import with_locations
-from benchloom._campaign.placement import Node, plan_turns
+from benchloom._campaign.placement import Node, plan_allocations
 from benchloom._campaign.plan import Plan
 from benchloom._core.errors import InputError
 from benchloom._core.kinds import KINDS
@@ -46,12 +46,12 @@ def run_here(plan: Plan, results: str | None, destination: Destination | None = 
         executor, case = LocalExecutor([this_machine()], scratch=scratch, shows_output=True), plan.trials[0].case
         cluster = stack.enter_context(joined(executor, executor.nodes(), plan.campaign.env))
         [node] = cluster.nodes = [replace(node, gpus=_gpus(cluster, node, case)) for node in cluster.nodes]
-        turns = plan_turns(plan := with_locations(plan, [node]), [node])
+        allocations = plan_allocations(plan := with_locations(plan, [node]), [node])
         for name in case.config.required_programs:
             if not shutil.which(name, path=case.config.env.get("PATH")):
                 raise InputError(f"{node.name} lacks the program {name}. Install it, or add its folder to PATH.")
         run = stack.enter_context(recording(results_folder(results), plan, [node]))
-        schedule = Schedule(run, plan, turns, cluster, _InPlace(cluster, destination), Screening(plan, [node]))
+        schedule = Schedule(run, plan, allocations, cluster, _InPlace(cluster, destination), Screening(plan, [node]))
         stack.callback(schedule.stop)
         schedule.run_step(case.step)
     return run

@@ -13,7 +13,7 @@ from packaging.version import Version
 
 from benchloom._campaign.cases import Case
 from benchloom._campaign.inputs import Inputs, local_inputs, relocated
-from benchloom._campaign.placement import Node, Turn, shape
+from benchloom._campaign.placement import Allocation, Node, shape
 from benchloom._core.errors import InputError
 from benchloom._core.inputs import Input
 from benchloom._core.kinds import KINDS
@@ -52,15 +52,17 @@ class Preflight:
         self._gpu_probes: list[GpuProbe] = []
         self._required = {each.name: each.specifier for each in map(Requirement, metadata.requires("benchloom") or ())}
 
-    def check(self, turns: Sequence[Turn]) -> None:
-        cases = _cases_by_node(turns, every_eligible=True)
+    def check(self, allocations: Sequence[Allocation]) -> None:
+        cases = _cases_by_node(allocations, every_eligible=True)
         self._packages = tuple(
             {name for there in cases.values() for case in there for name in KINDS.packages(case.kind)}
         )
         unique = {case.id: case for there in cases.values() for case in there}
         for source in dict.fromkeys(source for case in unique.values() for source in self._staged(case)):
             self._inputs.bundle(source)
-        nodes = list({node.id: node for turn in turns for node in turn.eligible if cases[node.id]}.values())
+        nodes = list(
+            {node.id: node for allocation in allocations for node in allocation.eligible if cases[node.id]}.values()
+        )
         found = self._cluster.on_each(nodes, lambda node: self._problems(node, cases[node.id]))
         found += [list(unusable(self._gpu_probes)), list(self._disagreements())]
         if problems := list(dict.fromkeys(line for lines in found for line in lines)):
@@ -70,12 +72,12 @@ class Preflight:
                 + "Mend those nodes, or leave them out with a step's labels."
             )
 
-    def fetch(self, turns: Sequence[Turn]) -> None:
+    def fetch(self, allocations: Sequence[Allocation]) -> None:
         """Download hub inputs on the nodes that are free and will probably be used.
 
         Any other node downloads them before its first trial.
         """
-        cases = _cases_by_node(turns, every_eligible=False)
+        cases = _cases_by_node(allocations, every_eligible=False)
 
         def fetch(node: Node) -> None:
             if configs := [case.config for case in cases[node.id] if self._staging.lacks(case.config, node)]:
@@ -212,19 +214,21 @@ def _steering(config: Step) -> dict[str, str]:
     return {name: config.env[name] for name in _STEERING if name in config.env}
 
 
-def _cases_by_node(turns: Sequence[Turn], *, every_eligible: bool) -> dict[str, list[Case]]:
+def _cases_by_node(allocations: Sequence[Allocation], *, every_eligible: bool) -> dict[str, list[Case]]:
     """The cases that each node may run.
 
-    Unless `every_eligible`, a step gets only as many nodes as its turns can use at once.
+    Unless `every_eligible`, a step gets only as many nodes as its allocations can use at once.
     """
     cases: dict[str, dict[str, Case]] = defaultdict(dict)
     used: Counter[str] = Counter()
     done = set()
-    for turn in turns:
-        used[turn.step.name] += turn.count
-        nodes = sorted(turn.eligible, key=lambda node: node.gpus)[: None if every_eligible else used[turn.step.name]]
+    for allocation in allocations:
+        used[allocation.step.name] += allocation.count
+        nodes = sorted(allocation.eligible, key=lambda node: node.gpus)[
+            : None if every_eligible else used[allocation.step.name]
+        ]
         runnable = {
-            trial.case.id: trial.case for trial in turn.trials if not (trial.location and trial.location.problem)
+            trial.case.id: trial.case for trial in allocation.trials if not (trial.location and trial.location.problem)
         }
         if (key := (frozenset(runnable), *(node.id for node in nodes))) not in done:
             done.add(key)

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 
 from benchloom._campaign.fingerprint import fingerprint
 from benchloom._campaign.locations import with_locations
-from benchloom._campaign.placement import Node, Turn, hardware, plan_turns, selected, shape, turns_of
+from benchloom._campaign.placement import Allocation, Node, allocations_of, hardware, plan_allocations, selected, shape
 from benchloom._campaign.plan import Plan
 from benchloom._core.errors import InputError
 from benchloom._runs.attempts import close_unfinished
@@ -20,7 +20,7 @@ from benchloom.flows.cluster.executor import Executor
 from benchloom.flows.cluster.nodes import joined, living_nodes
 from benchloom.flows.cluster.preflight import Preflight
 from benchloom.flows.cluster.staging import Staging
-from benchloom.flows.scheduling.newcomers import Newcomers
+from benchloom.flows.scheduling.joining import JoiningNodes
 from benchloom.flows.scheduling.schedule import Schedule
 
 
@@ -43,14 +43,16 @@ def scheduled(request: RunRequest, connection: AbstractContextManager[Executor])
         else:
             plan = with_locations(plan, cluster.nodes)
             origin = Origin(request.order, fingerprint(request.plan, inputs), list(cluster.nodes), {})
-        turns = plan_turns(plan, cluster.nodes)
-        possible = turns + [t for s in plan.steps for trials in s.spare[:1] for t in turns_of(s, trials, cluster.nodes)]
+        allocations = plan_allocations(plan, cluster.nodes)
+        possible = allocations + [
+            each for step in plan.steps for left in step.spare[:1] for each in allocations_of(step, left, cluster.nodes)
+        ]
         if resumed:
             _check_hardware(plan, possible, origin.nodes, cluster.nodes)
         staging = Staging(cluster, inputs, origin.versions)
         preflight = Preflight(cluster, inputs, staging, origin.versions)
         preflight.check(possible)
-        preflight.fetch(turns)
+        preflight.fetch(allocations)
         if resumed:
             run = stack.enter_context(resuming(resumed.folder, plan, cluster.nodes, request.order))
         else:
@@ -66,12 +68,14 @@ def scheduled(request: RunRequest, connection: AbstractContextManager[Executor])
             with storing(run.folder):
                 set_baseline(run.folder, request.baseline)
         staging.on_fetch = remember
-        schedule = Schedule(run, plan, turns, cluster, staging, Screening(request.plan, origin.nodes))
+        schedule = Schedule(run, plan, allocations, cluster, staging, Screening(request.plan, origin.nodes))
 
-        def check(turns: list[Turn]) -> None:
-            Preflight(cluster, inputs, staging, origin.versions).check(turns)
+        def check(allocations: list[Allocation]) -> None:
+            Preflight(cluster, inputs, staging, origin.versions).check(allocations)
 
-        stack.enter_context(Newcomers(cluster, possible, check, schedule.welcome).looked_for({n.id for n in living}))
+        stack.enter_context(
+            JoiningNodes(cluster, possible, check, schedule.add_node).looked_for({n.id for n in living})
+        )
         stack.callback(schedule.stop)
         yield run, schedule
 
@@ -83,10 +87,10 @@ def _wanted(plan: Plan, nodes: list[Node]) -> list[Node]:
     return [node for node in nodes if not all(chosen) or any(node.id in ids for ids in chosen)]
 
 
-def _check_hardware(plan: Plan, turns: list[Turn], before: list[Node], now: list[Node]) -> None:
+def _check_hardware(plan: Plan, allocations: list[Allocation], before: list[Node], now: list[Node]) -> None:
     """Other hardware would put other figures under the same names."""
     known = set(map(hardware, before))
-    for node in {node.id: node for turn in turns for node in turn.eligible}.values():
+    for node in {node.id: node for allocation in allocations for node in allocation.eligible}.values():
         if hardware(node) not in known:
             raise InputError(
                 f"The run cannot be resumed on this cluster: {node.name} has {hardware(node)}, and the run began on "

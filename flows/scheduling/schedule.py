@@ -1,4 +1,4 @@
-"""Runs a step's trials when their turns come, tries them again, or records why they could not run."""
+"""Runs a step's trials when their allocations come, tries them again, or records why they could not run."""
 
 import secrets
 import threading
@@ -10,7 +10,7 @@ from itertools import takewhile
 
 from benchloom._analysis.verdicts.compare import within
 from benchloom._analysis.verdicts.rows import VerdictRow
-from benchloom._campaign.placement import Node, Turn, decided, turns_of
+from benchloom._campaign.placement import Allocation, Node, allocations_of, decided
 from benchloom._campaign.plan import Plan, PlannedStep, PlannedTrial, TrialKey
 from benchloom._core.batch_size import needs_size
 from benchloom._core.records import WRONG_RESULT, Outcome
@@ -28,16 +28,22 @@ from benchloom.flows.scheduling.batch_sizes import BatchSizes
 from benchloom.flows.scheduling.node_queue import NodeQueue
 from benchloom.tasks.worker.start_barrier import StartBarrier
 
-_SPARE_THREADS = 256  # For nodes that join, and for turns that only record why they cannot run.
+_SPARE_THREADS = 256  # For nodes that join, and for allocations that only record why they cannot run.
 
 
 class Schedule:
     def __init__(
-        self, run: Run, plan: Plan, turns: list[Turn], cluster: Cluster, staging: Staging, screening: Screening
+        self,
+        run: Run,
+        plan: Plan,
+        allocations: list[Allocation],
+        cluster: Cluster,
+        staging: Staging,
+        screening: Screening,
     ) -> None:
         self._run, self._cluster, self._staging, self.screening = run, cluster, staging, screening
         self.spare = SpareRepeats(plan, cluster.nodes)
-        self._queue = NodeQueue(plan.steps, turns, len(cluster.nodes))
+        self._queue = NodeQueue(plan.steps, allocations, len(cluster.nodes))
         self._pool = ThreadPoolExecutor(len(cluster.nodes) + _SPARE_THREADS)
         self._planned = Counter(trial.case.step for trial in plan.trials)
         self._retried: Counter[TrialKey] = Counter()
@@ -47,10 +53,10 @@ class Schedule:
 
     def run_step(self, name: str) -> tuple[int, int]:
         """Return how many trials did not pass, and of how many. On several nodes, repeats run side by side."""
-        for turn, nodes in self._queue.admitted(name):
+        for allocation, nodes in self._queue.admitted(name):
             with self._closing:
                 if not self._cluster.stop.is_set():
-                    self._pool.submit(copy_context().run, self._take, turn, nodes).add_done_callback(self._ended)
+                    self._pool.submit(copy_context().run, self._take, allocation, nodes).add_done_callback(self._ended)
         if self._fault:
             raise self._fault
         return sum(trial.case.step == name for trial in self._run.failed), self._planned[name]
@@ -59,7 +65,9 @@ class Schedule:
         """Run further trials of a step, once all steps have ended."""
         self._run.planned += (count := sum(map(len, rounds)))
         progress.extended(step.name, count)
-        self._queue.add(turn for trials in rounds for turn in turns_of(step, trials, self._cluster.nodes))
+        self._queue.add(
+            allocation for trials in rounds for allocation in allocations_of(step, trials, self._cluster.nodes)
+        )
         self.run_step(step.name)
 
     def screen(self) -> None:
@@ -79,11 +87,11 @@ class Schedule:
             for step, rounds in further:
                 self.extend(step, rounds)
 
-    def welcome(self, node: Node, twin: Node) -> None:
-        """Let a new node take any turn that `twin` could."""
+    def add_node(self, node: Node, like: Node) -> None:
+        """Let a new node take any allocation that `like` could."""
         self._run.add_nodes(self._run.infos([node]))
         self._cluster.nodes.append(node)
-        self._queue.add_node(node, twin)
+        self._queue.add_node(node, like)
 
     def stop(self) -> None:
         """Cancel the trials in flight, start no more, and return when their rows are stored."""
@@ -92,35 +100,35 @@ class Schedule:
         self._queue.close()
         self._pool.shutdown()
 
-    def _ended(self, turn: Future[None]) -> None:
+    def _ended(self, allocation: Future[None]) -> None:
         """A fault of the run itself, such as a full disk, ends all of it."""
-        if error := turn.exception():
+        if error := allocation.exception():
             self._fault = self._fault or error
             self._cluster.stop.set()
             self._queue.close()
 
-    def _take(self, turn: Turn, nodes: list[Node]) -> None:
-        left = [trial for trial in turn.trials if not self._excused(trial, turn.step)]
+    def _take(self, allocation: Allocation, nodes: list[Node]) -> None:
+        left = [trial for trial in allocation.trials if not self._excused(trial, allocation.step)]
         if left and not nodes:
-            self._queue.leave(turn, nodes, again=self._apart(turn, left))
+            self._queue.leave(allocation, nodes, again=self._apart(allocation, left))
             return
         while left and not (self._cluster.stop.is_set() or self._cluster.lost(nodes)):
-            nodes, left = self._hold_and_launch(turn, nodes, left)
-        again = [Turn(turn.step, left, turn.eligible, turn.count)] if left else []
-        self._queue.leave(turn, nodes, self._cluster.lost(self._cluster.nodes), again)
+            nodes, left = self._hold_and_launch(allocation, nodes, left)
+        again = [Allocation(allocation.step, left, allocation.eligible, allocation.count)] if left else []
+        self._queue.leave(allocation, nodes, self._cluster.lost(self._cluster.nodes), again)
 
     def _hold_and_launch(
-        self, turn: Turn, nodes: list[Node], left: list[PlannedTrial]
+        self, allocation: Allocation, nodes: list[Node], left: list[PlannedTrial]
     ) -> tuple[list[Node], list[PlannedTrial]]:
-        """Return the nodes that the turn now has, and the trials that it has yet to run."""
+        """Return the nodes that the allocation now has, and the trials that it has yet to run."""
         others: list[Node] = []
 
         def is_over() -> bool:
             return self._cluster.stop.is_set() or bool(self._cluster.lost(nodes))
 
         def give_up(waited: int) -> bool:
-            if waited % 2 == 0 and len(turn.eligible) > turn.count and not is_over():
-                others.extend(self._swapped(turn, nodes))
+            if waited % 2 == 0 and len(allocation.eligible) > allocation.count and not is_over():
+                others.extend(self._swapped(allocation, nodes))
             return bool(others) or is_over()
 
         with self._cluster.executor.holding(nodes, give_up) as held:
@@ -129,18 +137,18 @@ class Schedule:
                 left = self._launch_together(together, nodes) + left[len(together) :]
         return others or nodes, left
 
-    def _swapped(self, turn: Turn, nodes: list[Node]) -> list[Node]:
+    def _swapped(self, allocation: Allocation, nodes: list[Node]) -> list[Node]:
         """Another campaign has some of these nodes, so look for idle ones."""
         try:
-            return self._queue.swap(turn, nodes, self._cluster.ask(nodes[0], "busy_nodes"))
+            return self._queue.swap(allocation, nodes, self._cluster.ask(nodes[0], "busy_nodes"))
         except (NodeError, StoppedError):
             return []
 
-    def _apart(self, turn: Turn, trials: list[PlannedTrial]) -> list[Turn]:
+    def _apart(self, allocation: Allocation, trials: list[PlannedTrial]) -> list[Allocation]:
         """Too few nodes are left for these together. Some may still find theirs alone."""
         if len(trials) > 1:
-            return [each for trial in trials for each in turns_of(turn.step, [trial], self._cluster.nodes)]
-        gone = self._cluster.lost(turn.eligible) or (trials[0].location.nodes if trials[0].location else ())
+            return [each for trial in trials for each in allocations_of(allocation.step, [trial], self._cluster.nodes)]
+        gone = self._cluster.lost(allocation.eligible) or (trials[0].location.nodes if trials[0].location else ())
         self._record(trials[0], Outcome("failed", f"It needs a node that has left the cluster: {', '.join(gone)}."))
         return []
 
@@ -203,6 +211,6 @@ class Schedule:
 
 
 def _simultaneous(trials: list[PlannedTrial]) -> list[PlannedTrial]:
-    """The next to start. Only a case that is on every GPU of a node has several trials in one turn."""
+    """The next to start. Only a case that is on every GPU of a node has several trials in one allocation."""
     case = trials[0].case
     return list(takewhile(lambda trial: trial.case.id == case.id, trials)) if case.config.parallel else trials[:1]

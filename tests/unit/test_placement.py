@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from benchloom._campaign.locations import with_locations
 from benchloom._campaign.pairing import pair_rounds
-from benchloom._campaign.placement import Node, decided, plan_turns
+from benchloom._campaign.placement import Node, decided, plan_allocations
 from benchloom._campaign.plan import load_plan, make_plan
 from benchloom._campaign.source import Source
 from benchloom._core.errors import InputError
@@ -48,61 +48,63 @@ def test_the_cluster_decides_what_a_step_leaves_open(keys, machine, expected):
 @pytest.mark.parametrize("key", ["gpus", "nodes", "ranks", "threads"])
 def test_a_request_that_no_node_meets_says_what_there_is(key):
     with pytest.raises(InputError, match=rf"c.yaml: steps.g.{key}: .* there are 2 with 8 CPU\(s\) and 0 GPU"):
-        plan_turns(plan_of(g={key: 9}), [node("a"), node("b")])
+        plan_allocations(plan_of(g={key: 9}), [node("a"), node("b")])
 
 
 def test_the_cases_of_a_repeat_share_a_node_where_one_suits_them_all():
     plan = plan_of(g={"matrix": {"gpus": [0, 1], "threads": [1, 64]}, "exclude": [{"gpus": 1, "threads": 64}]})
-    [turn] = plan_turns(plan, [node("cpu", 64), node("gpu", 64, gpus=1)])
-    assert (len(turn.trials), [each.name for each in turn.eligible]) == (3, ["gpu"])
-    assert [len(turn.trials) for turn in plan_turns(plan, [node("cpu", 64), node("gpu", 8, gpus=1)])] == [1, 1, 1]
+    [allocation] = plan_allocations(plan, [node("cpu", 64), node("gpu", 64, gpus=1)])
+    assert (len(allocation.trials), [each.name for each in allocation.eligible]) == (3, ["gpu"])
+    assert [
+        len(allocation.trials) for allocation in plan_allocations(plan, [node("cpu", 64), node("gpu", 8, gpus=1)])
+    ] == [1, 1, 1]
 
 
 @given(st.integers(1, 3), st.lists(st.integers(1, 3), min_size=3, max_size=3), st.randoms(use_true_random=False))
-def test_turns_never_share_a_node_and_on_one_node_keep_the_plans_order(size, wanted, random):
+def test_allocations_never_share_a_node_and_on_one_node_keep_the_plans_order(size, wanted, random):
     a, b, c = ({"nodes": min(count, size), "repeats": 2} for count in wanted)
     plan = plan_of(a=a, b=b | {"needs": ["a"]}, c=c)
-    turns = plan_turns(plan, [node(str(n)) for n in range(size)])
-    queue, order, locks = NodeQueue(plan.steps, turns, size), [], {str(n): threading.Lock() for n in range(size)}
+    allocations = plan_allocations(plan, [node(str(n)) for n in range(size)])
+    queue, order, locks = NodeQueue(plan.steps, allocations, size), [], {str(n): threading.Lock() for n in range(size)}
 
-    def take(turn, nodes):
-        alone = [locks[each.name].acquire(blocking=False) for each in nodes] == [True] * turn.count
+    def take(allocation, nodes):
+        alone = [locks[each.name].acquire(blocking=False) for each in nodes] == [True] * allocation.count
         threading.Event().wait(0.001)
-        order.append(turn)
+        order.append(allocation)
         for each in nodes:
             locks[each.name].release()
-        queue.leave(turn, nodes)
+        queue.leave(allocation, nodes)
         return alone
 
-    with ThreadPoolExecutor(len(turns) + 3) as pool:
+    with ThreadPoolExecutor(len(allocations) + 3) as pool:
         steps = pool.map(
             lambda name: [pool.submit(take, *each) for each in queue.admitted(name)], random.sample("abc", 3)
         )
-        assert [future.result() for futures in steps for future in futures] == [True] * len(turns)
-    assert [turn.step.name for turn in order if turn.step.name != "c"] == ["a", "a", "b", "b"]
-    assert size > 1 or order == turns
+        assert [future.result() for futures in steps for future in futures] == [True] * len(allocations)
+    assert [allocation.step.name for allocation in order if allocation.step.name != "c"] == ["a", "a", "b", "b"]
+    assert size > 1 or order == allocations
 
 
-def test_a_turn_moves_off_a_lost_or_busy_node_and_gets_none_when_too_few_are_left():
+def test_an_allocation_moves_off_a_lost_or_busy_node_and_gets_none_when_too_few_are_left():
     cluster = [Node(name, 8, 0, {}, id=name) for name in "abc"]
-    turns = plan_turns(plan := plan_of(g={"nodes": 2}), cluster)
-    admitted = (queue := NodeQueue(plan.steps, turns, 3)).admitted("g")
-    turn, nodes = next(admitted)
-    assert queue.swap(turn, nodes, busy={"a", "b"}) == []
-    nodes = queue.swap(turn, nodes, busy={"a"})
+    allocations = plan_allocations(plan := plan_of(g={"nodes": 2}), cluster)
+    admitted = (queue := NodeQueue(plan.steps, allocations, 3)).admitted("g")
+    allocation, nodes = next(admitted)
+    assert queue.swap(allocation, nodes, busy={"a", "b"}) == []
+    nodes = queue.swap(allocation, nodes, busy={"a"})
     assert nodes == cluster[1:]
-    queue.leave(turn, nodes, lost=["b"], again=[turn])
-    turn, nodes = next(admitted)
+    queue.leave(allocation, nodes, lost=["b"], again=[allocation])
+    allocation, nodes = next(admitted)
     assert nodes == cluster[::2]
-    queue.leave(turn, nodes, lost=["c"], again=[turn])
-    assert next(admitted) == (turn, [])
-    queue.leave(turn, [])
+    queue.leave(allocation, nodes, lost=["c"], again=[allocation])
+    assert next(admitted) == (allocation, [])
+    queue.leave(allocation, [])
     assert list(admitted) == []
 
 
 def test_a_step_with_nothing_left_still_keeps_those_after_it_waiting():
     plan = plan_of(a={}, b={"needs": ["a"]}, c={"needs": ["b"]})
-    first, _, last = plan_turns(plan, cluster := [node("x"), node("y")])
+    first, _, last = plan_allocations(plan, cluster := [node("x"), node("y")])
     queue = NodeQueue(plan.steps, [first, last], 2)
     assert next(queue.admitted("a")) == (first, cluster[:1])
     queue.leave(first, cluster[:1])
@@ -120,9 +122,9 @@ LABELLED = [
     [("A100", ["a"], 2), ("in(A100, H100)", ["h"], 8), ("!H100", ["a"], 2), ("!in(A100)", ["h"], 8)],
 )
 def test_to_a_step_the_cluster_is_the_nodes_that_its_labels_select(selector, names, gpus):
-    [turn] = plan_turns(plan_of(g={"labels": {"ray.io/type": selector}, "gpus": "all"}), LABELLED)
-    assert [each.name for each in turn.eligible] == names
-    assert decided(turn.trials[0].case.config, turn.eligible, LABELLED).gpus == gpus
+    [allocation] = plan_allocations(plan_of(g={"labels": {"ray.io/type": selector}, "gpus": "all"}), LABELLED)
+    assert [each.name for each in allocation.eligible] == names
+    assert decided(allocation.trials[0].case.config, allocation.eligible, LABELLED).gpus == gpus
 
 
 def test_each_node_means_each_selected_node_and_selecting_none_is_refused():
@@ -133,8 +135,8 @@ def test_each_node_means_each_selected_node_and_selecting_none_is_refused():
 
 def spots(cluster, **keys):
     plan = with_locations(plan_of(g=keys), cluster)
-    turns = plan_turns(plan, cluster)
-    assert [trial for turn in turns for trial in turn.trials] == plan.trials
+    allocations = plan_allocations(plan, cluster)
+    assert [trial for allocation in allocations for trial in allocation.trials] == plan.trials
     return {
         (t.location.node, t.location.device): t.location.problem or (t.case.config.gpus, t.case.config.threads)
         for t in plan.trials

@@ -25,8 +25,8 @@ class Node:
 
 
 @dataclass(frozen=True, eq=False)
-class Turn:
-    """Trials that run one after another while holding the same nodes: `count` of the `eligible` ones."""
+class Allocation:
+    """Trials that run while holding the same nodes: `count` of the `eligible` ones."""
 
     step: PlannedStep
     trials: list[PlannedTrial]
@@ -34,8 +34,8 @@ class Turn:
     count: int
 
 
-def plan_turns(plan: Plan, cluster: Sequence[Node]) -> list[Turn]:
-    """Group the plan's trials into turns. Raise if some case has no node that can run it."""
+def plan_allocations(plan: Plan, cluster: Sequence[Node]) -> list[Allocation]:
+    """Group the plan's trials into allocations. Raise if some case has no node that can run it."""
     for step in plan.steps:
         for case in step.cases:
             if not (nodes := selected(case.config, cluster)):
@@ -43,7 +43,12 @@ def plan_turns(plan: Plan, cluster: Sequence[Node]) -> list[Turn]:
             # Where a case goes to each node, those that cannot run it get a row that says so.
             if case.config.placement == "any" or not nodes or (case.config.gpus and not any(n.gpus for n in nodes)):
                 _check(case, plan, nodes)
-    return [turn for step in plan.steps for trials in step.rounds for turn in turns_of(step, trials, cluster)]
+    return [
+        allocation
+        for step in plan.steps
+        for trials in step.rounds
+        for allocation in allocations_of(step, trials, cluster)
+    ]
 
 
 def selected(config: Step, cluster: Sequence[Node]) -> Sequence[Node]:
@@ -59,28 +64,28 @@ def decided(config: Step, nodes: Sequence[Node], cluster: Sequence[Node]) -> Ste
     return config.model_copy(update={"gpus": gpus, "ranks": ranks, "threads": config.threads or max(1, cores // ranks)})
 
 
-def turns_of(step: PlannedStep, trials: list[PlannedTrial], cluster: Sequence[Node]) -> Iterator[Turn]:
-    """The turns for the trials of one repeat. In a resumed run, a trial may be placed on a node that is gone."""
+def allocations_of(step: PlannedStep, trials: list[PlannedTrial], cluster: Sequence[Node]) -> Iterator[Allocation]:
+    """The allocations for the trials of one repeat. In a resumed run, a trial may be placed on a node that is gone."""
     named, by_nodes = {node.name: node for node in cluster}, defaultdict(list)
     for trial in trials:
         by_nodes[trial.location.nodes if trial.location else ()].append(trial)
     for names, there in by_nodes.items():
         present = [named[name] for name in names if name in named]
-        yield from [Turn(step, there, present, len(names))] if names else _turns(step, there, cluster)
+        yield from [Allocation(step, there, present, len(names))] if names else _allocations(step, there, cluster)
 
 
-def _turns(step: PlannedStep, trials: list[PlannedTrial], cluster: Sequence[Node]) -> Iterator[Turn]:
-    """One turn for all these trials, so that they are compared on the same nodes.
+def _allocations(step: PlannedStep, trials: list[PlannedTrial], cluster: Sequence[Node]) -> Iterator[Allocation]:
+    """One allocation for all these trials, so that they are compared on the same nodes.
 
-    With `spread`, or if no node suits them all, each trial gets its own turn.
+    With `spread`, or if no node suits them all, each trial gets its own allocation.
     """
     eligible = [node for node in cluster if all(fits(trial.case.config, node, cluster) for trial in trials)]
     count, is_spread = max(trial.case.config.nodes for trial in trials), trials[0].case.config.spread
     if (len(eligible) >= count and not is_spread) or len(trials) == 1:
-        yield Turn(step, trials, eligible, count)
+        yield Allocation(step, trials, eligible, count)
     else:
         for trial in trials:
-            yield from _turns(step, [trial], cluster)
+            yield from _allocations(step, [trial], cluster)
 
 
 def shape(config: Step, cluster: Sequence[Node]) -> tuple[int, int]:

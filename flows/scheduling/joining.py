@@ -7,7 +7,7 @@ from contextvars import copy_context
 from dataclasses import replace
 from itertools import count
 
-from benchloom._campaign.placement import Node, Turn, hardware, selected
+from benchloom._campaign.placement import Allocation, Node, hardware, selected
 from benchloom._core.errors import InputError
 from benchloom._runs.progress import log
 from benchloom.flows.cluster.executor import NodeError
@@ -16,20 +16,22 @@ from benchloom.flows.cluster.nodes import Cluster, StoppedError, living_nodes
 _LOOK_SECONDS, _END_SECONDS = 3, 10
 
 
-class Newcomers:
-    """`check` raises if a node is not fit for some turns. `welcome` takes a node, and the one that it is like."""
+class JoiningNodes:
+    """`check` raises if a node is unfit for some allocations. `add_node` takes a node, and one that it is like."""
 
     def __init__(
         self,
         cluster: Cluster,
-        turns: list[Turn],
-        check: Callable[[list[Turn]], None],
-        welcome: Callable[[Node, Node], None],
+        allocations: list[Allocation],
+        check: Callable[[list[Allocation]], None],
+        add_node: Callable[[Node, Node], None],
     ) -> None:
-        self._cluster, self._check, self._welcome = cluster, check, welcome
-        # A placement has chosen its nodes already. One turn of each set of cases is enough to check a node with.
-        free = (turn for turn in turns if not turn.trials[0].location)
-        self._turns = list({frozenset(trial.case.id for trial in turn.trials): turn for turn in free}.values())
+        self._cluster, self._check, self._add_node = cluster, check, add_node
+        # A placement has chosen its nodes already. One allocation of each set of cases is enough to check a node with.
+        free = (allocation for allocation in allocations if not allocation.trials[0].location)
+        self._allocations = list(
+            {frozenset(trial.case.id for trial in allocation.trials): allocation for allocation in free}.values()
+        )
 
     @contextmanager
     def looked_for(self, seen: set[str]) -> Iterator[None]:
@@ -43,7 +45,7 @@ class Newcomers:
             thread.join(_END_SECONDS)  # It may be waiting on a head that has died.
 
     def _look(self, seen: set[str]) -> None:
-        while self._turns and not self._cluster.stop.wait(max(_LOOK_SECONDS, 3 * self._cluster.look_seconds)):
+        while self._allocations and not self._cluster.stop.wait(max(_LOOK_SECONDS, 3 * self._cluster.look_seconds)):
             for node in (
                 node for node in living_nodes(self._cluster.executor, self._cluster.nodes) if node.id not in seen
             ):
@@ -67,11 +69,15 @@ class Newcomers:
             for each in self._cluster.nodes
             if (hardware(each), self._selection(each)) == (hardware(node), selection)
         )
-        if not (twin := next(alike, None)):
+        if not (like := next(alike, None)):
             raise InputError(f"it has {hardware(node)}, unlike the nodes that the run's steps use.")
-        self._check([replace(turn, eligible=[node]) for turn in self._turns if twin in turn.eligible])
-        self._welcome(node, twin)
+        self._check(
+            [replace(allocation, eligible=[node]) for allocation in self._allocations if like in allocation.eligible]
+        )
+        self._add_node(node, like)
         log.info("%s has joined the cluster, and takes trials from now on", node.name)
 
     def _selection(self, node: Node) -> list[bool]:
-        return [bool(selected(trial.case.config, [node])) for turn in self._turns for trial in turn.trials]
+        return [
+            bool(selected(trial.case.config, [node])) for allocation in self._allocations for trial in allocation.trials
+        ]
