@@ -18,6 +18,8 @@ SUMMARY_TEXT = f"{SUMMARY}/summary.md"
 VERDICTS_TEXT = f"{SUMMARY}/verdicts.md"
 BASELINE = f"{SUMMARY}/compared_to.txt"
 CHECKSUMS = f"{SUMMARY}/checksums.json"
+EXPLANATION = "explanation"  # A results folder, for the trials that profile a slowdown after the run.
+LEFT_OUT = f"{EXPLANATION}/left_out.json"
 
 
 def run_folder(results: Path, run_id: str) -> Path:
