@@ -13,7 +13,8 @@ from benchloom._store.typed import fetch
 
 # A case's own profiles come before those that were taken after its run.
 _CASES = """
-    select distinct run_id, ? as timed_run_id, case_id, baseline_case_id, step, params, placed_node, placed_device, series
+    select distinct
+        run_id, ? as timed_run_id, case_id, baseline_case_id, step, params, placed_node, placed_device, series
     from trials
     join (select distinct trial_id, series from call_paths) using (trial_id)
     where status = 'ok' and run_id in ?

@@ -52,6 +52,23 @@ def compare(
 
 
 @app.command()
+def explain(
+    first: Annotated[str, typer.Argument(metavar="[RUN]", help=f"The baseline. {A_RUN}")] = "latest",
+    second: Annotated[
+        str | None,
+        typer.Argument(metavar="[RUN]", help="The run to explain. Without it, the first run's cases are explained."),
+    ] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Print every row, also those that did not change.")] = False,
+    results: Results = None,
+    format: RowFormat = Format.table,
+) -> None:
+    """Name the functions and operators that got slower, or say where a case's time goes."""
+    from benchloom._cli.explain import explain_runs
+
+    explain_runs(first, second, results, format, everything=everything)
+
+
+@app.command()
 def report(
     run: Annotated[str, typer.Argument(help=A_RUN)] = "latest",
     output: Annotated[

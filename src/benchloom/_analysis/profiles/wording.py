@@ -1,0 +1,156 @@
+"""Words what the profiles say, for every renderer."""
+
+from collections.abc import Iterator, Sequence
+
+from benchloom._analysis.document import Block, Cell, Paragraph, Section, Tone
+from benchloom._analysis.profiles.rows import ExplainedPair, ProfileRow, Totals
+from benchloom._core.tables import Table
+from benchloom._core.units import counted, interval, number, quantity
+
+_NAME_CHARACTERS = 60  # A kernel's name can have thousands.
+_DETAILED_ROWS = 3
+_TONES: dict[str | None, Tone] = {
+    **dict.fromkeys(("new", "called more often", "slower"), "bad"),
+    **dict.fromkeys(("gone", "called less often", "faster"), "good"),
+    "inconclusive": "warn",
+}
+
+
+def pair_section(explained: ExplainedPair, most: int | None, more: str) -> Section:
+    """With the first `most` findings of each clock, or with every row. `more` is the command that prints them all."""
+    clocks = dict.fromkeys(row.clock for row in explained.rows)
+    found = explained.rows if most is None else explained.findings
+    rows = [row for clock in clocks for row in [each for each in found if each.clock == clock][:most]]
+    blocks: list[Block] = [Paragraph(summary(explained))]
+    if rows:
+        blocks.append(_table(rows, explained.totals, has_clocks=len(clocks) > 1))
+        blocks += [Paragraph(text, "note") for row in rows[:_DETAILED_ROWS] if (text := _detail(row))]
+    if len(rows) < len(found):
+        blocks.append(Paragraph(f"For {counted(len(found) - len(rows), 'more row')}, run {more}", "note"))
+    return Section(title(explained), [*blocks, *(Paragraph(text, "caveat") for text in caveats(explained))])
+
+
+def title(explained: ExplainedPair) -> str:
+    case, baseline = explained.pair
+    if not baseline:
+        return f"Where the time of {case.label} goes"
+    against = "" if baseline.label == case.label else f", against {baseline.label.removeprefix(f'{case.step} ')}"
+    return f"What changed in {case.label}{against}"
+
+
+def summary(explained: ExplainedPair) -> str:
+    totals = explained.totals
+    if not explained.pair.baseline:
+        timed = f"An iteration takes {_time(totals.timed_seconds)} on average. " if totals.timed_seconds else ""
+        return f"{timed}The rows are from {counted(totals.repeats, 'profile')}."
+    return " ".join(filter(None, [_timed(totals), _explained(explained), _evidence(explained)]))
+
+
+def caveats(explained: ExplainedPair) -> Iterator[str]:
+    totals = explained.totals
+    if totals.baseline_repeats and not _has_interval(totals):
+        yield "With one profile on a side there is no interval, so any of these differences may be noise."
+    if totals.common_factor:
+        yield (
+            f"Most rows changed by one factor, {totals.common_factor:.2f}, as they do on another machine or with "
+            "another amount of work. Those are marked 'like the rest'."
+        )
+    if any(row.clock != totals.leading_clock for row in explained.findings):
+        yield f"Host and device work at the same time, so only the {totals.leading_clock}'s rows have a share."
+
+
+def _timed(totals: Totals) -> str:
+    if totals.timed_seconds is None or totals.timed_baseline_seconds is None:
+        return ""
+    return f"The mean iteration went from {_time(totals.timed_baseline_seconds)} to {_time(totals.timed_seconds)}."
+
+
+def _explained(explained: ExplainedPair) -> str:
+    totals, rest = explained.totals, explained.totals.unexplained_share
+    if all(row.change == "inconclusive" for row in explained.findings):
+        if totals.is_timed_sure:
+            return "Could not tell why: no row changed beyond its noise, so all of the difference is unexplained."
+        return "No row changed beyond its noise." if _has_interval(totals) else "No row changed by 1% of the whole."
+    if rest is None:
+        return ""
+    if rest < -0.005:  # A profiler slows what it watches, and the timed difference has its own noise.
+        return f"None of the difference is unexplained: in the profiles, the changed rows make {1 - rest:.0%} of it."
+    return f"Of the difference, {abs(rest):.0%} is unexplained."
+
+
+def _evidence(explained: ExplainedPair) -> str:
+    totals = explained.totals
+    if not _has_interval(totals):
+        return ""
+    profiles = "profiled pairs" if totals.is_paired else f"profiles against {totals.baseline_repeats}"
+    return f"The intervals are from {totals.repeats} {profiles}, corrected for {counted(len(explained.rows), 'row')}."
+
+
+def _has_interval(totals: Totals) -> bool:
+    return totals.repeats > 1 and totals.baseline_repeats != 1
+
+
+def _table(rows: Sequence[ProfileRow], totals: Totals, *, has_clocks: bool) -> Table:
+    cells = [_cells(row, totals, has_clocks=has_clocks) for row in rows]
+    columns = list(cells[0])
+    right = range(columns.index("change") + 1, len(columns))
+    table = Table(columns, [list(each.values()) for each in cells], right, compact=True, name_columns=2)
+    return table.without_empty_columns()
+
+
+def _cells(row: ProfileRow, totals: Totals, *, has_clocks: bool) -> dict[str, str | Cell]:
+    is_compared = bool(totals.baseline_repeats)
+    return {
+        "name": _short(row.name),
+        "where": place(row.file, row.line),
+        "on": row.clock if has_clocks else "",
+        "change": Cell(row.change or "", _TONES.get(row.change, "plain")) if row.change else "",
+        "calls": "" if is_compared or row.calls is None else number(row.calls),
+        "baseline": _time(row.baseline_seconds),
+        "time": _time(row.seconds),
+        "difference": signed_time(row.difference) if is_compared else "",
+        "95% interval": _interval(row, is_compared=is_compared),
+        "share": "" if row.share is None else f"{row.share:z.0%}",
+    }
+
+
+def _interval(row: ProfileRow, *, is_compared: bool) -> str:
+    if row.ci_low is None or row.ci_high is None:
+        return ""
+    if is_compared:
+        return f"{signed_time(row.ci_low)} to {signed_time(row.ci_high)}"
+    return interval(row.seconds, row.ci_low, row.ci_high, "s")
+
+
+def _detail(row: ProfileRow) -> str:
+    facts = []
+    if row.calls and row.baseline_calls and row.calls != row.baseline_calls:
+        facts.append(f"{number(row.calls)} calls an iteration, against {number(row.baseline_calls)}")
+    if row.removed:
+        successors = "" if row.added == [row.name] else f"runs {_some(row.added)} "
+        facts.append(f"{successors}in place of {_some(row.removed)}")
+    elif row.callees:
+        facts.append(f"mostly in {' > '.join(map(_short, row.callees))}")
+    if row.callers:
+        facts.append(f"called from {' > '.join(map(_short, row.callers))}")
+    return f"{_short(row.name)}: {'; '.join(facts)}." if facts else ""
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(map(_short, names[:3])) + (f" and {len(names) - 3} more" if names[3:] else "")
+
+
+def _short(name: str) -> str:
+    return name if len(name) <= _NAME_CHARACTERS else f"{name[: _NAME_CHARACTERS - 1]}…"
+
+
+def place(file: str | None, line: int | None) -> str:
+    return f"{file}:{line}" if file and line else file or ""
+
+
+def signed_time(seconds: float) -> str:
+    return f"{'+' if seconds > 0 else ''}{_time(seconds)}"
+
+
+def _time(seconds: float | None) -> str:
+    return "0" if seconds == 0 else quantity(seconds, "s")
