@@ -27,9 +27,7 @@ timed as (
     select pair, is_baseline, is_paired, repeat, avg(seconds) as seconds
     from job_iterations
     join trials using (run_id, trial_id)
-    join _profile_sides as sides
-        on (trials.run_id, trials.case_id, trials.placed_node, trials.placed_device, job_iterations.series)
-        is not distinct from (timed_run_id, sides.case_id, sides.placed_node, sides.placed_device, sides.series)
+    join (select * replace (timed_run_id as run_id) from _profile_sides) using (run_id, case_key, series)
     where not warmup
     group by pair, is_baseline, is_paired, repeat, trial_id
     qualify not is_paired or count(*) over (partition by pair, repeat) = 2

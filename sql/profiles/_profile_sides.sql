@@ -6,8 +6,6 @@ select unnest(side) from unnest(getvariable('profile_sides')::struct(
     is_paired boolean,
     run_id varchar,
     timed_run_id varchar,
-    case_id varchar,
-    placed_node varchar,
-    placed_device varchar,
+    case_key varchar,
     series varchar
 )[]) as sides(side)

@@ -9,9 +9,8 @@ found as (
     select pair, is_baseline, is_paired, trial_id, series, repeat, ranks, has_device
     from trials
     join passes using (trial_id)
-    join _profile_sides as sides using (run_id, case_id, series)
+    join _profile_sides using (run_id, case_key, series)
     where status = 'ok'
-        and (trials.placed_node, trials.placed_device) is not distinct from (sides.placed_node, sides.placed_device)
     qualify not is_paired or count(*) over (partition by pair, repeat) = 2
 )
 

@@ -6,7 +6,6 @@ from benchloom._analysis.markdown import markdown
 from benchloom._analysis.profiles.explain import explain, has_profiles
 from benchloom._analysis.profiles.rows import ExplainedPair, ProfileRow
 from benchloom._analysis.profiles.wording import caveats, pair_section, summary, title
-from benchloom._analysis.verdicts.cases import parsed
 from benchloom._cli.output import Format, say, show
 from benchloom._cli.terminal import draw_blocks
 from benchloom._core.errors import InputError
@@ -35,8 +34,8 @@ def explain_runs(first: str, second: str | None, results: str | None, format: Fo
         _draw(found.pairs, format, everything=everything)
     else:
         _print_rows(found.pairs, format, everything=everything)
-    profiled = {case.case_id for each in found.pairs for case in each.pair if case}
-    for reason in dict.fromkeys(reason for case_id, reason in found.reasons.items() if case_id not in profiled):
+    profiled = {case.case_key for each in found.pairs for case in each.pair if case}
+    for reason in dict.fromkeys(reason for key, reason in found.reasons.items() if key not in profiled):
         say(f"Some cases have no profile. {reason}")
 
 
@@ -51,7 +50,7 @@ def _draw(pairs: list[ExplainedPair], format: Format, *, everything: bool) -> No
 def _print_rows(pairs: list[ExplainedPair], format: Format, *, everything: bool) -> None:
     """Programs get the rows unrounded, and the sentences go to standard error."""
     rows = [
-        (*row, each.totals.unexplained_share, case.step, masked(parsed(case.params)), *case.place)
+        (*row, each.totals.unexplained_share, case.step, masked(case.params), *case.place)
         for each in pairs
         for case in [each.pair.case]
         for row in (each.rows if everything else each.findings)

@@ -1,7 +1,7 @@
 """Opens results in DuckDB, with the views in `sql/`."""
 
 import os
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -61,19 +61,21 @@ def open_runs(
     *,
     only: Collection[str] | None = None,
     as_tables: Collection[str] = (),
+    variables: Mapping[str, object] | None = None,
     thorough: bool = False,
 ) -> DuckDBPyConnection:
     """Connect to these runs.
 
     Making `only` some views is much quicker than making all. Those in `as_tables` are computed at once, which pays if
-    several queries need them. `thorough` also checks the files that look unchanged.
+    several queries need them, and `variables` are set before that. `thorough` also checks the files that look
+    unchanged.
     """
     folders, views = list(folders), definitions.all_views() if only is None else only
     tables = {table for view in views for table in definitions.tables_behind(view)}
 
     def opened(*, thorough: bool) -> DuckDBPyConnection:
         runs = survey(folders, tables, thorough=thorough)
-        connection = open_surveyed(runs, views, as_tables=as_tables)
+        connection = open_surveyed(runs, views, as_tables=as_tables, variables=variables)
         if "runs" in tables:
             _settle_statuses(connection, runs)
         return connection
@@ -85,9 +87,16 @@ def open_runs(
 
 
 def open_surveyed(
-    runs: list[StoredRun], views: Collection[str], *, as_tables: Collection[str] = (), use_kept: bool = True
+    runs: list[StoredRun],
+    views: Collection[str],
+    *,
+    as_tables: Collection[str] = (),
+    variables: Mapping[str, object] | None = None,
+    use_kept: bool = True,
 ) -> DuckDBPyConnection:
     connection = in_memory()
+    for name, value in (variables or {}).items():
+        connection.execute(f"set variable {name} = ?", [value])
     _define(connection, "memory", runs, views, KEPT if use_kept else (), as_tables)
     return connection
 

@@ -6,25 +6,26 @@ from typing import NamedTuple
 from duckdb import DuckDBPyConnection
 
 from benchloom._analysis.sorting import in_order
-from benchloom._analysis.verdicts.cases import parsed
 from benchloom._campaign.cases import describe_params
+from benchloom._core.case_key import CaseKey
 from benchloom._core.masking import masked
-from benchloom._store.typed import fetch
+from benchloom._store.typed import JsonObject, fetch
 
 # A case's own profiles come before those that were taken after its run.
 _CASES = """
-    select distinct
-        run_id, ? as timed_run_id, case_id, baseline_case_id, step, params, placed_node, placed_device, series
-    from trials
-    join (select distinct trial_id, series from call_paths) using (trial_id)
-    where status = 'ok' and run_id in ?
-    qualify rank() over (partition by case_id order by run_id != timed_run_id) = 1
+    with profiled as (
+        select distinct run_id, case_key, series
+        from call_paths join trials using (run_id, trial_id) where status = 'ok'
+    )
+    select *, ? as timed_run_id from profiled join _cases using (run_id, case_key)
+    where run_id in ?
+    qualify rank() over (partition by case_key order by run_id != timed_run_id) = 1
 """
 _REASONS = """
-    select case_id, min(coalesce(details ->> 'no_profile', error)) as reason
+    select case_key, min(coalesce(details ->> 'no_profile', error)) as reason
     from trials
     where run_id in ? and ((details ->> 'no_profile') is not null or (status in ('failed', 'timeout') and run_id != ?))
-    group by case_id
+    group by case_key
 """
 
 
@@ -34,20 +35,21 @@ class ProfiledCase(NamedTuple):
     run_id: str  # Of its profiles.
     timed_run_id: str
     case_id: str
-    baseline_case_id: str | None
+    case_key: CaseKey
+    baseline_key: CaseKey | None
     step: str
-    params: str
-    placed_node: str | None
-    placed_device: str | None
+    params: JsonObject
+    node: str | None
+    device: str | None
     series: str
 
     @property
     def place(self) -> tuple[str | None, str | None, str]:
-        return self.placed_node, self.placed_device, self.series
+        return self.node, self.device, self.series
 
     @property
     def label(self) -> str:
-        return " ".join(filter(None, [self.step, describe_params(masked(parsed(self.params))), *self.place]))
+        return " ".join(filter(None, [self.step, describe_params(masked(self.params)), *self.place]))
 
 
 class Pair(NamedTuple):
@@ -58,21 +60,22 @@ class Pair(NamedTuple):
 def profiled_cases(connection: DuckDBPyConnection, run_ids: Sequence[str]) -> list[ProfiledCase]:
     """`run_ids` are those of a run, and then of the trials that profiled it afterwards."""
     cases = fetch(connection, ProfiledCase, _CASES, run_ids[0], run_ids)
-    return sorted(cases, key=lambda case: in_order(case.step, parsed(case.params), *case.place))
+    return sorted(cases, key=lambda case: in_order(case.step, case.params, *case.place))
 
 
 def reasons_for_none(connection: DuckDBPyConnection, run_ids: Sequence[str]) -> dict[str, str]:
     """By case, the first line of what a trial said when it could not take its profile."""
     rows = connection.execute(_REASONS, [run_ids, run_ids[0]]).fetchall()
-    return {case_id: reason.strip().partition("\n")[0] for case_id, reason in rows if reason}
+    return {key: "The profiler failed: " + reason.strip().partition("\n")[0] for key, reason in rows if reason}
 
 
 def pairs_within(cases: Sequence[ProfiledCase]) -> list[Pair]:
     """Each case with its baseline. A case that is in no comparison stands alone."""
-    known = {(case.run_id, case.case_id, case.place): case for case in cases}
-    rivals = (case for case in cases if case.baseline_case_id not in (None, case.case_id))
-    baselines = {case: known.get((case.run_id, case.baseline_case_id or "", case.place)) for case in rivals}
-    return [Pair(case, baselines.get(case)) for case in cases if baselines.get(case) or case not in baselines.values()]
+    known: dict[tuple[str | None, ...], ProfiledCase] = {(case.case_key, case.series): case for case in cases}
+    rivals = (case for case in cases if case.baseline_key != case.case_key)
+    pairs = [Pair(case, base) for case in rivals if (base := known.get((case.baseline_key, case.series)))]
+    paired = {(case.case_key, case.series) for pair in pairs for case in pair if case}
+    return pairs + [Pair(case) for key, case in known.items() if key not in paired]
 
 
 def pairs_between(baselines: Sequence[ProfiledCase], cases: Sequence[ProfiledCase]) -> list[Pair]:
@@ -80,10 +83,10 @@ def pairs_between(baselines: Sequence[ProfiledCase], cases: Sequence[ProfiledCas
     if len(baselines) == len(cases) == 1:
         return [Pair(cases[0], baselines[0])]
     # If each run has one node, their names may differ, as a CI runner's does each time.
-    by_node = any(len({case.placed_node for case in side} - {None}) > 1 for side in (baselines, cases))
+    by_node = any(len({case.node for case in side} - {None}) > 1 for side in (baselines, cases))
 
     def key(case: ProfiledCase) -> tuple[str | None, ...]:
-        return case.case_id, case.placed_node if by_node else None, case.placed_device, case.series
+        return case.case_id, case.node if by_node else None, case.device, case.series
 
     known = {key(case): case for case in baselines}
     return [Pair(case, known[key(case)]) for case in cases if key(case) in known]

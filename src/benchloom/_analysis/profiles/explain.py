@@ -12,10 +12,9 @@ from benchloom._store.later_profiles import later_run, left_out
 from benchloom._store.typed import fetch
 from benchloom._store.views import open_runs
 
-# Several views read each of these, so each is worked out once, in this order.
-_STORED = ("_profiled_trials", "_profile_samples", "_call_tree", "_call_changes", "_charges", "_profile_differences")
+_SHARED = ("_profiled_trials", "_profile_samples", "_call_tree", "_call_changes", "_charges", "_profile_differences")
 _RESULTS = ("_explanations", "_flames")
-_SIDE = ("run_id", "timed_run_id", "case_id", "placed_node", "placed_device", "series")
+_SIDE = ("run_id", "timed_run_id", "case_key", "series")
 
 
 def explain(run: Path, baseline: Path | None = None) -> Explanation:
@@ -24,12 +23,12 @@ def explain(run: Path, baseline: Path | None = None) -> Explanation:
     folders = [folder for side in sides for folder in side]
     if len(folders) == len(sides) and not has_profiles(run):
         return Explanation(reasons=left_out(run))
-    with open_runs(folders, only=[*_RESULTS, "runs"]) as connection:
+    with open_runs(folders, only=["runs", "_cases", "call_paths"]) as connection:
         ids = [[_run_id(connection, folder) for folder in side] for side in sides]
         cases, *baselines = (profiled_cases(connection, each) for each in ids)
-        pairs = pairs_between(baselines[0], cases) if baselines else pairs_within(cases)
         reasons = left_out(run) | reasons_for_none(connection, ids[0])
-        return Explanation(_explained(connection, pairs) if pairs else [], reasons)
+    pairs = pairs_between(baselines[0], cases) if baselines else pairs_within(cases)
+    return Explanation(_explained(folders, pairs) if pairs else [], reasons)
 
 
 def has_profiles(run: Path) -> bool:
@@ -47,23 +46,19 @@ def _run_id(connection: DuckDBPyConnection, folder: Path) -> str:
     raise InputError(f"The run in {folder} is damaged. Restore its {run_paths.ROW}, or name another.")
 
 
-def _explained(connection: DuckDBPyConnection, pairs: list[Pair]) -> list[ExplainedPair]:
-    sides = [side for number, pair in enumerate(pairs) for side in _sides(number, pair)]
-    connection.execute("set variable profile_sides = ?", [sides])
-    for view in (*_STORED, *_RESULTS):
-        connection.execute(
-            f"create table kept.{view} as from {view}; create or replace view {view} as from kept.{view}"
-        )
-    return [
-        ExplainedPair(
-            pair,
-            totals,
-            fetch(connection, ProfileRow, "from _explanations where pair = ? order by position", number),
-            fetch(connection, Flame, "from _flames where pair = ? order by clock, id", number),
-        )
-        for number, pair in enumerate(pairs)
-        for totals in fetch(connection, Totals, "from _explanations where pair = ? limit 1", number)
-    ]
+def _explained(folders: list[Path], pairs: list[Pair]) -> list[ExplainedPair]:
+    sides = {"profile_sides": [side for number, pair in enumerate(pairs) for side in _sides(number, pair)]}
+    with open_runs(folders, only=_RESULTS, as_tables=[*_SHARED, *_RESULTS], variables=sides) as connection:
+        return [
+            ExplainedPair(
+                pair,
+                totals,
+                fetch(connection, ProfileRow, "from _explanations where pair = ? order by position", number),
+                fetch(connection, Flame, "from _flames where pair = ? order by clock, id", number),
+            )
+            for number, pair in enumerate(pairs)
+            for totals in fetch(connection, Totals, "from _explanations where pair = ? limit 1", number)
+        ]
 
 
 def _sides(number: int, pair: Pair) -> list[dict[str, object]]:
