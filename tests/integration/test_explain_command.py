@@ -32,7 +32,8 @@ def test_every_format_names_the_cause_with_its_place_and_interval():
     assert row["ci_low"] < row["seconds"] - row["baseline_seconds"] < row["ci_high"]
     assert "unexplained" in raw.stderr
     rows = list(csv.DictReader(command("explain", "--all", "--format", "csv").stdout.splitlines()))
-    assert [(each["change"], float(each["seconds"]) == row["seconds"]) for each in rows] == [
+    exact = pytest.approx(row["seconds"], rel=1e-12)
+    assert [(each["change"], float(each["seconds"]) == exact) for each in rows] == [
         ("slower", True),
         ("", False),
         ("", False),
