@@ -1,6 +1,7 @@
 """The figures of `serving`, from streams and rows whose times are spelt out."""
 
 import json
+import random
 from itertools import pairwise
 from statistics import fmean, stdev
 from types import SimpleNamespace
@@ -218,3 +219,16 @@ def test_the_ranks_shares_add_up(requests, users, ranks, rate):
 @given(st.lists(st.text("abx", max_size=5).map(str.encode)))
 def test_a_secret_is_hidden_wherever_the_output_is_split(chunks):
     assert b"".join(_without(b"aab", chunks)) == b"".join(chunks).replace(b"aab", b"[hidden]")
+
+
+def test_a_rank_and_the_view_agree_on_which_requests_miss_the_limits():
+    limits, rng = LIMITS | {"latency": 0.7}, random.Random(0)
+    rows = [answered(due, rng.uniform(0.1, 0.6), rng.uniform(0.005, 0.04)) for due in range(200)] + [failed(200, 0.1)]
+    tally, missed = Tally(planned(limits=limits).trials[0].case.config.limits), []
+    for row in rows:
+        before = tally.misses
+        tally.add(row)
+        missed.append((tally.misses > before,))
+    store(rows, limits=limits)
+    assert query("results", "select not meets_limits from requests order by due_seconds") == missed
+    assert 50 < tally.misses < 150

@@ -52,6 +52,7 @@ def facts(prompts):
     [
         (AZURE, "azure", []),
         (AZURE.lower().replace(",", ";") + "\n;;", "azure", []),
+        (f"Week 46\n\n{AZURE}", "azure", []),
         ("\ufeff" + BURST, "burstgpt", ["empty-rows"]),
         (line(2500, 9) + line(1000, 40, 7, [1]), "mooncake", []),
         (line(0.5, 40, 7, [1, 2, 3], parent_chat_id=-1) + line(2, 9, 2, [1], parent_chat_id=1), "bailian", []),
@@ -69,7 +70,7 @@ def test_each_format_gives_its_times_and_lengths(text, name, flags):
     ("text", "message"),
     [
         (line(0, 9) + "\n{broken", "trace.txt:3: this is not JSON"),
-        (line(0, 9) + "[1]", ":2: this is no request"),
+        (line(0, 9) + "[1]", ":2: this is not a JSON object"),
         (line(None, 9), ":1: this row has no timestamp"),
         (line(float("nan"), 9), "timestamp must be a time"),
         (line(0, -1), "input_length must be a number of tokens, not -1"),

@@ -238,3 +238,15 @@ def test_a_first_row_that_has_a_columns_name_is_not_lost_as_a_header(name, text)
 def test_a_header_may_have_names_of_its_own(text):
     [row] = read_rows(saved("a.csv", text), COLUMNS)
     assert list(row.fields) == [name for name in text.partition("\n")[0].split(",") if name]
+
+
+@pytest.mark.parametrize(
+    ("name", "header", "rows"),
+    [
+        ("a.csv", "text", [[f"Hello number {number}, how are you"] for number in range(60)]),
+        ("a.tsv", "src\ttgt", [*[["a", "b"]] * 30, ["'Tis so", "x"], ["and so", "y"], ["the dogs'", "z"]]),
+    ],
+)
+def test_commas_and_apostrophes_in_prose_cost_no_row(name, header, rows):
+    """Guessing the dialect that gives the most even columns would split these texts, or join these rows."""
+    assert cells(saved(name, "\n".join([header, *map("\t".join, rows)]))) == rows

@@ -18,8 +18,8 @@ def encoding_of(start: bytes) -> str:
     return "utf-16" if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
 
 
-def read_text(path: Path, what: str, most_bytes: int = MIB) -> str:
-    """Return the text with LF line ends. `what` names the kind of file in a refusal, as in "a campaign"."""
+def read_bytes(path: Path, what: str, most_bytes: int) -> bytes:
+    """`what` names the kind of file in a refusal, as in "a campaign"."""
     try:
         with path.open("rb") as file:
             content = file.read(most_bytes + 1)
@@ -27,6 +27,12 @@ def read_text(path: Path, what: str, most_bytes: int = MIB) -> str:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from None
     if len(content) > most_bytes:
         raise InputError(f"{path}: {what} may have up to {most_bytes // MIB} MiB. Is this the right file?")
+    return content
+
+
+def read_text(path: Path, what: str, most_bytes: int = MIB) -> str:
+    """Return the text with LF line ends."""
+    content = read_bytes(path, what, most_bytes)
     try:
         return content.decode(encoding_of(content)).replace("\r\n", "\n").replace("\r", "\n")
     except UnicodeDecodeError as error:

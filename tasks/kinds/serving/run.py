@@ -13,7 +13,6 @@ from benchloom.tasks.kinds.serving.driver import Driver, Tallied
 from benchloom.tasks.kinds.serving.load import Load
 from benchloom.tasks.kinds.serving.probe import Probe
 from benchloom.tasks.kinds.serving.prompts import Prompts, RandomPrompts
-from benchloom.tasks.kinds.serving.replay import Replay
 from benchloom.tasks.kinds.serving.search import CapacitySearch
 from benchloom.tasks.kinds.serving.server import started
 from benchloom.tasks.kinds.serving.team import RankLeftError, Team
@@ -39,11 +38,12 @@ def serving(trial: Trial, config: Serving) -> Iterator[Row]:
 
 
 def prompts_of(trial: Trial, config: Serving) -> Prompts:
-    if config.data == RANDOM:
-        return (Replay if config.trace else RandomPrompts)(trial, config)
+    if config.data == RANDOM and not config.trace:
+        return RandomPrompts(trial, config)
     from benchloom.tasks.kinds.serving.chats import Chats  # Arrow is slow to import.
+    from benchloom.tasks.kinds.serving.replay import Replay
 
-    return Chats(trial, config)
+    return (Replay if config.trace else Chats)(trial, config)
 
 
 def _measure(driver: Driver, prompts: Prompts, config: Serving) -> Tallied:

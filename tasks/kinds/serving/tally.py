@@ -1,4 +1,7 @@
-"""What a trial must know of a load in order to stop, to search and to check itself. Its figures come from SQL."""
+"""What a trial must know of a load in order to stop, to search and to check itself. Its figures come from SQL.
+
+A rank must judge each request while the load runs, so `strain` repeats `meets_limits`. A test holds it to that view.
+"""
 
 from collections import Counter
 from collections.abc import Iterable

@@ -1,24 +1,24 @@
 """Reads a recorded trace: Mooncake's or Bailian's JSON lines, or Azure's or BurstGPT's CSV."""
 
-import csv
-import gzip
 import hashlib
-import json
 import math
-import zlib
 from array import array
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from benchloom._core.errors import InputError
+from benchloom.tasks.data.reader import read_rows
+from benchloom.tasks.data.rows import BrokenRowError, DataRow
 from benchloom.tasks.kinds.serving.config import MOST_TOKENS
 
 ID_BYTES = 8
-_FORMATS = (
+_ROWS_TO_RECOGNISE = 20
+_KNOWN = (
     "Give JSON lines with timestamp, input_length and output_length, or a CSV file with the columns of Azure "
     "(TIMESTAMP, ContextTokens, GeneratedTokens) or of BurstGPT (Timestamp, Request tokens, Response tokens)"
 )
@@ -26,7 +26,7 @@ _FORMATS = (
 
 class TraceFormat(NamedTuple):
     name: str
-    columns: tuple[str, str, str]  # The time, the input's length and the output's.
+    columns: tuple[str, ...]  # The time, the input's length and the output's.
     seconds: Callable[[Any], float]
     block_tokens: int = 512  # How many tokens each of a row's `hash_ids` stands for.
 
@@ -37,9 +37,9 @@ def _moment(text: str) -> float:
 
 
 _LENGTHS = ("timestamp", "input_length", "output_length")
-_MOONCAKE = TraceFormat("mooncake", _LENGTHS, lambda milliseconds: float(milliseconds) / 1000)
 _BAILIAN = TraceFormat("bailian", _LENGTHS, float, 16)
-_TABLES = (
+_FORMATS = (
+    TraceFormat("mooncake", _LENGTHS, lambda milliseconds: float(milliseconds) / 1000),
     TraceFormat("azure", ("TIMESTAMP", "ContextTokens", "GeneratedTokens"), _moment),
     TraceFormat("burstgpt", ("Timestamp", "Request tokens", "Response tokens"), float),
 )
@@ -56,9 +56,7 @@ class Trace:
     blocks: list[bytes] = field(default_factory=list)  # Each request's ids, of `ID_BYTES` each.
     broken_rows: int = 0
 
-    def add(self, row: Any) -> None:
-        if not isinstance(row, dict):
-            raise ValueError("this is no request")
+    def add(self, row: dict[str, Any]) -> None:
         time, *lengths = self.format.columns
         seconds = _field(row, time, "a time", lambda value: _finite(self.format.seconds(value)))
         tokens, output = (_field(row, name, "a number of tokens", _tokens) for name in lengths)
@@ -69,52 +67,32 @@ class Trace:
 
 
 def read_trace(path: str, block_tokens: int | None = None, *, skip_broken_rows: bool = False) -> Trace:
-    opener: Any = gzip.open if path.endswith(".gz") else open
-    try:
-        with opener(path, "rt", encoding="utf-8-sig", errors="replace") as file:
-            lines = ((number, line) for number, line in enumerate(file, 1) if line.strip(",; \t\r\n"))
-            form, parse, rows = _recognised(path, lines)
-            trace = Trace(form._replace(block_tokens=block_tokens or form.block_tokens))
-            for number, line in rows:
-                try:
-                    trace.add(parse(line))
-                except (ValueError, csv.Error, RecursionError) as error:
-                    if not skip_broken_rows:
-                        advice = "To leave such rows out, set skip_broken_rows."
-                        raise InputError(f"{path}:{number}: {error}. {advice}") from None
-                    trace.broken_rows += 1
-    except (OSError, EOFError, zlib.error) as error:
-        raise InputError(f"The trace {path} cannot be read: {error}. {_FORMATS}.") from None
+    rows = read_rows(path, [name for form in _FORMATS for name in form.columns])
+    first = list(islice(rows, _ROWS_TO_RECOGNISE))
+    form = _format_of(first, path)
+    trace = Trace(form._replace(block_tokens=block_tokens or form.block_tokens))
+    for row in chain(first, rows):
+        try:
+            trace.add(row.parse())
+        except ValueError as error:
+            if not skip_broken_rows:
+                raise InputError(f"{row.place}: {error}. To leave such rows out, set skip_broken_rows.") from None
+            trace.broken_rows += 1
     return trace
 
 
-_Lines = Iterator[tuple[int, str]]
-
-
-def _recognised(path: str, lines: _Lines) -> tuple[TraceFormat, Callable[[str], Any], _Lines]:
-    """The file's format, how one of its lines is parsed, and the lines that hold requests."""
-    number, first = next(lines, (1, ""))
-    if first.lstrip().startswith("{"):
-        return _BAILIAN if '"parent_chat_id"' in first else _MOONCAKE, _object, chain([(number, first)], lines)
-    delimiter = max(",;\t", key=first.count)
-    names = [name.strip().strip('"').lower() for name in first.split(delimiter)]
-    for form in _TABLES:
-        if (columns := {name.lower(): name for name in form.columns}).keys() <= set(names):
-            return form, partial(_cells, [columns.get(name, name) for name in names], delimiter), lines
-    raise InputError(f"{path}:{number}: this is the start of no known trace. {_FORMATS}.")
-
-
-def _object(line: str) -> Any:
-    try:
-        return json.loads(line)
-    except json.JSONDecodeError as error:
-        raise ValueError(f"this is not JSON: {error.msg} at column {error.colno}") from None
-
-
-def _cells(header: list[str], delimiter: str, line: str) -> dict[str, str]:
-    if len(cells := next(csv.reader([line], delimiter=delimiter))) != len(header):
-        raise ValueError(f"this row has {len(cells)} cells, and the header has {len(header)}")
-    return dict(zip(header, cells, strict=True))
+def _format_of(rows: list[DataRow], path: str) -> TraceFormat:
+    """Find the format by the first row that has one's columns, and spell those as the file does."""
+    for row in rows:
+        with suppress(BrokenRowError):
+            names = {name.lower(): name for name in row.parse()}
+            for form in [_BAILIAN] if "parent_chat_id" in names else _FORMATS:
+                if all(name.lower() in names for name in form.columns):
+                    return form._replace(columns=tuple(names[name.lower()] for name in form.columns))
+    if not rows:
+        raise InputError(f"{path} has no request, so it is no known trace. {_KNOWN}.")
+    columns = ", ".join(rows[0].fields)
+    raise InputError(f"{rows[0].place}: this is the start of no known trace: it has {columns:.200}. {_KNOWN}.")
 
 
 def _field(row: dict[str, Any], name: str, meaning: str, parse: Callable[[Any], Any]) -> Any:
