@@ -1,172 +1,214 @@
-"""`--against` and `bisect` on a real repository and a busy machine, beside asv's `continuous`. For verdicts.py."""
+"""The `benchloom` command on real commits, beside a load that comes and goes. Only the margin is not a default.
 
+python benchmarks/real_revisions.py identical=20 work=5 stall=5 sleep=5 torch=5 small=3 alone=2 bisect=3 --asv asv
+
+identical   identical code, at a margin of 5%
+work, stall, sleep, torch
+            a slowdown of 5%: as more work, as a rare stall, as a sleep, and in a torch step on two threads
+small       2% more work
+alone       a figure in lockstep against the same case's alone; each run has 12 repeats of both
+alone-torch the same for the torch step
+bisect      a loss of 10% among 16 commits
+
+The parts take turns, and each result is printed as it comes. Ctrl-C or --minutes ends it early, with the tables so far.
+"""
+
+import argparse
 import json
+import math
 import os
 import random
+import shutil
+import signal
 import subprocess
 import sys
 import tempfile
 import time
-from collections import Counter
-from contextlib import contextmanager
+from collections import Counter, defaultdict
+from contextlib import suppress
 from pathlib import Path
 from statistics import median
+from typing import NamedTuple
 
-from benchloom._analysis.verdicts.compare import within
-from benchloom._core.tables import Table
-from benchloom._services.embedded import embedded
+from planted import THREADS, Project, busy_machine
+from scipy import stats
 
-MARGIN = "5%"
-# A two-layer classifier, trained by SGD. A slow commit takes more batches than the usual 10.
-LIBRARY = """
-import numpy as np
+import benchloom
+from benchloom._core.tables import Table, markdown
 
-random = np.random.default_rng(0)
-x, y = random.normal(size=(256, 128)).astype("f"), np.eye(10, dtype="f")[random.integers(10, size=256)]
-first, second = (random.normal(0, 0.05, shape).astype("f") for shape in ((128, 256), (256, 10)))
+BENCHLOOM = Path(sys.executable).with_name("benchloom")
+ASV_CALLS = {"PERFORMANCE DECREASED": "slower", "PERFORMANCE INCREASED": "faster", "NOT SIGNIFICANTLY": "same"}
 
 
-def train():
-    global first, second
-    for _ in range(BATCHES):
-        hidden = np.maximum(x @ first, 0)
-        odds = np.exp(hidden @ second)
-        error = (odds / odds.sum(1, keepdims=True) - y) / len(x)
-        first -= 0.01 * x.T @ (error @ second.T * (hidden > 0))
-        second -= 0.01 * hidden.T @ error
-"""
-COPY = "python -c \"import shutil, site; shutil.copy('mylib.py', site.getsitepackages()[0])\""
-FILES = {
-    "bench/b.py": "import mylib\ndef train(trial):\n    return trial.measure(mylib.train)\n",
-    "pr.yaml": "steps: {train: {kind: numpy, function: 'bench/b.py:train', threads: 1, iterations: 30}}",
-    "asv/suite.py": "import mylib\ndef time_train():\n    mylib.train()\n",
-    "asv/__init__.py": "",
-    "asv.conf.json": json.dumps(
-        {"version": 1, "project": "mylib", "repo": ".", "branches": ["main"], "environment_type": "virtualenv"}
-        | {"benchmark_dir": "asv", "env_dir": "../asv/env", "results_dir": "../asv/results"}
-        | {"matrix": {"req": {"numpy": ""}, "env_nobuild": {"OMP_NUM_THREADS": "1"}}}
-        | {"build_command": [], "install_command": [f"in-dir={{build_dir}} {COPY}"], "uninstall_command": []}
-    ),
-}
-# The `python` kind without its import of torch, which would take most of each trial.
-KIND = {
-    "numpy_kind.py": "from dataclasses import replace\nfrom benchloom.tasks.kinds import python\n"
-    "KIND = replace(python.KIND, needs_torch=False)\n",
-    "numpy_kind-1.dist-info/METADATA": "Metadata-Version: 2.1\nName: numpy-kind\nVersion: 1\n",
-    "numpy_kind-1.dist-info/entry_points.txt": "[benchloom.kinds]\nnumpy = numpy_kind:KIND\n",
-}
+class Change(NamedTuple):
+    benchmark: str
+    percent: int
+    margin_percent: int | None = None
 
 
-def write(folder, files):
-    for name, text in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(text)
+CHANGES = {"identical": Change("work", 0, 5), **{name: Change(name, 5) for name in THREADS}, "small": Change("work", 2)}
+ALONE = {"alone": "work", "alone-torch": "torch"}
 
 
-def commit(repo, number, batches=10):
-    write(repo, {"mylib.py": f"# Version {number}\nBATCHES = {batches}\n{LIBRARY}"})
-    author = ["-c", "user.name=benchmark", "-c", "user.email=benchmark@localhost"]
-    for arguments in (["add", "--all"], [*author, "commit", "--quiet", f"--message=Version {number}"]):
-        subprocess.run(["git", *arguments], cwd=repo, check=True)
-    return subprocess.check_output(["git", "rev-parse", "HEAD"], cwd=repo, text=True).strip()
+class Call(NamedTuple):
+    answer: str
+    seconds: float
+    repeats: int | None = None
+    slowdown: float | None = None  # As measured.
+
+    def __str__(self):
+        measured = "" if self.slowdown is None else f", measuring {self.slowdown:+.1%}"
+        return f"{self.answer} in {self.seconds:.1f} s{f' and {self.repeats} repeats' * bool(self.repeats)}{measured}"
 
 
-def load():
-    """Keeps one core and its memory busy for 1 to 10 seconds, and then rests for as long again, on average."""
-    import numpy as np
+class Session:
+    """Each command has a results folder of its own. Only the cache of exports is shared, as it is for a user."""
 
-    spells, big, square = random.Random(0), np.ones(2**23), np.ones((256, 256), "f")
-    while True:
-        end = time.monotonic() + spells.uniform(1, 10)
-        while time.monotonic() < end:
-            big.copy(), square @ square
-        time.sleep(spells.uniform(1, 10))
+    def __init__(self, scratch, asv, seed):
+        self.scratch, self.asv, self.random = scratch, asv, random.Random(seed)
+        self.project = Project(scratch / "project")
+        self.base = self.project.commit(0)
+        self.heads = {percent: self.project.commit(percent) for percent in (0, 2, 5)}  # asv needs two hashes.
+        self.calls, self.log_ratios, self._commands = defaultdict(list), defaultdict(list), 0
+        if asv:
+            self._timed(asv, "machine", "--yes")
+            self._timed(asv, "run", "--quick", "--bench=time_work", f"{self.base}^!")  # Builds its environment.
 
+    def take(self, part):
+        if part in CHANGES:
+            self.project.git("reset", "--quiet", "--hard", self.heads[CHANGES[part].percent])
+            self._note(part, "Benchloom", self.gate(CHANGES[part]))
+            if self.asv:
+                self._note(part, "asv", self.continuous(CHANGES[part]))
+        elif part in ALONE:
+            self.log_ratios[part] += self.lockstep_and_alone(ALONE[part])
+            print(part, *alone_row(self.log_ratios[part]), flush=True)
+        else:
+            self._note(part, "Benchloom", self.bisect())
 
-@contextmanager
-def busy_machine():
-    """Yields an empty repository, while Ray, Prefect and the background load run."""
-    with tempfile.TemporaryDirectory() as scratch:
-        write(Path(scratch, "site"), KIND)
-        write(repo := Path(scratch, "repo"), FILES)
-        subprocess.run(["git", "init", "--quiet", "--initial-branch=main"], cwd=repo, check=True)
-        os.environ |= {"PYTHONPATH": f"{scratch}/site", "BENCHLOOM_RESULTS": f"{scratch}/results"}
-        os.environ |= {"BENCHLOOM_CACHE": f"{scratch}/cache"}
-        with embedded(ray=True, prefect=True):
-            background = subprocess.Popen([sys.executable, __file__], env=os.environ | {"OMP_NUM_THREADS": "1"})
-            try:
-                yield repo
-            finally:
-                background.kill()
+    def gate(self, change):
+        margin = [f"--margin={change.margin_percent}%"] if change.margin_percent else []
+        ran, seconds, results = self._benchloom("run", f"{change.benchmark}.yaml", f"--against={self.base}", *margin)
+        query = "select verdict, repeats, 1 / ratio - 1 from verdicts where metric = 'samples_per_second'"
+        [(verdict, repeats, slowdown)] = results.execute(query).fetchall()
+        assert ran.returncode == (verdict == "slower"), ran.stderr
+        return Call(verdict, seconds, repeats, slowdown)
 
-
-def timed(repo, program, *arguments):
-    env = {name: value for name, value in os.environ.items() if program != "asv" or name != "PYTHONPATH"}
-    command, start = [Path(sys.executable).with_name(program), *arguments], time.monotonic()
-    ran = subprocess.run(command, cwd=repo, env=env, capture_output=True, text=True)
-    return ran, time.monotonic() - start
-
-
-def by_benchloom(repo, base):
-    ran, seconds = timed(repo, "benchloom", "run", "pr.yaml", "--against", base, "--margin", MARGIN)
-    assert ran.returncode == ("Slower" in ran.stderr), ran.stderr
-    found = within(max(repo.parent.glob("results/runs/*")))
-    [row] = (row for row in found.rows if not row.by_product)
-    return row.verdict, row.repeats, seconds
-
-
-def by_asv(repo, base):
-    ran, seconds = timed(repo, "asv", "continuous", "--interleave-rounds", "--factor=1.05", base, "HEAD")
-    calls = {"PERFORMANCE DECREASED": "slower", "PERFORMANCE INCREASED": "faster", "NOT SIGNIFICANTLY": "same"}
-    said = [call for words, call in calls.items() if words in ran.stdout]
-    assert said, ran.stdout + ran.stderr
-    assert " failed" not in ran.stdout, ran.stdout
-    return said[0], None, seconds
-
-
-def gate_table():
-    """asv needs two hashes, so its "itself" is a commit that changes one comment. Tools and commits take turns."""
-    found = {}
-    with busy_machine() as repo:
-        timed(repo, "asv", "machine", "--yes")
-        base = commit(repo, 0)
-        same, slow = commit(repo, 1), commit(repo, 2, batches=11)
-        for name, head, against in [("10% slower", slow, base), *[("identical", same, same)] * 2] * 10:
-            subprocess.run(["git", "reset", "--quiet", "--hard", head], cwd=repo, check=True)
-            for tool, result in (("Benchloom", by_benchloom(repo, against)), ("asv", by_asv(repo, base))):
-                found.setdefault((name, tool), []).append(result)
-                print(name, tool, *result, file=sys.stderr, flush=True)
-    rows = []
-    for key, results in found.items():
-        calls, repeats, seconds = zip(*results, strict=True)
-        spread = f"{median(repeats):g} ({min(repeats)} to {max(repeats)})" if repeats[0] else ""
-        rows.append(
-            [
-                *key,
-                *(Counter(calls)[each] for each in ("slower", "faster", "same", "inconclusive")),
-                spread,
-                round(median(seconds)),
-            ]
+    def continuous(self, change):
+        """asv's factor is Benchloom's margin. Its rounds are interleaved, as its manual advises for a noisy machine."""
+        options = f"--factor={1 + (change.margin_percent or 2) / 100}", f"--bench=time_{change.benchmark}"
+        threads = {"OMP_NUM_THREADS": str(THREADS[change.benchmark]), "PYTHONPATH": ""}
+        ran, seconds = self._timed(
+            self.asv, "continuous", "--interleave-rounds", *options, self.base, "HEAD", **threads
         )
-    return Table(
-        ["Code", "Tool", "Slower", "Faster", "Same", "Could not tell", "Median repeats", "Median seconds"], rows
-    )
+        said = [call for words, call in ASV_CALLS.items() if words in ran.stdout]
+        assert said, ran.stdout + ran.stderr
+        assert " failed" not in ran.stdout, ran.stdout
+        return Call(said[0], seconds)
+
+    def lockstep_and_alone(self, name, repeats=12):
+        """For each repeat, the log of a call's time in lockstep over its time alone.
+
+        Two cases of a repeat run in lockstep, and two alone, in a random order. The machine's speed changes between
+        them, so only many repeats can resolve 3%. A short duration keeps them close in time.
+        """
+        step = json.loads((self.project.folder / f"{name}.yaml").read_text())["steps"][name]
+        step |= {"duration": "0.3s", "matrix": {"lockstep": [True, False], "seed": [0, 1]}}
+        campaign = {"repeats": repeats, "seed": self.random.randrange(2**30), "steps": {name: step}}
+        self.project.write({"alone.yaml": json.dumps(campaign)})
+        ran, _, results = self._benchloom("run", "alone.yaml")
+        assert ran.returncode == 0, ran.stderr
+        query = """with means as (
+                select repeat, lockstep, avg(seconds) as seconds from iterations join trials using (trial_id)
+                where not warmup group by repeat, lockstep
+            )
+            select ln(max(seconds) filter (lockstep) / max(seconds) filter (not lockstep)) from means group by repeat"""
+        ratios = [ratio for (ratio,) in results.execute(query).fetchall()]
+        assert None not in ratios, "A repeat did not run both in lockstep and alone."
+        return ratios
+
+    def bisect(self, commits=16):
+        """Each search has new commits, so that it finds no exports in the cache."""
+        culprit = self.random.randrange(1, commits)
+        hashes = [self.project.commit(10 * (place >= culprit)) for place in range(commits)]
+        ran, seconds, results = self._benchloom("bisect", "work.yaml", f"--good={hashes[0]}", "--format=json")
+        assert ran.stdout, ran.stderr
+        named = [row["commit"] for row in json.loads(ran.stdout) if row["culprit"]]
+        [(repeats,)] = results.execute("select count(distinct (run_id, repeat)) from trials").fetchall()
+        return Call("found" if named == [hashes[culprit]] else "innocent" if named else "none named", seconds, repeats)
+
+    def _benchloom(self, *arguments):
+        self._commands += 1
+        results, cache = self.scratch / f"results-{self._commands}", str(self.scratch / "cache")
+        ran, seconds = self._timed(BENCHLOOM, *arguments, f"--results={results}", BENCHLOOM_CACHE=cache)
+        assert ran.returncode in (0, 1), ran.stderr
+        return ran, seconds, benchloom.connect(results)
+
+    def _timed(self, *command, **env):
+        start = time.monotonic()
+        ran = subprocess.run(command, cwd=self.project.folder, env=os.environ | env, capture_output=True, text=True)
+        return ran, time.monotonic() - start
+
+    def _note(self, part, tool, call):
+        self.calls[part, tool].append(call)
+        print(f"{part} {len(self.calls[part, tool])}, {tool}: {call}", flush=True)
 
 
-def bisection_table(planted=11, slow_batches=13):
-    """The loss is 30%, as one of 10% takes hours to find where processes differ by as much."""
-    with busy_machine() as repo:
-        commits = [commit(repo, number, slow_batches if number >= planted else 10) for number in range(16)]
-        options = "--good", commits[0], "--format=json"
-        ran, seconds = timed(repo, "benchloom", "bisect", "pr.yaml", *options)
-        runs = list(repo.parent.glob("results/runs/*"))
-        trials = sum(len(list(run.glob("trials/*.parquet"))) for run in runs)
-    print(ran.stdout, ran.stderr.splitlines()[-1], file=sys.stderr)
-    named = [commits.index(row["commit"]) for row in json.loads(ran.stdout) if row["culprit"]]
-    return Table(
-        ["Planted", "Named", "Runs", "Trials", "Seconds"], [[planted, named, len(runs), trials, round(seconds)]]
-    )
+def spread(values, form):
+    values = [value for value in values if value is not None]
+    return f"{median(values):{form}} ({min(values):{form}} to {max(values):{form}})" if values else ""
+
+
+def calls_table(calls):
+    rows = []
+    for (part, tool), each in calls.items():
+        answers, seconds, repeats, slowdowns = zip(*each, strict=True)
+        tally = ", ".join(f"{count} {answer}" for answer, count in Counter(answers).most_common())
+        rows.append([part, tool, tally, spread(seconds, ".0f"), spread(repeats, "g"), spread(slowdowns, "+.1%")])
+    return Table(["Part", "Tool", "Answers", "Median seconds", "Repeats", "Measured slowdown"], rows)
+
+
+def alone_row(log_ratios):
+    low, high = (math.expm1(end) for end in stats.ttest_1samp(log_ratios, 0).confidence_interval())
+    mean = math.expm1(sum(log_ratios) / len(log_ratios))
+    return f"{len(log_ratios)} repeats", f"{mean:+.1%} ({low:+.1%} to {high:+.1%})"
+
+
+def part_and_count(text):
+    part, _, count = text.partition("=")
+    if part not in (*CHANGES, *ALONE, "bisect"):
+        raise ValueError(part)
+    return part, int(count or 1)
+
+
+def in_turns(counts):
+    """Each part is spread evenly over the session, so that a session which is cut short has some of each."""
+    places = ((number / count, part) for part, count in counts for number in range(count))
+    return [part for _, part in sorted(places, key=lambda place: place[0])]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("parts", nargs="+", type=part_and_count, metavar="PART=RUNS")
+    parser.add_argument("--asv", metavar="PROGRAM", help="also run this asv's `continuous` on the same commits")
+    parser.add_argument("--minutes", type=float, default=math.inf, help="start no run after this time")
+    parser.add_argument("--keep", type=Path, metavar="FOLDER", help="a new folder for the commits and the results")
+    parser.add_argument("--seed", type=int, default=0, help="of the load and the culprits")
+    options = parser.parse_args()
+    asv, end = options.asv and (shutil.which(options.asv) or options.asv), time.monotonic() + 60 * options.minutes
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with tempfile.TemporaryDirectory() as scratch:
+        session = Session((options.keep or Path(scratch)).absolute(), asv, options.seed)
+        try:
+            with suppress(KeyboardInterrupt), busy_machine(options.seed):
+                for part in in_turns(options.parts):
+                    if time.monotonic() < end:
+                        session.take(part)
+        finally:
+            alone = [[part, *alone_row(ratios)] for part, ratios in session.log_ratios.items() if ratios]
+            tables = calls_table(session.calls), Table(["Part", "From", "Time in lockstep, against alone"], alone)
+            print("", *(markdown(table) for table in tables if table.rows), sep="\n")
 
 
 if __name__ == "__main__":
-    load()
+    main()

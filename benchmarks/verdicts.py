@@ -1,7 +1,6 @@
 """How often verdicts are wrong: seeded simulations, stored and compared as real runs are.
 
 python benchmarks/verdicts.py [single] [runs] [repeats] [history] [auto] [bisect]
-python benchmarks/verdicts.py real-gate real-bisect    # real trials; real-gate needs `pip install asv`
 """
 
 import sys
@@ -12,7 +11,6 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import real_revisions
 import simulated_revisions
 from scipy import stats
 
@@ -158,12 +156,7 @@ def tables(parts) -> Iterator[Table]:
         found = {str(each): nightly(**each) for each in grid}
         rows = [[name, f"{false:.2f}", *shares(steps)] for name, (false, *steps) in found.items()]
         yield Table(["Nights", "False marks per 1,000", "5% step", "10% step"], rows)
-    of_revisions = {
-        "auto": simulated_revisions.gate_table,
-        "bisect": simulated_revisions.bisection_table,
-        "real-gate": real_revisions.gate_table,
-        "real-bisect": real_revisions.bisection_table,
-    }
+    of_revisions = {"auto": simulated_revisions.gate_table, "bisect": simulated_revisions.bisection_table}
     yield from (of_revisions[part]() for part in parts if part in of_revisions)
 
 

@@ -13,45 +13,51 @@ from prefect.states import Completed, Failed
 from benchloom._analysis.verdicts.compare import margin_of
 from benchloom._core.errors import InputError
 from benchloom._runs.bisect.bisection import Bisection
+from benchloom._runs.bisect.opening import opened_range
 from benchloom._runs.bisect.outcome import UnansweredError
 from benchloom._runs.bisect.range import Range
 from benchloom._runs.progress import handled_by
-from benchloom._services.embedded import existing_ray
 from benchloom._store.files import results_folder
 from benchloom.flows.running import PrefectHandler, listed, ray_address, run_request
 
 
 def _run_name() -> str:
-    return f"bisect {Path(str(flow_run.parameters['config'])).stem}"
+    config = flow_run.parameters.get("config")
+    return f"bisect {Path(str(config)).stem}" if config else "resume bisect"
 
 
 @flow(name="bisect", flow_run_name=_run_name, persist_result=False)
 def bisect(
-    config: str,
-    good: str | int,
-    bad: str | int = "HEAD",
+    config: str | None = None,
+    good: str | int | None = None,
+    bad: str | int | None = None,
     set: list[str] | str | None = None,
     tag: list[str] | str | None = None,
     ray: str | None = None,
     results: str | None = None,
     margin: str | float | None = None,
+    resume: bool = False,
 ) -> Any:
     """Find the commit that made a campaign slower.
 
     Args:
         config: A campaign file in the repository.
         good: A revision from before the slowdown.
-        bad: A revision that has it.
+        bad: A revision that has it. The default is HEAD.
         set: Changes to the campaign, each like steps.x.key=value.
         tag: Tags for its runs, each like key=value.
         ray: The address of a Ray cluster. The default is RAY_ADDRESS, or else an embedded one.
         results: The results folder. The default is BENCHLOOM_RESULTS, or else ./results.
         margin: A change that counts as none, like 2% or 0.02.
+        resume: Go on with the last search in the results folder. Its own campaign and range are the defaults.
     """
     with handled_by(PrefectHandler(logging.INFO)):
         try:
-            options = listed(set), listed(tag), existing_ray(ray), results_folder(results), margin_of(margin)
-            asked = Range.received() or Range.checked(config, str(good), str(bad), *options)
+            first, last = (None if each is None else str(each) for each in (good, bad))
+            options = listed(set), listed(tag), ray, results_folder(results)
+            asked = Range.received() or opened_range(
+                config, first, last, *options, margin=margin_of(margin), resume=resume
+            )
             with ray_address(asked.ray) as address:
                 from benchloom.flows.cluster.connection import connected  # Ray reads its settings when it is imported.
 
@@ -59,7 +65,8 @@ def bisect(
                     found = Bisection(replace(asked, ray=address), run_request).result()
         except InputError as error:
             return Failed(message=str(error), data=error)
-    create_markdown_artifact(found.markdown(), key="benchloom-bisection", description=f"Bisection of {good}..{bad}")
+    description = f"Bisection of {asked.commits[0].hash[:10]}..{asked.commits[-1].hash[:10]}"
+    create_markdown_artifact(found.markdown(), key="benchloom-bisection", description=description)
     if found.is_answered:
         return Completed(message=found.sentence, data=found)
     return Failed(message=found.sentence, data=UnansweredError(found))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from commands import benchloom, eventually, local, query, started
-from repositories import commit, git, library, repository, write
+from repositories import BENCHMARK, commit, git, library, repository, write
 
 KIND = """import benchloom
 class Config(benchloom.Step): ...
@@ -72,7 +72,30 @@ def test_bisect_skips_broken_commits_and_names_the_culprit(repo):
     rows = [(row["commit"], row["result"], row["culprit"]) for row in json.loads(ran.stdout)]
     skipped = [(each, "skipped", False) for each in (unbuilt, fails)]
     assert rows == [(good, "good", False), (culprit, "bad", True), *skipped, (bad, "bad", False)]
-    assert f"The culprit is {culprit[:10]} (Slow it down). Its ratio to its parent is 0.769" in ran.stderr
+    assert f"The culprit is {culprit[:10]} (Slow it down). Its ratio to its parent is 0.770" in ran.stderr
+
+
+def test_a_killed_bisection_goes_on_where_it_was(repo, tmp_path):
+    waits = f"""import os, time
+    if trial.repeat == 1 and mylib.SECONDS == 1.001 and not os.path.exists({str(tmp_path / "waiting")!r}):
+        open({str(tmp_path / "waiting")!r}, "w"), time.sleep(600)
+    luck ="""
+    good = commit(repo, {"bench/b.py": BENCHMARK.replace("luck =", waits)})
+    commit(repo, library(1.001))
+    culprit = commit(repo, library(1.3))
+    arguments = "bisect", repo / "pr.yaml", f"--good={good}"
+    with started(*arguments, env=local(), cwd=tmp_path, log=tmp_path / "log") as process:
+        eventually(Path("waiting").exists)
+        process.kill()
+    passed = "select trial_id from trials where status = 'ok' and repeat = 0"
+    before = query("results", passed)
+    commit(repo, {}, "Moves HEAD")
+    ran = benchloom("bisect", "--resume", "--format=json", env=local())
+    assert [row["commit"] for row in json.loads(ran.stdout) if row["culprit"]] == [culprit], ran.stderr
+    assert set(before) < set(query("results", passed))
+    # The ends, the middle commit, and two to confirm. None has run twice, and the second has run only its last repeats.
+    assert query("results", "select status from runs") == [("ok",)] * 4
+    assert (len(before), len(query("results", passed))) == (4, 8)
 
 
 def test_a_kind_that_the_project_installs_is_the_revisions(repo, tmp_path):

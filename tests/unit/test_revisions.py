@@ -23,7 +23,7 @@ from benchloom._core.errors import InputError
 from benchloom._core.masking import HIDDEN, remember_values
 from benchloom._core.supervisor import Supervisor
 from benchloom._runs.bisect.bisection import Bisection
-from benchloom._runs.bisect.range import Range
+from benchloom._runs.bisect.opening import opened_range
 
 CAMPAIGN = "steps:\n  train: {kind: python, function: 'bench/b.py:train'}\n"
 
@@ -312,9 +312,9 @@ def test_bisect_looks_behind_the_merge_that_brought_the_good_commit_in(repo, gui
         found = Comparison("id", None, 0.02, [row], [], [], "completed", against="good")
         return SimpleNamespace(comparisons=SimpleNamespace(of_cases=found))
 
-    asked = Range.checked(str(repo / "pr.yaml"), good, "HEAD", [], [], None, Path("results"), None)
+    asked = opened_range(str(repo / "pr.yaml"), good, "HEAD", [], [], None, Path("results"))
     found = Bisection(asked, run).result()
-    assert [row[0] for row in found.table.rows if row[-2]] == [commits[guilty]]
+    assert [each.commit for each in found.tried if each.culprit] == [found.culprit.commit.hash] == [commits[guilty]]
     assert found.sentence.startswith(f"The culprit is {commits[guilty][:10]}")
 
 

@@ -10,30 +10,32 @@ from benchloom._cli.flows import services
 from benchloom._cli.output import Format, say, show
 from benchloom._cli.progress import showing_progress
 from benchloom._core.masking import masked
+from benchloom._runs.bisect.opening import opened_range
 from benchloom._runs.bisect.outcome import Bisected, UnansweredError
 from benchloom._runs.bisect.range import Range
-from benchloom._services.embedded import existing_ray
 from benchloom._store.files import results_folder
 
 
 def bisect_range(
-    campaign: str,
-    good: str,
-    bad: str,
+    campaign: str | None,
+    good: str | None,
+    bad: str | None,
     settings: list[str],
     tags: list[str],
     ray: str | None,
     results: str | None,
     margin: str | None,
     format: Format,
+    *,
+    resume: bool,
 ) -> bool:
     """Search the commits, print what was found, and return whether the search came to an answer."""
     with showing_progress():  # Bad input is refused before any service starts.
-        asked = Range.checked(
-            campaign, good, bad, settings, tags, existing_ray(ray), results_folder(results), margin_of(margin)
+        asked = opened_range(
+            campaign, good, bad, settings, tags, ray, results_folder(results), margin=margin_of(margin), resume=resume
         )
     shown = {"set": masked_pairs(settings), "tag": masked_pairs(tags)}  # Prefect stores a flow's parameters.
-    parameters = {"config": campaign, "good": good, "bad": bad, "margin": margin, **shown}
+    parameters = {"config": asked.order.campaign, "good": good, "bad": bad, "margin": margin, "resume": resume, **shown}
     _show(found := call_flow(asked, parameters), format)
     return found.is_answered
 

@@ -32,6 +32,19 @@ class Resumed:
     folder: Path
     origin: Origin
 
+    @classmethod
+    def load(cls, folder: Path) -> "Resumed":
+        return cls(folder, Origin.load(folder))
+
+    def check_unchanged(self, plan: Plan, inputs: Inputs, subject: str, noun: str) -> None:
+        if found := changes(self.origin.fingerprint, fingerprint(plan, inputs)):
+            more = [f"and {len(found) - _CHANGES_SHOWN} more"] if len(found) > _CHANGES_SHOWN else []
+            raise InputError(
+                f"{subject} cannot be resumed, as its campaign or data has changed:\n"
+                + "".join(f"  {line}\n" for line in found[:_CHANGES_SHOWN] + more)
+                + f"Undo that, or start a new {noun}."
+            )
+
     def remaining(self, plan: Plan) -> Plan:
         """The plan with only the trials that are missing or failed, placed on the nodes that the run began with."""
         attempts = last_attempts(self.folder)
@@ -99,7 +112,7 @@ def checked_request(
     dry_run: bool = False,
 ) -> RunRequest:
     """Plan and check a run. With `revisions`, every step runs with each of them, and the first is the baseline."""
-    resumed = Resumed(folder := find_run(results, resume), Origin.load(folder)) if resume else None
+    resumed = Resumed.load(folder := find_run(results, resume)) if resume else None
     if resumed and not dry_run:
         with storing(folder), writing(folder):  # One that still runs is refused now, and not after a wait for it.
             pass
@@ -116,13 +129,8 @@ def checked_request(
         raise InputError("--against and --compare-to each name a baseline. Give only one of them.")
     with chdir(order.folder if os.path.isdir(order.folder) else "."):
         plan, inputs = load_plan(order.campaign, order.settings, tags, order.revisions, dry_run=dry_run), Inputs()
-    if resumed and (found := changes(resumed.origin.fingerprint, fingerprint(plan, inputs))):
-        more = [f"and {len(found) - _CHANGES_SHOWN} more"] if len(found) > _CHANGES_SHOWN else []
-        raise InputError(
-            f"Run {resumed.folder.name} cannot be resumed, as its campaign or data has changed:\n"
-            + "".join(f"  {line}\n" for line in found[:_CHANGES_SHOWN] + more)
-            + "Undo that, or start a new run."
-        )
+    if resumed:
+        resumed.check_unchanged(plan, inputs, f"Run {resumed.folder.name}", "run")
     baseline = earlier_run(results, compare_to, but=resumed.folder if resumed else None) if compare_to else None
     if compare_to and not baseline:
         log.warning("There is no run %s yet, so this one is compared with nothing.", compare_to)

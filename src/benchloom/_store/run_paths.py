@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 RUNS = "runs"  # The folder of all runs, in the results folder.
+BISECTIONS = "bisections"  # Beside it, a file for each search, with what was asked for.
 
 # These are relative to a run's folder, which also has a folder for each table.
 ROW = "runs/run.parquet"

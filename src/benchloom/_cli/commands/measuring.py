@@ -59,9 +59,14 @@ def run(
 
 @app.command()
 def bisect(
-    campaign: Annotated[str, typer.Argument(help="A campaign file in the repository.")],
-    good: Annotated[str, typer.Option(metavar="REVISION", help="A commit from before the slowdown.")],
-    bad: Annotated[str, typer.Option(metavar="REVISION", help="A commit that has the slowdown.")] = "HEAD",
+    campaign: Annotated[str | None, typer.Argument(help="A campaign file in the repository.")] = None,
+    good: Annotated[str | None, typer.Option(metavar="REVISION", help="A commit from before the slowdown.")] = None,
+    bad: Annotated[
+        str | None, typer.Option(metavar="REVISION", help="A commit that has the slowdown. Default: HEAD.")
+    ] = None,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Go on with the last search. It needs no campaign and no range.")
+    ] = False,
     margin: Margin = None,
     settings: Settings = None,
     tags: Tags = None,
@@ -72,7 +77,8 @@ def bisect(
     """Find the commit that made a campaign slower. Exits with 1 if it could not tell."""
     from benchloom._cli.bisect import bisect_range
 
-    is_answered = bisect_range(campaign, good, bad, settings or [], tags or [], ray, results, margin, format)
+    options = settings or [], tags or [], ray, results, margin, format
+    is_answered = bisect_range(campaign, good, bad, *options, resume=resume)
     raise typer.Exit(0 if is_answered else 1)
 
 

@@ -1,16 +1,18 @@
 """The commits that `bisect` is asked about, and the run that compares two of them."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, chdir, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
-from benchloom._analysis.bisection import Span
-from benchloom._campaign.repository import Commit
+from benchloom._analysis.verdicts.rows import VerdictRow
+from benchloom._campaign.repository import Commit, Repository
 from benchloom._campaign.revisions import repository_of
 from benchloom._campaign.source import read_source
+from benchloom._runs.bisect.figure import plan_for
+from benchloom._runs.origin import Order
 from benchloom._runs.request import RunRequest, checked_request
 
 _HANDED_OVER: ContextVar["Range | None"] = ContextVar("range", default=None)
@@ -20,24 +22,16 @@ _HANDED_OVER: ContextVar["Range | None"] = ContextVar("range", default=None)
 class Range:
     """What `bisect` is asked for. `commits` go from the good one to the bad one."""
 
-    campaign: str
+    search_id: str  # A resume keeps it.
+    order: Order
     commits: list[Commit]
-    settings: list[str]
     tags: list[str]
     ray: str | None
     results: Path
-    margin: float | None
-
-    @classmethod
-    def checked(cls, campaign: str, good: str, bad: str, *options: Any) -> "Range":
-        """Make the range, and check that both its ends can be planned and built."""
-        asked = cls(campaign, repository_of(read_source(campaign)).history(good, bad), *options)
-        asked.request((0, len(asked.commits) - 1))
-        return asked
 
     def merged_into(self, place: int) -> "Range | None":
         """The other line of commits that ends in this one, if the range reaches it through a merged branch."""
-        commits = repository_of(read_source(self.campaign)).merged_line(*self.commits[place - 1 : place + 1])
+        commits = repository_for(self.order).merged_line(*self.commits[place - 1 : place + 1])
         return replace(self, commits=commits) if commits else None
 
     @contextmanager
@@ -53,16 +47,34 @@ class Range:
     def received() -> "Range | None":
         return _HANDED_OVER.get()
 
-    def request(self, span: Span) -> RunRequest:
-        """The request that compares the span's two commits. It uses `repeats: auto`, whatever the campaign sets."""
-        steps = read_source(self.campaign).data.get("steps")
-        counted = (
-            [name for name, step in steps.items() if isinstance(step, dict) and "repeats" in step]
-            if isinstance(steps, dict)
-            else []
-        )
-        settings = ["repeats=auto", *(f"steps.{name}.repeats=null" for name in counted), *self.settings]
+    def request(
+        self, old: Commit, new: Commit, figure: VerdictRow | None = None, settings: Sequence[str] = ()
+    ) -> RunRequest:
+        """The request that compares two commits, in the figure's case or else in all.
+
+        It uses `repeats: auto`, whatever the campaign sets. `settings` come after the user's own.
+        """
         tags = [f"bisect={self.commits[0].hash[:10]}..{self.commits[-1].hash[:10]}", *self.tags]
-        revisions = [self.commits[each].hash for each in span]
-        options = self.ray, self.results, None, None
-        return checked_request(self.campaign, settings, tags, *options, revisions=revisions, margin=self.margin)
+        with _in_folder_of(self.order):
+            settings = [*_automatic_repeats(self.order.campaign), *self.order.settings, *settings]
+            options = settings, tags, self.ray, self.results, None, None
+            request = checked_request(
+                self.order.campaign, *options, revisions=[old.hash, new.hash], margin=self.order.margin
+            )
+        return replace(request, plan=plan_for(request.plan, figure)) if figure else request
+
+
+def repository_for(order: Order) -> Repository:
+    with _in_folder_of(order):
+        return repository_of(read_source(order.campaign))
+
+
+def _in_folder_of(order: Order) -> AbstractContextManager[None]:
+    return chdir(order.folder if os.path.isdir(order.folder) else ".")
+
+
+def _automatic_repeats(campaign: str) -> list[str]:
+    steps = read_source(campaign).data.get("steps")
+    entries = steps.items() if isinstance(steps, dict) else ()
+    counted = (name for name, step in entries if isinstance(step, dict) and "repeats" in step)
+    return ["repeats=auto", *(f"steps.{name}.repeats=null" for name in counted)]
