@@ -1,8 +1,9 @@
 """Takes one trial through an executor: starts its ranks, stores their rows as they come, and leaves no process."""
 
 import math
+import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent import futures
 from concurrent.futures import Future
 from contextlib import suppress
@@ -31,11 +32,11 @@ from benchloom.tasks.worker.job import Ended, Job
 from benchloom.tasks.worker.order import Rank
 from benchloom.tasks.worker.rank import run_spooled
 from benchloom.tasks.worker.spool import parse_spool
-from benchloom.tasks.worker.start_barrier import StartBarrier
 
 _STOPPED = Outcome("cancelled", "The run was stopped.")
 _LEAVING_SECONDS = 10  # For a rank that has reported its end to run its exit handlers.
 _LONGEST_LOOK_SECONDS = 2
+_LOCKSTEP_FLUSH_SECONDS = 10  # Writing would take a core from only one side.
 _ENDING_SECONDS = 30  # For its supervisor to end it.
 
 
@@ -57,7 +58,13 @@ class _Timeout:
     """Counts the time during which all ranks are past their imports."""
 
     def __init__(self, seconds: float | None) -> None:
-        self.left, self._counted_at = seconds or math.inf, math.inf
+        self._seconds = self.left = seconds or math.inf
+        self._counted_at, self._reported = math.inf, 0.0
+
+    def correct(self, used_seconds: float) -> None:
+        """A rank in lockstep stops and goes on many times between two looks, so it keeps the count itself."""
+        if used_seconds != self._reported:
+            self.left, self._counted_at, self._reported = self._seconds - used_seconds, math.inf, used_seconds
 
     def count(self, is_running: bool) -> None:
         now = time.monotonic()
@@ -74,7 +81,10 @@ class Launch:
         recorder: TrialRecorder,
         cluster: Cluster,
         nodes: Sequence[Node],
+        halt: threading.Event | None = None,
     ) -> None:
+        """`halt` cancels this trial, as the cluster's `stop` cancels all."""
+        self._halted = halt or threading.Event()
         self._run, self._trial, self._config, self._recorder = run, trial, config, recorder
         self._cluster, self._nodes = cluster, nodes
         self._processes: list[_Process] = []
@@ -84,17 +94,17 @@ class Launch:
         self._id = recorder.writer.id + ("-probes" if self._probing else "")
         recorder.ranks.clear()
 
-    def run(self, staging: Staging, barrier: StartBarrier | None) -> Outcome:
-        """Run the trial to its end. Its nodes must be held."""
+    def run(self, staging: Staging, pace: Mapping[str, Any]) -> Outcome:
+        """Run the trial to its end. Its nodes must be held. `pace` has further fields of its `Rank`."""
         try:
-            return with_full_disk(self._outcome(staging, barrier), self._cluster, self._nodes)
+            return with_full_disk(self._outcome(staging, pace), self._cluster, self._nodes)
         finally:
             for node in self._nodes:
                 self._cluster.tell(node, "close_trial", self._id)
 
-    def _outcome(self, staging: Staging, barrier: StartBarrier | None) -> Outcome:
+    def _outcome(self, staging: Staging, pace: Mapping[str, Any]) -> Outcome:
         try:
-            self._prepare(staging, barrier)
+            self._prepare(staging, pace)
             try:
                 outcome = self._watch()
             finally:
@@ -112,7 +122,7 @@ class Launch:
             self._run.had_bad_input |= isinstance(error, InputError)
             return Outcome("failed", str(error))
 
-    def _prepare(self, staging: Staging, barrier: StartBarrier | None) -> None:
+    def _prepare(self, staging: Staging, pace: Mapping[str, Any]) -> None:
         """Stage the inputs and prepare the ranks. Every node has its files before any rank starts."""
         trial, trial_id = self._trial, self._id
         outputs = {step: output_folder(self._run.folder, step, case) for step, case in trial.case.inputs.items()}
@@ -126,9 +136,9 @@ class Launch:
             "probing": self._probing,
             "nodes": tuple((node.name, node.address) for node in self._nodes),
             "has_agent": True,
+            "gpu": (trial.location and trial.location.gpu) or 0,
+            **pace,
         }
-        if trial.location:
-            shared |= {"gpu": trial.location.gpu or 0, "barrier": barrier}
         self._recorder.writer.row["inputs"] = staging.digests(self._config)
         for node, (config, originals, copy) in zip(self._nodes, staged, strict=True):
             self._originals |= originals
@@ -149,9 +159,11 @@ class Launch:
                 return self._failure(min((p for p in self._processes if p.failed), key=lambda p: p.said.end["time"]))
             if all(process.said.end for process in self._processes):
                 return Outcome("ok")
-            if self._cluster.stop.is_set():
+            if self._is_stopped():
                 return _STOPPED
             self._start_the_others()
+            if (first := self._processes[0]).order.seat:
+                self._timeout.correct(first.said.used_seconds)
             self._timeout.count(all(process.said.started for process in self._processes))
             if self._timeout.left < 0:
                 overdue = f"The trial passed its timeout of {self._config.timeout:g} s."
@@ -161,6 +173,9 @@ class Launch:
                     "failed", f"The trial did not start in {JOIN_SECONDS} s.{self._advice(*self._processes)}"
                 )
             self._cluster.check(self._nodes)
+
+    def _is_stopped(self) -> bool:
+        return self._cluster.stop.is_set() or self._halted.is_set()
 
     def _start_the_others(self) -> None:
         if rendezvous := self._processes[0].said.rendezvous:
@@ -206,14 +221,15 @@ class Launch:
         """Each look takes some milliseconds from the trial's node, so a long trial gets fewer."""
         if len(running) < len(self._processes):  # A rendezvous is awaited, or the end of the other ranks.
             return POLL_SECONDS
-        by_age = min((time.monotonic() - self._began) / 4, _LONGEST_LOOK_SECONDS)
+        age = math.inf if running[0].order.seat else time.monotonic() - self._began  # A look would hit only one side.
+        by_age = min(age / 4, _LONGEST_LOOK_SECONDS)
         return min(max(self._cluster.look_seconds, by_age), max(POLL_SECONDS, self._timeout.left))
 
     def _wait(self, tasks: list[Future[Ended]], seconds: float) -> set[Future[Ended]]:
         """Return the tasks that are done, as soon as there is one, or the run is stopped, or the time is up."""
         for _ in range(round(seconds / POLL_SECONDS)):
             done = futures.wait(tasks, POLL_SECONDS, futures.FIRST_COMPLETED).done
-            if done or not tasks or self._cluster.stop.is_set():
+            if done or not tasks or self._is_stopped():
                 break
         return done
 
@@ -228,7 +244,7 @@ class Launch:
             files=order.files,
             packages=None if order.rank else KINDS.packages(order.kind),
         )
-        cpus = 0 if order.barrier else self._config.threads or 1  # A node may have fewer CPUs than GPUs.
+        cpus = 0 if order.barrier or order.seat else self._config.threads or 1  # These share the node's CPUs.
         process.task, process.is_submitted = executor.submit(job, process.node, cpus), True
 
     def _read(self, processes: list[_Process]) -> list[list[bytes]]:
@@ -248,7 +264,7 @@ class Launch:
             self._recorder.add(topic, values, rank=process.order.rank, node=process.node.name)
         for stream, printed in enumerate(data[2:]):
             self._recorder.log.add(process.order.rank if len(self._processes) > 1 else None, stream, printed)
-        self._recorder.writer.flush_if_due()
+        self._recorder.writer.flush_if_due(_LOCKSTEP_FLUSH_SECONDS if process.order.seat else 1)
 
     def _halt(self) -> None:
         """End whatever still runs, and collect its last rows. Nothing is left to take a core from the next trial."""

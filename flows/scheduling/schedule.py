@@ -1,32 +1,26 @@
-"""Runs a step's trials when their allocations come, tries them again, or records why they could not run."""
+"""Runs a step's trials once they have their nodes, or records why they could not run."""
 
-import secrets
 import threading
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
-from itertools import takewhile
 
 from benchloom._analysis.verdicts.compare import within
 from benchloom._analysis.verdicts.rows import VerdictRow
-from benchloom._campaign.placement import Allocation, Node, allocations_of, decided
-from benchloom._campaign.plan import Plan, PlannedStep, PlannedTrial, TrialKey
-from benchloom._core.batch_size import needs_size
-from benchloom._core.records import WRONG_RESULT, Outcome
-from benchloom._core.step import Step
+from benchloom._campaign.placement import Allocation, Node, allocations_of
+from benchloom._campaign.plan import Plan, PlannedStep, PlannedTrial
+from benchloom._core.records import Outcome
 from benchloom._runs import progress
 from benchloom._runs.run import Run
 from benchloom._runs.screening import Screening
 from benchloom._runs.spare_repeats import SpareRepeats
 from benchloom._runs.trial import TrialRecorder
 from benchloom.flows.cluster.executor import NodeError
-from benchloom.flows.cluster.launch import Launch
 from benchloom.flows.cluster.nodes import Cluster, StoppedError
 from benchloom.flows.cluster.staging import Staging
-from benchloom.flows.scheduling.batch_sizes import BatchSizes
+from benchloom.flows.scheduling.launcher import Launcher
 from benchloom.flows.scheduling.node_queue import NodeQueue
-from benchloom.tasks.worker.start_barrier import StartBarrier
 
 _SPARE_THREADS = 256  # For nodes that join, and for allocations that only record why they cannot run.
 
@@ -41,13 +35,12 @@ class Schedule:
         staging: Staging,
         screening: Screening,
     ) -> None:
-        self._run, self._cluster, self._staging, self.screening = run, cluster, staging, screening
+        self._run, self._cluster, self.screening = run, cluster, screening
         self.spare = SpareRepeats(plan, cluster.nodes)
         self._queue = NodeQueue(plan.steps, allocations, len(cluster.nodes))
         self._pool = ThreadPoolExecutor(len(cluster.nodes) + _SPARE_THREADS)
         self._planned = Counter(trial.case.step for trial in plan.trials)
-        self._retried: Counter[TrialKey] = Counter()
-        self._sizes = BatchSizes(run.batch_sizes)
+        self._launcher = Launcher(run, cluster, staging)
         self._fault: BaseException | None = None
         self._closing = threading.Lock()
 
@@ -133,8 +126,7 @@ class Schedule:
 
         with self._cluster.executor.holding(nodes, give_up) as held:
             while held and left and not is_over():
-                together = _simultaneous(left)
-                left = self._launch_together(together, nodes) + left[len(together) :]
+                left = self._launcher.launch_next(left, nodes)
         return others or nodes, left
 
     def _swapped(self, allocation: Allocation, nodes: list[Node]) -> list[Node]:
@@ -166,51 +158,3 @@ class Schedule:
 
     def _record(self, trial: PlannedTrial, outcome: Outcome) -> None:
         progress.finished(trial, TrialRecorder(self._run, trial, trial.case.config).finish(outcome))
-
-    def _launch_together(self, trials: list[PlannedTrial], nodes: list[Node]) -> list[PlannedTrial]:
-        """One trial, or one for each of a node's GPUs. Return those to try again."""
-        if len(trials) == 1:
-            return trials if self._launch(trials[0], nodes[: trials[0].case.config.nodes]) else []
-        barrier = StartBarrier(secrets.token_hex(8), len(trials))
-
-        def launch(trial: PlannedTrial) -> bool:
-            try:
-                return self._launch(trial, nodes, barrier)
-            finally:
-                self._cluster.tell(nodes[0], "mark_ready", barrier, trial.location and trial.location.gpu)
-
-        with ThreadPoolExecutor(len(trials)) as pool:
-            futures = [pool.submit(copy_context().run, launch, trial) for trial in trials]
-            return [trial for trial, future in zip(trials, futures, strict=True) if future.result()]
-
-    def _launch(self, trial: PlannedTrial, nodes: list[Node], barrier: StartBarrier | None = None) -> bool:
-        """Return whether to try it again. A device that computed a wrong result gets no second chance."""
-        config = decided(trial.case.config, nodes, self._cluster.nodes)
-        recorder, names = TrialRecorder(self._run, trial, config), ", ".join(node.name for node in nodes)
-        on_each_gpu = trial.location and trial.location.gpu is not None and config.parallel
-        if on_each_gpu and (barrier.trials if barrier else 1) < nodes[0].gpus:
-            recorder.writer.flags.add(
-                "started-apart"
-            )  # A retry or a resume, without the load of the node's other GPUs.
-        progress.active(trial, "starting" if trial.location else f"starting on {names}")
-        recorder.begin(names)
-
-        def launch(config: Step) -> Outcome:
-            together = None if needs_size(config) else barrier
-            return Launch(self._run, trial, config, recorder, self._cluster, nodes).run(self._staging, together)
-
-        outcome = recorder.finish(self._sizes.launch(launch, trial.case.id, config, recorder.writer.row))
-        if outcome.status in ("failed", "timeout") and WRONG_RESULT not in recorder.writer.flags:
-            self._cluster.examine(nodes)
-            self._retried[trial.key] += 1
-            if self._retried[trial.key] <= config.retries:
-                progress.retried(trial, outcome)
-                return True
-        progress.finished(trial, outcome)
-        return False
-
-
-def _simultaneous(trials: list[PlannedTrial]) -> list[PlannedTrial]:
-    """The next to start. Only a case that is on every GPU of a node has several trials in one allocation."""
-    case = trials[0].case
-    return list(takewhile(lambda trial: trial.case.id == case.id, trials)) if case.config.parallel else trials[:1]

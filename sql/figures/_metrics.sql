@@ -14,6 +14,7 @@ from (
             ['samples_per_second', 'samples/s', 'higher', 'speed', 'Samples per second'],
             ['flops_per_second', 'FLOP/s', 'higher', 'speed', 'Arithmetic rate'],
             ['bytes_per_second', 'B/s', 'higher', 'speed', 'Bandwidth'],
+            ['iteration_seconds', 's', 'lower', 'speed', 'Mean iteration time'],
             ['median_seconds', 's', 'lower', 'speed', 'Median iteration time'],
             ['requests_per_second', 'requests/s', 'higher', 'score', 'Requests per second'],
             ['goodput_per_second', 'requests/s', 'higher', 'score', 'Goodput'],

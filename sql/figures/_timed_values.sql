@@ -25,6 +25,12 @@ figures as (
         _rate(tokens, seconds) as tokens_per_second,
         _rate(flops, seconds) as flops_per_second,
         _rate(bytes, seconds) as bytes_per_second,
+        -- A median would miss a rare stall. A series with a rate is judged by its total time already.
+        if(
+            coalesce(samples_per_second, tokens_per_second, flops_per_second, bytes_per_second) is null,
+            avg(seconds) filter (is_paired),
+            null
+        ) as iteration_seconds,
         sum(padded_tokens - tokens) / nullif(sum(padded_tokens) filter (tokens is not null), 0) as padding_share,
         weighted_avg(if(isfinite(loss), loss, null), coalesce(target_tokens, 1)) as loss,
         quantile_cont(seconds, 0.9) filter (percentiles) as p90_seconds,
@@ -39,7 +45,7 @@ figures as (
             max(epoch_samples) / nullif(samples_per_second, 0)
         ) as epoch_seconds,
     from job_iterations
-    join (select trial_id, percentiles from _traits) using (trial_id)
+    join (select trial_id, percentiles, is_paired from _traits) using (trial_id)
     left join peaks using (trial_id, series)
     left join epochs using (trial_id, series)
     where not warmup

@@ -18,6 +18,8 @@ select
     coalesce((declared ->> 'own_metrics')::boolean, false) as own_metrics,
     -- It steps through a data set, so it has epochs, and its loss depends on the samples.
     coalesce((declared ->> 'trains')::boolean, false) as trains,
+    -- Its step is set up for lockstep, so it is judged by total time.
+    coalesce((declared ->> 'is_paired')::boolean, false) as is_paired,
     declared ->> '$.by_products[*]' as by_products,
     -- These series may be absent from a sound run.
     declared ->> '$.optional_series[*]' as optional_series,

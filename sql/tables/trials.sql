@@ -24,6 +24,7 @@ select
     git_commit,
     git_dirty,
     max_repeats,
+    coalesce(lockstep, false) as lockstep,
     split(placed_node, '+') as placed_nodes,
     _case_key(case_id, placed_node, placed_device) as case_key,
 from stored.trials

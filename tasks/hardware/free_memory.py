@@ -1,12 +1,17 @@
 """How much memory a process may still take, and holding it to a share of that."""
 
+from __future__ import annotations
+
 import resource
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import psutil
-import torch
+
+if TYPE_CHECKING:
+    import torch
 
 # By the controller's name in /proc/self/cgroup: its folder, its limit, its use, and the cache that it can give up.
 _CGROUPS = {
@@ -24,6 +29,8 @@ def free_bytes(root: Path = Path("/")) -> int:
 def limited(device: torch.device, share: float) -> Iterator[None]:
     """In the block, an allocation fails if it would take the process past this share of what is free now."""
     if device.type == "cuda":
+        import torch
+
         free, total = torch.cuda.mem_get_info(device)
         torch.cuda.set_per_process_memory_fraction((torch.cuda.memory_reserved(device) + share * free) / total, device)
         try:

@@ -26,6 +26,10 @@ class Burn(TimedStep):
     size: Count | None = None
     precision: Precision | None = None
 
+    @property
+    def lockstep_obstacle(self) -> str | None:
+        return "its load must not be interrupted"
+
     @model_validator(mode="before")
     @classmethod
     def _iterations_replace_the_default(cls, keys: Any) -> Any:

@@ -14,6 +14,8 @@ Length = Annotated[int, Field(ge=2, lt=2**31)]
 class ModelStep(Batched, TimedStep):
     """The keys that `train` and `infer` share."""
 
+    times_by_trial = True
+
     model: Annotated[str, pretrained_or_preset(PRESETS), reads_model(lambda config: config.pretrained)]
     weights: Literal["pretrained", "random"] | None = None
     architecture: dict[str, JsonValue] = Field(default_factory=dict)

@@ -53,13 +53,16 @@ def _without(secret: bytes, chunks: Iterable[bytes]) -> Iterator[bytes]:
 class Program:
     """Leaving the block ends it and all that it started. If it prints the `secret`, that is neither logged nor kept."""
 
-    def __init__(self, words: list[str], folder: Path, env: Mapping[str, str], secret: str = "") -> None:
+    def __init__(
+        self, words: list[str], folder: Path, env: Mapping[str, str], secret: str = "", *, at_once: bool = True
+    ) -> None:
         self.name, self._words = words[0], words
         print(f"$ {shlex.join(words)}", flush=True)
         self._supervisor = Supervisor(env=env, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
         self._output = _Stream(cast(BufferedReader, self._supervisor.stdout), secret, is_error=False)
         self._errors = _Stream(cast(BufferedReader, self._supervisor.stderr), secret, is_error=True)
-        self.start()
+        if at_once:
+            self.start()
 
     def __enter__(self) -> Self:
         return self

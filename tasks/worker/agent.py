@@ -18,6 +18,7 @@ from benchloom.tasks.hardware.versions import versions
 from benchloom.tasks.worker.disks import is_full
 from benchloom.tasks.worker.input_cache import InputCache
 from benchloom.tasks.worker.job_files import JobFiles
+from benchloom.tasks.worker.lockstep.conductor import Conductor
 from benchloom.tasks.worker.spool import read_spool
 from benchloom.tasks.worker.start_barrier import StartBarrier
 from benchloom.tasks.worker.watcher import Watcher, request_path, samples_path
@@ -45,6 +46,7 @@ class Agent:
         self._lock = hold(self._folder)
         _remove_abandoned(self._folder.parent)
         self._cache = InputCache({**os.environ, **env}, name)
+        self._conductors: dict[str, Conductor] = {}
         self._watcher = Watcher(self._folder)
         self._watcher.start()
 
@@ -122,6 +124,24 @@ class Agent:
     def mark_ready(self, barrier: StartBarrier, gpu: int) -> None:
         """Mark an ended trial as ready, so that the node's other trials do not wait for it."""
         barrier.arrive(self._folder, gpu)
+
+    def open_lockstep(self, name: str, size: int, seed: str) -> None:
+        if name not in self._conductors:
+            self._conductors[name] = Conductor(name, size, seed)
+            self._conductors[name].start()
+
+    def has_lockstep(self, name: str) -> bool:
+        return name in self._conductors
+
+    def saw_oom_kill(self, lockstep: str) -> bool:
+        return lockstep in self._conductors and self._conductors[lockstep].saw_oom_kill
+
+    def leave_lockstep(self, name: str, seat: int) -> None:
+        if name in self._conductors:
+            self._conductors[name].excuse(seat)
+
+    def close_lockstep(self, name: str) -> None:
+        self._conductors.pop(name, None)
 
     def close_trial(self, trial_id: str) -> None:
         self._cache.release(trial_id)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from benchloom._core.code import Code
 from benchloom.tasks.worker.job_files import JobFiles
+from benchloom.tasks.worker.lockstep.protocol import Seat
 from benchloom.tasks.worker.start_barrier import StartBarrier
 
 if TYPE_CHECKING:
@@ -28,6 +29,8 @@ class Rank:
     rendezvous: str | None = None  # HOST:PORT of rank 0, for the other ranks of a trial on several nodes.
     gpu: int = 0  # The GPU of this node's first rank.
     barrier: StartBarrier | None = None
+    seat: Seat | None = None  # If it runs in lockstep.
+    least_seconds: float = 0  # For each series, if that is longer than its `iterations` take.
     commits: dict[str, str] = field(default_factory=dict)  # The commit of each hub model that it loads.
     code: Code | None = None  # Without this, its kind is looked up among those that are installed.
     probing: bool = False  # It only finds the batch size, for fresh processes to measure with.

@@ -8,7 +8,7 @@ import random
 import sys
 import time
 import traceback
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
@@ -18,7 +18,8 @@ from typing import TYPE_CHECKING, Any, cast
 from benchloom._core.code import Code
 from benchloom._core.errors import InputError, ProgramError, UnsupportedError, WrongResultError
 from benchloom._core.garbage import collecting_afterwards
-from benchloom._core.records import WRONG_RESULT, Outcome, Report, Reporter
+from benchloom._core.pace import Length, Pause, Turns, paused
+from benchloom._core.records import WRONG_RESULT, Outcome, Report, Reporter, SetbackError
 from benchloom._core.rows import Row
 from benchloom._core.trial import Site, Trial
 from benchloom.tasks.hardware.cpu import cpu_name
@@ -27,10 +28,13 @@ from benchloom.tasks.worker.forks import own_rows
 from benchloom.tasks.worker.hub import check_commits
 from benchloom.tasks.worker.import_hook import around_import
 from benchloom.tasks.worker.listening import listen
+from benchloom.tasks.worker.lockstep.member import Member
+from benchloom.tasks.worker.lockstep.scrutiny import with_length_checked, with_own_clock_checked
 from benchloom.tasks.worker.order import Rank
 from benchloom.tasks.worker.spool import spool_writer
 from benchloom.tasks.worker.start_barrier import StartBarrier
 from benchloom.tasks.worker.telemetry import watched
+from benchloom.tasks.worker.timeout_clock import TimeoutClock
 from benchloom.tasks.worker.visibility import hide_other_gpus
 from benchloom.tasks.worker.watcher import request_path
 
@@ -65,10 +69,15 @@ def run_rank(order: Rank, report: Report) -> Outcome:
     gpu = 0 if alone and hide_other_gpus(order.gpu) else order.gpu + order.local_rank
     with ExitStack() as stack:  # A failure is reported before the process group goes, and fails the other ranks too.
         try:
-            with _guarded(order, report), closing(_start(order, gpu, report, stack)) as rows:
+            turns = Member(order.seat, order.config) if order.seat else Turns()
+            with _guarded(order, report, turns), closing(_start(order, gpu, report, stack, turns)) as rows:
                 Reporter(report).add(rows)
             check_commits(order.commits)
+            turns.leave()
             outcome, bad_input = Outcome("ok"), False
+        except SetbackError as error:
+            report("setback", (setback := error.args[0])._asdict())
+            outcome, bad_input = Outcome("cancelled", f"It starts again, as {setback.reason}."), False
         except (Exception, SystemExit) as error:
             outcome, bad_input = _failure(error), isinstance(error, InputError)
             if bad_input and error.__cause__ and order.name:  # The error has one line, and the log has the rest.
@@ -81,7 +90,7 @@ def run_rank(order: Rank, report: Report) -> Outcome:
     return outcome
 
 
-def _start(order: Rank, gpu: int, report: Report, stack: ExitStack) -> Generator[Row, None, None]:
+def _start(order: Rank, gpu: int, report: Report, stack: ExitStack, turns: Turns) -> Generator[Row, None, None]:
     """Set this process up, and hand it to the benchmark. `gpu` counts among those that this process sees."""
     config, listener = order.config, None
     if config.nodes > 1 and order.rank == 0:  # Said before the slow imports, so that all ranks do them at once.
@@ -95,8 +104,10 @@ def _start(order: Rank, gpu: int, report: Report, stack: ExitStack) -> Generator
         # A GPU's clock waits through torch, and ranks meet through it. Any other trial may never need it.
         if with_torch := code.needs_torch and (config.gpus or order.world_size > 1 or "torch" in sys.modules):
             from benchloom.tasks.worker import torch_setup
+    turns.set_up()
     # The timeout runs from here: past the imports, but before a GPU or a peer can hang.
-    report("started", {"started": True})
+    (timeout := TimeoutClock(report)).start()
+    turns.pauses.append(timeout.resting)
     random.seed(config.seed)
     stack.enter_context(around_import("numpy.random", partial(_seeding_numpy, config.seed)))
     device, names, now = (torch_setup.set_up if with_torch else _without_torch)(config, gpu)
@@ -106,7 +117,10 @@ def _start(order: Rank, gpu: int, report: Report, stack: ExitStack) -> Generator
     if with_torch:
         _join(order, device, listener, report, stack)
     elif code.needs_torch:
-        stack.enter_context(around_import("torch", partial(_setting_torch_up, order, os.getpid(), report, stack)))
+        aside = timeout.resting, turns.importing
+        stack.enter_context(
+            around_import("torch", partial(_setting_torch_up, order, os.getpid(), report, stack, aside))
+        )
     elif order.world_size > 1 and not config.runs_program:
         report("flag", {"name": "started-apart"})
     if order.barrier:
@@ -114,10 +128,17 @@ def _start(order: Rank, gpu: int, report: Report, stack: ExitStack) -> Generator
     hosts, addresses = zip(*order.nodes, strict=True)
     watched_files = order.guard.watched if order.guard else frozenset()
     site = Site(Path(order.scratch), hosts, addresses, listener, order.rendezvous, watched_files)
-    trial = Trial(device, order.rank, order.world_size, order.repeat, config, now, order.output, site)
+    now, length = turns.own_clock(now), Length(order.least_seconds)
+    trial = Trial(device, order.rank, order.world_size, order.repeat, config, now, order.output, site, turns, length)
     rows = own_rows(_sized(benchmark, trial, order))
+    if order.probing:
+        return rows
+    if order.least_seconds:
+        rows = with_length_checked(rows, length)
+    if isinstance(turns, Member):
+        rows = with_own_clock_checked(rows, turns, report)
     request = request_path(order.scratch, order.rank) if order.has_agent else None
-    return rows if order.probing else watched(rows, report, names["device_uuid"], request, children=config.runs_program)
+    return watched(rows, report, names["device_uuid"], request, children=config.runs_program, turns=turns)
 
 
 def _installed(kind: str) -> Code:
@@ -137,17 +158,15 @@ def _join(order: Rank, device: Any, listener: socket.socket | None, report: Repo
 
 
 @contextmanager
-def _setting_torch_up(order: Rank, pid: int, report: Report, stack: ExitStack) -> Iterator[None]:
-    """Around the benchmark's own import of torch, during which the timeout rests. A forked child gets no group."""
+def _setting_torch_up(
+    order: Rank, pid: int, report: Report, stack: ExitStack, aside: Sequence[Pause]
+) -> Iterator[None]:
+    """Around the benchmark's own import of torch, which counts for nothing. A forked child gets no group."""
     if os.getpid() != pid:
         yield
         return
-    report("started", {"started": False})
-    try:
-        with collecting_afterwards():
-            yield
-    finally:
-        report("started", {"started": True})
+    with paused(aside), collecting_afterwards():
+        yield
     from benchloom.tasks.worker import torch_setup
 
     torch_setup.seed_and_limit(order.config)
@@ -168,13 +187,14 @@ def _sized(benchmark: Run, trial: Trial, order: Rank) -> Generator[Row, None, No
         yield from benchmark(trial, config)
 
 
-def _guarded(order: Rank, report: Report) -> AbstractContextManager[None]:
+def _guarded(order: Rank, report: Report, turns: Turns) -> AbstractContextManager[None]:
     """A rank that only starts a program keeps its own imports."""
     if not order.guard:
         return nullcontext()
     from benchloom._core.guard.guard import guarding
 
-    return guarding(order.guard, Path(order.scratch, f"guard-{order.rank}"), report, own=not order.config.runs_program)
+    folder = Path(order.scratch, f"guard-{order.rank}")
+    return guarding(order.guard, folder, report, turns, own=not order.config.runs_program)
 
 
 def _without_torch(config: Step, gpu: int) -> tuple[Any, dict[str, str | None], Callable[[], float]]:

@@ -12,6 +12,8 @@ from benchloom._core.records import Report
 from benchloom.tasks.hardware.nvml import sensors
 
 _FAULTY_THROTTLING = frozenset(("software-thermal", "hardware-thermal", "power-brake"))
+# In lockstep, the first are of all the trials on the GPU. So are the second, unless one turn has lasted a while.
+_OF_WHOLE_GPU, _AVERAGED = ("gpu_memory_bytes", "energy_joules"), ("gpu_utilization", "power_watts")
 
 
 class Subject(NamedTuple):
@@ -19,6 +21,7 @@ class Subject(NamedTuple):
     gpu_uuid: str | None
     first_joules: float | None  # The GPU's counter as the trial began.
     with_children: bool
+    trials: int = 1  # That take turns on its GPU.
 
 
 class _Clocks(NamedTuple):
@@ -43,12 +46,28 @@ def _own_psutil() -> Iterator[None]:
             del sys.modules["psutil"]
 
 
+@_own_psutil()
+def _node_clocks() -> _Clocks:
+    node = psutil.cpu_times()._asdict()
+    total = sum(value for name, value in node.items() if not name.startswith("guest"))  # `user` includes those.
+    return _Clocks(time.perf_counter(), total, node["idle"] + node.get("iowait", 0), 0)
+
+
 class Sampler:
     @_own_psutil()
     def __init__(self, subject: Subject, report: Report) -> None:
         self._subject, self._report, self._slowdowns = subject, report, 0
         self._read_gpu, self._process = sensors(subject.gpu_uuid), psutil.Process(subject.pid)
-        self._before = self._read_host()[0]
+        self._before, self._has_skipped = self._read_host()[0], False
+
+    @contextmanager
+    def skipping(self) -> Iterator[None]:
+        """Leave the block out of the next sample. The process itself is frozen in it."""
+        start = _node_clocks()
+        yield
+        skipped = (now - then for now, then in zip(_node_clocks(), start, strict=True))
+        self._before = _Clocks(*(sum(each) for each in zip(self._before, skipped, strict=True)))
+        self._has_skipped = True
 
     @_own_psutil()
     def sample(self, **known: Any) -> None:
@@ -56,6 +75,9 @@ class Sampler:
         gpu = self._read_gpu()
         if (joules := gpu.pop("energy_joules", None)) is not None and self._subject.first_joules is not None:
             gpu["energy_joules"] = joules - self._subject.first_joules
+        if self._subject.trials > 1:
+            mixed = _OF_WHOLE_GPU + (_AVERAGED if self._has_skipped else ())
+            gpu = {name: value for name, value in gpu.items() if name not in mixed}
         clocks, memory = self._read_host()
         spent, self._before = _Clocks(*(now - then for now, then in zip(clocks, self._before, strict=True))), clocks
         host = {
@@ -76,9 +98,7 @@ class Sampler:
             with suppress(psutil.Error):
                 seconds += sum(process.cpu_times()[: 4 if whole else 2])
                 memory += process.memory_info().rss
-        node = psutil.cpu_times()._asdict()
-        total = sum(value for name, value in node.items() if not name.startswith("guest"))  # `user` includes those.
-        return _Clocks(time.perf_counter(), total, node["idle"] + node.get("iowait", 0), seconds), memory
+        return _node_clocks()._replace(process=seconds), memory
 
     def _flags(self, gpu: dict[str, Any]) -> list[str]:
         """A healthy GPU meets its power cap under load, so that has a flag of its own."""
@@ -87,7 +107,7 @@ class Sampler:
         facts = {
             "throttled": _FAULTY_THROTTLING.intersection(reasons) or self._slowdowns > 1,
             "power-capped": "power-cap" in reasons,
-            "shared-gpu": gpu.get("gpu_processes", 0) > 1 and not self._subject.with_children,
+            "shared-gpu": gpu.get("gpu_processes", 0) > self._subject.trials and not self._subject.with_children,
             "ecc-errors": gpu.get("ecc_uncorrected", 0) > 0,
         }
         return [name for name, fact in facts.items() if fact]

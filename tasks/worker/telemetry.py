@@ -10,6 +10,7 @@ from pathlib import Path
 from statistics import quantiles
 from typing import Any
 
+from benchloom._core.pace import Turns
 from benchloom._core.records import Report
 from benchloom._core.rows import Flag, Iteration, Row
 from benchloom.tasks.hardware.nvml import sensors
@@ -20,23 +21,33 @@ _DRIFT, _DRIFT_ITERATIONS, _DRIFT_SECONDS = 1.05, 15, 1
 
 
 def watched(
-    rows: Iterable[Row], report: Report, gpu_uuid: str | None, request: Path | None = None, *, children: bool = False
+    rows: Iterable[Row],
+    report: Report,
+    gpu_uuid: str | None,
+    request: Path | None = None,
+    *,
+    children: bool = False,
+    turns: Turns | None = None,
 ) -> Generator[Row, None, None]:
     """The same rows, and then any flags. It samples after the first measured iteration, and at the end.
 
-    With a `request`, the node's agent samples once a second. Without one, the rank does that too.
+    With a `request`, the node's agent samples once a second. Without one, the rank does that too, and also in
+    lockstep, where the agent samples only a turn that lasts for seconds.
     """
+    turns = turns or Turns()
     if not (first := sensors(gpu_uuid)()) and gpu_uuid:
         report("flag", {"name": "no-telemetry"})
-    subject = Subject(os.getpid(), gpu_uuid, first.get("energy_joules"), children)
+    subject = Subject(os.getpid(), gpu_uuid, first.get("energy_joules"), children, turns.size)
     sampler, drift, second, has_measured = Sampler(subject, report), _Drift(), int(time.time()), False
+    samples_itself = not request or turns.size > 1
     try:
-        with asking_to_be_watched(request, subject) if request else nullcontext():
+        with asking_to_be_watched(request, subject) if request else nullcontext(nullcontext) as unwatched:
+            turns.pauses += sampler.skipping, unwatched
             for row in rows:
                 yield row
                 if isinstance(row, Iteration):
                     drift.add(row)
-                    if not (row.warmup or has_measured) or (not request and int(time.time()) != second):
+                    if not (row.warmup or has_measured) or (samples_itself and int(time.time()) != second):
                         sampler.sample(series=row.series)
                         second, has_measured = int(time.time()), has_measured or not row.warmup
     finally:  # The last state matters most where the trial failed.

@@ -10,6 +10,7 @@ from typing import Any
 
 import psutil
 
+from benchloom._core.pace import Pause
 from benchloom.tasks.worker.sampler import Sampler, Subject
 from benchloom.tasks.worker.spool import spool_writer
 
@@ -25,11 +26,21 @@ def samples_path(request: Path) -> Path:
 
 
 @contextmanager
-def asking_to_be_watched(request: Path, subject: Subject) -> Iterator[None]:
-    """A file asks for it, so an agent that Ray starts again goes on watching."""
+def asking_to_be_watched(request: Path, subject: Subject) -> Iterator[Pause]:
+    """A file asks for it, so an agent that Ray starts again goes on watching. Yield a way to pause that."""
+
+    @contextmanager
+    def unwatched() -> Iterator[None]:
+        if not request.exists():
+            yield
+            return
+        request.unlink()
+        yield
+        request.write_text(json.dumps(subject))
+
     request.write_text(json.dumps(subject))
     try:
-        yield
+        yield unwatched
     finally:
         request.unlink(missing_ok=True)
 
@@ -40,7 +51,7 @@ class Watcher(threading.Thread):
     def __init__(self, folder: Path) -> None:
         super().__init__(daemon=True)
         self.stop, self._folder = threading.Event(), folder
-        self._samplers: dict[Path, Sampler] = {}
+        self._samplers: dict[tuple[Path, int], Sampler] = {}
 
     def run(self) -> None:
         while not self.stop.wait(_PERIOD_SECONDS):
@@ -51,9 +62,10 @@ class Watcher(threading.Thread):
         with suppress(OSError):  # A trial's folder may go at any moment, and so may its process.
             for request in self._folder.glob("*/rank-*.watch"):
                 with suppress(OSError, ValueError, psutil.Error):
-                    self._samplers[request] = known.get(request) or _sampler(request)
-                    if request in known:
-                        known[request].sample()
+                    key = request, request.stat().st_mtime_ns  # A sample must not span a pause.
+                    self._samplers[key] = known.get(key) or _sampler(request)
+                    if key in known:
+                        known[key].sample()
 
 
 def _sampler(request: Path) -> Sampler:

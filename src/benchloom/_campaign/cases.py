@@ -21,7 +21,7 @@ from benchloom._core.inputs import Reads, marked
 from benchloom._core.kinds import KINDS
 from benchloom._core.masking import remember
 from benchloom._core.references import references
-from benchloom._core.step import Step
+from benchloom._core.step import Step, TimedStep
 
 
 @dataclass(frozen=True)
@@ -35,10 +35,16 @@ class Case:
     without_gpus: Step | None = None  # Its config on a cluster that has none, if that differs.
     revision: Revision | None = None  # Where its files come from, unless they are read from the checkout as it is.
     guard: Guard | None = None  # What keeps its trials to that revision.
+    has_rivals: bool = False  # Its step has other cases.
+    is_paired: bool = False  # Several cases of its step allow lockstep, so the step is judged by total time.
 
     @property
     def id(self) -> str:
         return case_id(self.step, self.params)
+
+    @property
+    def has_open_length(self) -> bool:
+        return self.is_paired and isinstance(self.config, TimedStep) and self.config.has_open_length
 
     @property
     def label(self) -> str:
@@ -85,6 +91,8 @@ def _with_baselines(cases: list[Case], values: dict[str, Any]) -> list[Case]:
     With no `values`, the baseline is the first case.
     """
     ids = {_canonical(case.params): case.id for case in cases}
+    willing = [case for case in cases if isinstance(case.config, TimedStep) and case.config.lockstep is not False]
+    cases = [replace(case, has_rivals=len(cases) > 1, is_paired=len(willing) > 1) for case in cases]
     return [
         replace(case, baseline=ids.get(_canonical(case.params | values)) if values else cases[0].id) for case in cases
     ]

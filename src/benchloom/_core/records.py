@@ -2,14 +2,14 @@
 
 A topic that names a table of the store, such as `iterations` or `telemetry`, is a row of that table. `flag`, `details`
 and `versions` go into the trial's row. `rendezvous`, `started`, `joining`, `joined`, `progress`, `note`, `stage`,
-`strayed` and `end` are for whoever watches the trial.
+`strayed`, `turns`, `setback` and `end` are for whoever watches the trial.
 """
 
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable
 from itertools import count
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from benchloom._core.rows import (
     CallPath,
@@ -40,6 +40,17 @@ Report = Callable[[str, dict[str, Any]], None]
 class Outcome(NamedTuple):
     status: str
     error: str | None = None
+
+
+class Setback(NamedTuple):
+    """Why a trial must start again: without lockstep, or with no more calls than its `iterations`."""
+
+    of: Literal["lockstep", "length"]
+    reason: str
+
+
+class SetbackError(BaseException):
+    """Carries a `Setback` out of a benchmark, whose own `except Exception` must not stop it."""
 
 
 class Reporter:

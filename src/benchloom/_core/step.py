@@ -166,6 +166,43 @@ class Step(Strict):
 class TimedStep(Step):
     """A step that repeats one unit of work."""
 
+    times_by_trial: ClassVar[bool] = False  # Its code reads no clock but the trial's, so its metrics hold in lockstep.
+
     warmup: Natural = 3
     iterations: Count = 10
     duration: Seconds | None = None  # Takes the place of `iterations`.
+    lockstep: Annotated[Literal["auto"] | bool, must_be("auto, true or false")] = "auto"
+
+    @classmethod
+    def traits(cls) -> dict[str, Any]:
+        traits = super().traits()
+        return traits | {"neutral_keys": [*traits["neutral_keys"], "lockstep"]}
+
+    @property
+    def has_open_length(self) -> bool:
+        """Whether a compared case may go on past `iterations`, which the user has not set."""
+        is_unset = self.duration is None and "iterations" not in self.model_fields_set
+        return is_unset and self.lockstep is not False and not self._has_several_ranks
+
+    @property
+    def lockstep_obstacle(self) -> str | None:
+        """Why this case cannot take turns with others."""
+        obstacles = {
+            "lockstep is false": self.lockstep is False,
+            "it has several ranks": self._has_several_ranks,
+            "batch_size: auto fills the device": getattr(self, "batch_size", None) == "auto",
+            "it runs on all of a node's GPUs at once": self.placement == "each-gpu" and self.parallel,
+            "spread gives it a node of its own": self.spread,
+            "it runs in a container or under Nsight": self.runtime_env.keys() & {"container", "image_uri", "nsight"},
+        }
+        return next((reason for reason, holds in obstacles.items() if holds), None)
+
+    @property
+    def _has_several_ranks(self) -> bool:
+        return self.is_on_pairs or any(count not in (None, 0, 1) for count in (self.nodes, self.ranks, self.gpus))
+
+    @model_validator(mode="after")
+    def _check_lockstep(self) -> Self:
+        if self.lockstep is True and self.lockstep_obstacle:
+            raise ValueError(f"this case cannot run in lockstep, as {self.lockstep_obstacle}. Remove lockstep")
+        return self

@@ -98,6 +98,7 @@ class Supervisor:
         if not self.ends_within(0):
             with suppress(ProcessLookupError):
                 os.kill(self.pid, by)
+                os.kill(self.pid, signal.SIGCONT)  # It may be frozen, in lockstep.
             self.ends_within(seconds)
 
     def wait(self) -> Exit:

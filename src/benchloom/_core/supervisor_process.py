@@ -90,8 +90,9 @@ def _end_descendants(ending: signal.Signals, seconds: float) -> None:
     while time.monotonic() < deadline and _reap()[1]:
         for pid in _descendants() - told:
             told.add(pid)
-            try:  # noqa: SIM105  Importing contextlib would slow every start.
+            try:
                 os.kill(pid, ending)
+                os.kill(pid, signal.SIGCONT)  # A frozen process would not act on SIGTERM.
             except OSError:
                 pass
         time.sleep(0.005)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import repeat
@@ -11,6 +12,7 @@ from pathlib import Path
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
+from benchloom._core.pace import Length, Turns
 from benchloom._core.rows import Iteration
 
 if TYPE_CHECKING:
@@ -19,6 +21,8 @@ if TYPE_CHECKING:
     import torch
 
     from benchloom._core.step import Step, TimedStep
+
+_BLOCK_SECONDS = 250e-6  # Reporting a row takes a tenth of this.
 
 
 class Site(NamedTuple):
@@ -44,6 +48,8 @@ class Trial:
     now: Callable[[], float]  # Seconds from an arbitrary start, read once the device has finished its work.
     output: Path  # A folder that it may make, in the trial's scratch space on this node.
     _site: Site = field(default_factory=Site)
+    _turns: Turns = field(default_factory=Turns)
+    _length: Length = field(default_factory=Length)
 
     @cached_property
     def device(self) -> torch.device:
@@ -56,17 +62,14 @@ class Trial:
 
         `work` is what one call does, in the keywords of `Iteration`: `series`, `samples`, `tokens`, `flops` and so on.
         """
-        now = self.now
         if "warmup" in work:
             raise TypeError("measure takes no warmup. Set the step's warmup key.")
-        template = Iteration(0, **work)
+        template, calls, quickest = Iteration(0, **work), 0, math.inf
         for warmup in self.schedule():
-            start = now()
-            result = function()
-            seconds = now() - start
-            if isinstance(result, GeneratorType | CoroutineType | AsyncGeneratorType):
-                raise TypeError(f"measure would time only the making of a {type(result).__name__}. Run it to its end.")
-            del result  # Or it would hold its memory during the next call.
+            if not (warmup or calls):
+                calls = yield from self._calls_per_row(function, template, quickest)
+            seconds = self._time(function, calls or 1)
+            quickest = min(quickest, seconds)
             yield replace(template, seconds=seconds, warmup=warmup)
 
     def schedule(self, iterations: int | None = None) -> Iterator[bool]:
@@ -76,14 +79,63 @@ class Trial:
             raise TypeError(
                 f"{type(config).__name__} has no warmup and iterations. Derive it from benchloom.TimedStep."
             )
-        yield from repeat(True, config.warmup)
-        if config.duration is None:
-            yield from repeat(False, iterations or config.iterations)
-            return
-        deadline = self.now() + config.duration
-        yield False
-        while not self._on_any_rank(self.now() >= deadline):
+        late = int(config.warmup > 1)  # In lockstep, the last one warms the caches after the wait for the others.
+        yield from repeat(True, config.warmup - late)
+        self._turns.begin_series()
+        yield from repeat(True, late)
+        if config.duration is not None:
+            shares = self._for_duration(config.duration)
+        else:
+            shares = self._for_count(iterations or config.iterations, 0 if iterations else self._length.least_seconds)
+        for done in shares:
+            self._turns.before_iteration(done)
             yield False
+        self._turns.end_series()
+
+    def _for_duration(self, seconds: float) -> Iterator[float]:
+        """Before each iteration, the share of the series that is done."""
+        start = self.now()
+        yield 0
+        while not self._on_any_rank((spent := self.now() - start) >= seconds):
+            yield spent / seconds
+
+    def _for_count(self, count: int, least_seconds: float) -> Iterator[float]:
+        if not least_seconds:
+            yield from (number / count for number in range(count))
+            return
+        start, number = self.now(), 0
+        while (done := min(number / count, (self.now() - start) / least_seconds)) < 1:
+            self._length.is_exceeded |= number >= count
+            yield done
+            number += 1
+
+    def _time(self, function: Callable[[], object], calls: int) -> float:
+        """The mean seconds of a call."""
+        now, earlier = self.now, repeat(None, calls - 1)
+        start = now()
+        for _ in earlier:
+            function()
+        result = function()
+        seconds = now() - start
+        if isinstance(result, GeneratorType | CoroutineType | AsyncGeneratorType):
+            raise TypeError(f"measure would time only the making of a {type(result).__name__}. Run it to its end.")
+        return seconds / calls
+
+    def _calls_per_row(
+        self, function: Callable[[], object], template: Iteration, quickest: float
+    ) -> Generator[Iteration, None, int]:
+        """A second of very short calls is timed in blocks, whose size further warm-up finds.
+
+        A GPU would overlap the calls of a block, so there each is timed by itself.
+        """
+        calls = 1
+        while self._length.least_seconds and str(self._device) == "cpu" and quickest * calls < _BLOCK_SECONDS:
+            calls = self._length.calls[template.series] = min(10 * calls, int(_BLOCK_SECONDS / max(quickest, 1e-9)) + 1)
+            self._length.is_exceeded = True
+            seconds = self._time(function, calls)
+            quickest = min(quickest, seconds)
+            yield replace(template, seconds=seconds, warmup=True)
+        return calls
 
     def _on_any_rank(self, fact: bool) -> bool:
         """Whether `fact` is true on any rank.

@@ -13,12 +13,13 @@ PASSING = ("ok", "unsupported")
 class Attempt(NamedTuple):
     number: int
     status: str
+    is_paired: bool
 
 
 def last_attempts(run: Path) -> dict[TrialKey, Attempt]:
     """Each trial's last attempt. It is read through the views, so a trial that has lost rows counts as `damaged`."""
-    query = "select case_key, repeat, attempt, status from _last_trials"
-    with open_runs([run], only=["_last_trials"], thorough=True) as connection:
+    query = "select case_key, repeat, attempt, status, is_paired from _last_trials join _traits using (trial_id)"
+    with open_runs([run], only=["_last_trials", "_traits"], thorough=True) as connection:
         return {row[:2]: Attempt(*row[2:]) for row in connection.execute(query).fetchall()}
 
 

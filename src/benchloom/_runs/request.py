@@ -11,7 +11,8 @@ from benchloom._analysis.verdicts.rows import VerdictRow
 from benchloom._campaign.fingerprint import changes, fingerprint
 from benchloom._campaign.inputs import Inputs
 from benchloom._campaign.locations import with_locations
-from benchloom._campaign.plan import Plan, PlannedStep, TrialKey, load_plan
+from benchloom._campaign.lockstep import groups
+from benchloom._campaign.plan import Plan, PlannedStep, PlannedTrial, TrialKey, load_plan
 from benchloom._campaign.secrets import with_secrets_again
 from benchloom._core.errors import InputError
 from benchloom._runs.attempts import PASSING, Attempt, last_attempts
@@ -65,12 +66,31 @@ def _left_of(step: PlannedStep, attempts: Mapping[TrialKey, Attempt], passed: se
 
     Of the extra repeats of `repeats: auto`, only trials that had begun are included.
     """
+    step = _measured_as_before(step, attempts)
     begun = [[trial for trial in trials if trial.key in attempts] for trials in step.spare]
     used = max((number for number, trials in enumerate(begun, 1) if trials), default=0)
-    rounds = [[trial for trial in trials if trial.key not in passed] for trials in (*step.rounds, *begun[:used])]
+    rounds = [_unfinished(trials, passed) for trials in (*step.rounds, *begun[:used])]
     unfinished = {trial.case.id for trials in (*rounds, *step.spare[used:]) for trial in trials}
     cases = [case for case in step.cases if case.id in unfinished]
     return replace(step, rounds=rounds, spare=step.spare[used:], cases=cases)
+
+
+def _unfinished(trials: list[PlannedTrial], passed: set[TrialKey]) -> list[PlannedTrial]:
+    """Trials that take turns are compared only with each other, so if one must run again, all do."""
+    whole = {trial.key for group in groups(trials) if any(each.key not in passed for each in group) for trial in group}
+    return [trial for trial in trials if trial.key in whole or trial.key not in passed]
+
+
+def _measured_as_before(step: PlannedStep, attempts: Mapping[TrialKey, Attempt]) -> PlannedStep:
+    """A step that began without lockstep ends without it, so that all its trials have the same figures."""
+    earlier = next((attempts[trial.key] for trial in step.trials if trial.key in attempts), None)
+    if not earlier:
+        return step
+
+    def changed(rounds: list[list[PlannedTrial]]) -> list[list[PlannedTrial]]:
+        return [[replace(t, case=replace(t.case, is_paired=earlier.is_paired)) for t in trials] for trials in rounds]
+
+    return replace(step, rounds=changed(step.rounds), spare=changed(step.spare))
 
 
 @dataclass(frozen=True)

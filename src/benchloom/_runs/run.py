@@ -118,6 +118,8 @@ def _resolved(plan: Plan) -> str:
     for step in plan.steps:
         first, *others = (case.config.model_dump(mode="json") for case in step.cases)
         shared = {key: value for key, value in first.items() if all(other[key] == value for other in others)}
+        if any(case.has_open_length for case in step.cases):
+            shared.pop("iterations", None)  # Written out, it would fix the length.
         entry = plan.campaign.steps[step.name].model_dump(exclude_unset=True)
         steps[step.name] = entry | shared | {"repeats": "auto" if step.max_repeats else len(step.rounds)}
     yaml, text = YAML(pure=True), io.StringIO()

@@ -10,7 +10,7 @@ from benchloom._campaign.plan import PlannedTrial
 from benchloom._core.errors import shortened
 from benchloom._core.guard.guard import DETAIL
 from benchloom._core.masking import masked_text
-from benchloom._core.records import Outcome
+from benchloom._core.records import Outcome, Setback
 from benchloom._core.rows import Stage
 from benchloom._core.step import Step
 from benchloom._runs import progress
@@ -18,6 +18,7 @@ from benchloom._runs.run import Run
 from benchloom._store.log import Log
 from benchloom._store.run_paths import output_folder, profile_folder
 from benchloom._store.trial import TrialWriter
+from benchloom._store.writer import storing
 
 _NOTHING = "The benchmark measured nothing. It must yield a Metric, or an Iteration past warm-up."
 
@@ -37,6 +38,9 @@ class RankState:
 
     rendezvous: str | None = None
     started: bool = False
+    used_seconds: float = 0  # Of its timeout, when it last stopped or went on.
+    took_turns: bool = False
+    times_set_up: bool = False  # It has reported a time from before its first turn.
     series: str | None = None  # Of its latest iteration.
     joining_since: float | None = None  # While it connects to the other ranks.
     end: dict[str, Any] = field(default_factory=dict)
@@ -53,7 +57,8 @@ class TrialRecorder:
             kind=case.kind,
             params=case.params,
             config=config.model_dump(mode="json"),
-            traits=config.traits(),
+            traits=config.traits() | ({"is_paired": True} if case.is_paired else {}),
+            lockstep=False,
             repeat=trial.repeat,
             attempt=run.next_attempt(trial),
             placed_node=location and location.node,
@@ -64,6 +69,7 @@ class TrialRecorder:
         self.log = Log(run.folder, f"{case.step}-{self.writer.id}")
         self.ranks: dict[int, RankState] = defaultdict(RankState)
         self._run, self._trial, self._has_ranks = run, trial, config.nodes * (config.ranks or 1) > 1
+        self.setback: Setback | None = None
         self._measured = False
         self._strayed: str | None = None  # The error, if another version of its revision's files was read.
         self._iterations: dict[str, Counter[tuple[int, bool]]] = defaultdict(Counter)  # By series, rank and warm-up.
@@ -87,8 +93,10 @@ class TrialRecorder:
                 self._measured |= not values["warmup"]
             case "metrics":
                 self._measured = True
-            case "rendezvous" | "started":
+            case "rendezvous" | "started" | "turns":
                 vars(state).update(values)
+            case "setback":
+                self.setback = Setback(**values)
             case "joining" | "joined":
                 state.joining_since = time.monotonic() if topic == "joining" else None
             case "end":
@@ -109,6 +117,15 @@ class TrialRecorder:
         inside = folder.is_relative_to(self._run.folder)
         self.writer.row["details"]["output"] = str(folder.relative_to(self._run.folder) if inside else folder)
         progress.log.info("%s: its output is in %s", self._trial.label, folder)
+
+    def ran_alone(self, reason: str) -> None:
+        self.writer.row["details"]["ran_alone"] = reason
+
+    def discard(self) -> None:
+        """Leave nothing of a trial that starts again."""
+        self.writer.discard()
+        with storing(self._run.folder):
+            self.log.path.unlink(missing_ok=True)
 
     def finish(self, outcome: Outcome) -> Outcome:
         """Store the trial's row, and return the outcome that was stored."""

@@ -52,6 +52,7 @@ COLUMNS = {
         "git_commit": _TEXT,
         "git_dirty": "BOOLEAN",
         "max_repeats": _INDEX,
+        "lockstep": "BOOLEAN",
     },
     "ranks": {
         **_TRIAL,

@@ -22,7 +22,7 @@ class TrialWriter:
         self.flags: set[str] = set()
         self._start = self._flushed = time.monotonic()
         self._pending: dict[str, list[dict[str, Any]]] = defaultdict(list)
-        self._parts = 0
+        self._parts: list[tuple[str, str]] = []  # The table and the name of each file.
 
     def begin(self) -> None:
         """Write a draft of the trial's row. If this process dies, a resume turns the draft into the row."""
@@ -37,11 +37,11 @@ class TrialWriter:
         elif topic in ("details", "versions"):
             self.row[topic] = self.row.get(topic, {}) | values
 
-    def flush_if_due(self) -> None:
+    def flush_if_due(self, least_seconds: float = 1) -> None:
         """Write often at first, then more rarely, so that a long trial does not leave thousands of files."""
         now = time.monotonic()
         crowded = sum(map(len, self._pending.values())) >= 100_000
-        if crowded or now - self._flushed >= min(max(1, (now - self._start) / 5), 60):
+        if crowded or now - self._flushed >= min(max(least_seconds, (now - self._start) / 5), 60):
             self._flush()
 
     def finish(self, outcome: Outcome) -> None:
@@ -55,12 +55,18 @@ class TrialWriter:
         with storing(self._run.folder):
             run_paths.table_file(self._run.folder, run_paths.UNFINISHED, self.id).unlink(missing_ok=True)
 
+    def discard(self) -> None:
+        """Remove all that was written of an unfinished trial."""
+        with storing(self._run.folder):
+            for table, name in (*self._parts, (run_paths.UNFINISHED, self.id)):
+                run_paths.table_file(self._run.folder, table, name).unlink(missing_ok=True)
+
     def _write_row(self, outcome: Outcome, into: str | None = None) -> None:
         self._run.write("trials", self.id, [self.row | outcome._asdict() | {"flags": sorted(self.flags)}], into=into)
 
     def _flush(self) -> None:
         while self._pending:
             table, rows = self._pending.popitem()
-            self._parts += 1
-            self._run.write(table, f"{self.id}-{self._parts:05d}", rows)
+            self._parts.append((table, name := f"{self.id}-{len(self._parts) + 1:05d}"))
+            self._run.write(table, name, rows)
         self._flushed = time.monotonic()

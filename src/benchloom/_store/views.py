@@ -20,10 +20,10 @@ from benchloom._store.survey import StoredRun, survey, warn
 __all__ = ["connect", "describe_views", "open_runs", "open_surveyed", "run_folders"]
 
 _JSON_COLUMNS = {name for columns in COLUMNS.values() for name, kind in columns.items() if kind == "JSON"}
-# A resume runs a damaged trial again. If its files are then restored, two attempts have passed, and only one may count.
+# A trial that passed runs again if it is damaged, or with its repeat in lockstep. Only the last pass counts.
 # Where the damaged file was the trial's own row, both attempts have one number.
 _SUPERSEDE = """
-    update stored.trials set status = 'superseded', error = 'It ran again while its files were damaged.'
+    update stored.trials set status = 'superseded', error = 'It ran again, with the rest of its repeat or while damaged.'
     where rowid in (
         select rowid from stored.trials where status = 'ok'
         qualify rank() over (

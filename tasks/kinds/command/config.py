@@ -46,6 +46,16 @@ class Command(ProgramStep, TimedStep):
         return not (self.parser or self.metrics)
 
     @property
+    def has_open_length(self) -> bool:
+        return self.is_timed and not self.server and super().has_open_length
+
+    @property
+    def lockstep_obstacle(self) -> str | None:
+        if not self.is_timed:
+            return "its program times itself"
+        return "its server goes on working between iterations" if self.server else super().lockstep_obstacle
+
+    @property
     def commands(self) -> list[list[str]]:
         return [words for words in (self.run, self.server) if words]
 

@@ -50,10 +50,9 @@ def command(trial: Trial, config: Command) -> Iterator[Row]:
 
 
 def _timed(trial: Trial, words: list[str], folder: Path, env: dict[str, str]) -> Iterator[Row]:
-    with Program(words, folder, env) as program:
-        for number, warmup in enumerate(trial.schedule()):
-            if number:
-                program.start()
+    with Program(words, folder, env, at_once=False) as program:
+        for warmup in trial.schedule():
+            program.start()
             seconds = program.wait()
             if program.has_failed:
                 raise ProgramError(program.ending())

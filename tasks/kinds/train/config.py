@@ -68,6 +68,11 @@ class Train(ModelStep):
         return self.profile
 
     @property
+    def has_open_length(self) -> bool:
+        """Losses can be compared only after the same steps."""
+        return False
+
+    @property
     def raw(self) -> bool:
         """Whether the data has yet to be tokenized."""
         if self.data == RANDOM or referenced_step(self.data):

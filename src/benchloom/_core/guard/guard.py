@@ -13,6 +13,7 @@ from typing import Any
 from benchloom._core.errors import InputError
 from benchloom._core.guard.reads import ReadWatch
 from benchloom._core.guard.startup.sitecustomize import FOLDER, SETTINGS, Redirect
+from benchloom._core.pace import Turns
 
 DETAIL = "revision_files"  # The key of a trial's `details`.
 BUILD_ADVICE = "Give the campaign a `build` that makes it in place, in the folder where it runs."
@@ -57,7 +58,9 @@ class Guard:
 
 
 @contextmanager
-def guarding(guard: Guard, folder: Path, report: Callable[[str, dict[str, Any]], None], *, own: bool) -> Iterator[None]:
+def guarding(
+    guard: Guard, folder: Path, report: Callable[[str, dict[str, Any]], None], turns: Turns, *, own: bool
+) -> Iterator[None]:
     """Guard the processes that start in the block, and with `own` this one too. `folder` is for the guard's files.
 
     A refusal takes the place of an error in the block, which it has probably caused.
@@ -69,9 +72,11 @@ def guarding(guard: Guard, folder: Path, report: Callable[[str, dict[str, Any]],
     with ReadWatch() as reads:
         reads.watch(guard.watched, writing_too=True)
         reads.watch([*guard.off_limits, *guard.shared, *guard.ignored])
+        turns.pauses.append(reads.ignoring)
         try:
             yield
         finally:
+            turns.pauses.remove(reads.ignoring)
             read = reads.so_far()
             read -= reads.were_rewritten(read.intersection(guard.off_limits))  # By an editor, or as a growing log.
             report("details", {DETAIL: _details(guard, read)})

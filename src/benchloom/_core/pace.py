@@ -1,0 +1,56 @@
+"""When a rank's iterations run, and for how long."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass, field
+
+Pause = Callable[[], AbstractContextManager[object]]
+
+
+@contextmanager
+def paused(pauses: Iterable[Pause]) -> Iterator[None]:
+    with ExitStack() as stack:
+        for pause in pauses:
+            stack.enter_context(pause())
+        yield
+
+
+class Turns:
+    """Where a rank may give way to others. This one runs alone, and never does. In lockstep, a `Member` does."""
+
+    size = 1  # The trials that take turns.
+
+    def __init__(self) -> None:
+        self.pauses: list[Pause] = []  # Each is entered while the others have their turns.
+
+    def set_up(self) -> None:
+        """The benchmark's own code is about to run."""
+
+    def importing(self) -> AbstractContextManager[None]:
+        """Around a slow import, in which nothing is timed."""
+        return nullcontext()
+
+    def begin_series(self) -> None:
+        """A series is about to be measured."""
+
+    def before_iteration(self, progress: float) -> None:
+        """`progress` is the share of the series that is done."""
+
+    def end_series(self) -> None:
+        """A series has had its last iteration."""
+
+    def leave(self) -> None:
+        """The benchmark has ended well."""
+
+    def own_clock(self, now: Callable[[], float]) -> Callable[[], float]:
+        """The same clock, but it stands still while the others have their turns."""
+        return now
+
+
+@dataclass
+class Length:
+    """How far a series goes on past the step's `iterations`, where the user has set no length."""
+
+    least_seconds: float = 0
+    is_exceeded: bool = False  # Some series has had more calls than `warmup` and `iterations` give.
+    calls: dict[str, int] = field(default_factory=dict)  # Of each row, by series, where calls are timed in blocks.

@@ -1,0 +1,73 @@
+"""What the members of a lockstep and its conductor say to each other."""
+
+import marshal
+import socket
+from enum import IntEnum
+from typing import NamedTuple
+
+_MOST_BYTES = 2**17
+
+
+class Seat(NamedTuple):
+    """A trial's place in a lockstep."""
+
+    name: str  # The lockstep's.
+    number: int
+    size: int
+    is_tried: bool = False  # The case has passed in lockstep, so its imports may run beside the others'.
+
+
+class Phase(IntEnum):
+    """What a member asks for. The conductor serves the earliest phase that any member waits for."""
+
+    SET_UP = 0
+    IMPORT = 1
+    MEASURE = 2
+    LEAVE = 3
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether nothing is timed in it, so that members may have it at the same time."""
+        return self in (Phase.IMPORT, Phase.LEAVE)
+
+
+class Ask(NamedTuple):
+    """Ends a member's turn, and asks for its next."""
+
+    seat: int
+    phase: int
+    progress: float  # The number of its series that are done, and the share of the present one.
+    pids: list[int]  # Its own, and then those of all that it has started.
+    peak_bytes: int
+    written: list[str]  # Files that its set-up has written.
+
+
+def address(name: str) -> str:
+    """An abstract socket, as a path in a scratch folder could be too long for one."""
+    return f"\0benchloom-lockstep-{name}"
+
+
+def new_socket() -> socket.socket:
+    channel = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+    channel.settimeout(None)  # The benchmark may set a default.
+    return channel
+
+
+def send(channel: socket.socket, message: Ask | str) -> None:
+    channel.send(marshal.dumps(tuple(message) if isinstance(message, tuple) else message), socket.MSG_NOSIGNAL)
+
+
+def receive_ask(channel: socket.socket) -> Ask | None:
+    """None once the member has gone."""
+    try:
+        return Ask(*marshal.loads(channel.recv(_MOST_BYTES)))
+    except (EOFError, OSError):
+        return None
+
+
+def receive_answer(channel: socket.socket) -> str:
+    """Empty when the turn has come. Otherwise, why the lockstep cannot go on."""
+    try:
+        return str(marshal.loads(channel.recv(_MOST_BYTES)))
+    except (EOFError, OSError):
+        return "the node's agent, which hands out the turns, has ended"
