@@ -21,7 +21,7 @@ totals as (
         category,
         name,
         file,
-        min(line) as line,
+        arg_max(line, host_seconds) as line,
         bool_or(in_project) as in_project,
         sum(calls) as calls,
         sum(host_seconds) as host_seconds,

@@ -5,7 +5,9 @@ from pathlib import Path
 from benchloom._campaign.overrides import pairs
 from benchloom._cli.output import Format, say, show
 from benchloom._core.errors import InputError, TrialsFailedError
+from benchloom._core.paths import refuse_url
 from benchloom._core.tables import Table
+from benchloom._formats import torch_trace
 from benchloom._formats.finding import FORMATS, find
 from benchloom._formats.foreign import ForeignRun
 from benchloom._formats.programs import read_output
@@ -13,6 +15,19 @@ from benchloom._formats.storing import store
 from benchloom._store.files import results_folder
 
 _COLUMNS = ["run_id", "campaign", "started_at", "trials", "failed", "new", "source"]
+
+
+def import_results(paths: list[Path], parser: str | None, tags: list[str], results: str | None, format: Format) -> None:
+    for path in paths:
+        refuse_url(path, "path")
+    if parser == torch_trace.TOOL:
+        show(Table(_COLUMNS, [_stored(torch_trace.read_traces(paths), results, dict(pairs("--tag", tags)))]), format)
+    elif len(paths) > 1:
+        raise InputError(f"Only --from {torch_trace.TOOL} takes several paths. Import them one at a time.")
+    elif parser is not None:
+        import_output(paths[0], parser, tags, results, format)
+    else:
+        import_path(paths[0], tags, results, format)
 
 
 def import_path(path: Path, tags: list[str], results: str | None, format: Format) -> None:
@@ -32,7 +47,7 @@ def import_path(path: Path, tags: list[str], results: str | None, format: Format
     if rows:
         show(Table(_COLUMNS, list(rows.values())), format)
     if errors and path.suffix not in (".json", ".jsonl") and path.is_file():
-        errors.append("If it is a program's output, name its parser, as in --from nccl-tests.")
+        errors.append("If it is a program's output, name its parser, as in --from nccl-tests or --from torch-trace.")
     if errors or not rows:
         raise InputError("\n".join(errors) or f"{path} holds no results. {FORMATS}.")
 

@@ -19,7 +19,7 @@ from benchloom._store.views import open_runs, run_folders
 
 FORMATS = (
     "Give TorchBench's metrics-*.json, SuperBench's results-summary.jsonl, or a folder with them. "
-    "For a program's output, name its parser with --from"
+    "For a program's output, name its parser with --from, and for torch's trace add --from torch-trace"
 )
 
 

@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from benchloom._core.rows import Metric, Row
+from benchloom._core.rows import CallPath, Metric, Row
 
 _NUMBER = re.compile(r"[-+]?((\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?|nan|inf(inity)?)", re.IGNORECASE | re.ASCII)
 
@@ -31,6 +31,8 @@ class ForeignTrial:
     metrics: list[Metric] = field(default_factory=list)
     rows: list[Row] = field(default_factory=list)  # What a parser gave.
     seconds: list[list[float]] = field(default_factory=list)  # The iterations of each process.
+    profiles: list[list[CallPath]] = field(default_factory=list)  # Of each process.
+    repeat: int = 0
 
 
 @dataclass

@@ -92,6 +92,7 @@ def _write(run: ForeignRun, tags: Mapping[str, str], folder: Path) -> None:
                 baseline_case_id=case if run.placed else baselines.setdefault(trial.step, case),
                 step=trial.step,
                 kind=run.tool,
+                repeat=trial.repeat,
                 params=trial.params,
                 config=trial.params,
                 placed_node=trial.node if run.placed else None,
@@ -119,3 +120,4 @@ def _add_ranks(rows: TrialWriter, trial: ForeignTrial, device_name: str | None) 
         for metric in trial.metrics if rank == 0 else ():  # A file may have one figure under two names.
             Reporter(report).add([metric])
         Reporter(report).add(trial.rows)
+        Reporter(report).add(trial.profiles[rank] if trial.profiles else ())

@@ -33,24 +33,24 @@ def export(
 
 @app.command("import")
 def import_(
-    path: Annotated[
-        Path, typer.Argument(callback=local, help="A result file of SuperBench or TorchBench, or a folder of them.")
+    paths: Annotated[
+        list[Path],
+        typer.Argument(metavar="PATH...", help="A result file of SuperBench or TorchBench, or a folder of them."),
     ],
     parser: Annotated[
         str | None,
-        typer.Option("--from", metavar="PARSER", help="Read a program's output, such as that of nccl-tests."),
+        typer.Option(
+            "--from", metavar="PARSER", help="Read a program's output, as with nccl-tests, or traces, with torch-trace."
+        ),
     ] = None,
     tags: Tags = None,
     results: Results = None,
     format: RowFormat = Format.table,
 ) -> None:
     """Store another tool's results as runs."""
-    from benchloom._cli.import_ import import_output, import_path
+    from benchloom._cli.import_ import import_results
 
-    if parser is not None:
-        import_output(path, parser, tags or [], results, format)
-    else:
-        import_path(path, tags or [], results, format)
+    import_results(paths, parser, tags or [], results, format)
 
 
 @app.command()

@@ -1,0 +1,1 @@
+"""Finds out where an iteration spends its time."""
