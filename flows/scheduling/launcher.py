@@ -26,7 +26,7 @@ from benchloom.flows.cluster.nodes import Cluster, StoppedError
 from benchloom.flows.cluster.staging import Staging
 from benchloom.flows.scheduling.batch_sizes import BatchSizes
 from benchloom.flows.scheduling.setbacks import Setbacks, crowding
-from benchloom.tasks.worker.lockstep.protocol import Seat
+from benchloom.tasks.worker.lockstep.protocol import AGENT_ENDED, Seat
 from benchloom.tasks.worker.start_barrier import StartBarrier
 
 _T = TypeVar("_T")
@@ -102,7 +102,7 @@ class Launcher:
             """An agent that Ray has started again wakes nobody."""
             with suppress(NodeError, StoppedError):
                 if not self._cluster.ask(node, "has_lockstep", name):
-                    give_up(Setback("lockstep", "the node's agent, which hands out the turns, has ended"), trials)
+                    give_up(Setback("lockstep", AGENT_ENDED), trials)
 
         seed = f"{first.case.config.seed}/{first.case.step}/{first.repeat}"
         self._cluster.tell(node, "open_lockstep", name, len(trials), seed)

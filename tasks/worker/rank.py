@@ -69,7 +69,7 @@ def run_rank(order: Rank, report: Report) -> Outcome:
     gpu = 0 if alone and hide_other_gpus(order.gpu) else order.gpu + order.local_rank
     with ExitStack() as stack:  # A failure is reported before the process group goes, and fails the other ranks too.
         try:
-            turns = Member(order.seat, order.config) if order.seat else Turns()
+            turns = Member(order.seat, order.config, report) if order.seat else Turns()
             with _guarded(order, report, turns), closing(_start(order, gpu, report, stack, turns)) as rows:
                 Reporter(report).add(rows)
             check_commits(order.commits)

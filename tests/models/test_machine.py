@@ -9,6 +9,7 @@ import pytest
 import torch
 from commands import benchloom
 
+from benchloom._core.pace import Turns, paused
 from benchloom._core.rows import Flag, Iteration
 from benchloom.tasks.hardware import info, nvml
 from benchloom.tasks.hardware.device import describe
@@ -156,3 +157,19 @@ def test_a_gpu_with_no_telemetry_is_flagged_and_a_cpu_is_not(monkeypatch, uuid, 
 )
 def test_drift_is_a_lasting_change_in_the_time_for_equal_work(rows, drifted):
     assert watch(rows)[1] == ({"drifted"} if drifted else set())
+
+
+def test_in_lockstep_a_gpus_shared_readings_are_left_out_and_the_other_side_is_no_stranger(driver):
+    driver(Temperature=60, PowerUsage=300_000, TotalEnergyConsumption=5, ComputeRunningProcesses=[1, 2])
+    turns, records = Turns(), defaultdict(list)
+    turns.size = 2
+
+    def rows():
+        with paused(turns.pauses):
+            pass
+        yield Iteration(1)
+
+    list(watched(rows(), lambda topic, row: records[topic].append(row), "uuid", turns=turns))
+    assert [row["gpu_processes"] for row in records["telemetry"]] == [2, 2]
+    assert not any(row.keys() & {"power_watts", "energy_joules"} for row in records["telemetry"])
+    assert records["flag"] == []

@@ -23,7 +23,7 @@ _JSON_COLUMNS = {name for columns in COLUMNS.values() for name, kind in columns.
 # A trial that passed runs again if it is damaged, or with its repeat in lockstep. Only the last pass counts.
 # Where the damaged file was the trial's own row, both attempts have one number.
 _SUPERSEDE = """
-    update stored.trials set status = 'superseded', error = 'It ran again, with the rest of its repeat or while damaged.'
+    update stored.trials set status = 'superseded', error = 'It ran again, with its repeat or while it was damaged.'
     where rowid in (
         select rowid from stored.trials where status = 'ok'
         qualify rank() over (

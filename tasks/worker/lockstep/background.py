@@ -12,7 +12,8 @@ from types import FrameType
 # A thread whose innermost frame is in one of these waits for work. The last reads a program's output.
 _WAITING = ("threading", "queue", "selectors", "concurrent.futures.", "multiprocessing.", "benchloom.tasks.processes.")
 _POLLING_SECONDS = 1  # A thread that waits for less is taken to be doing something at intervals.
-_ON_ITS_WAY = ("nanosleep", "sk_wait_data", "wait_woken")  # Where the kernel waits for a timer or for the network.
+# Where the kernel waits for the network or for a timer. The last three are of a sleep that goes on after a freeze.
+_ON_ITS_WAY = ("sk_wait_data", "wait_woken", "nanosleep", "restart_syscall", "do_syscall_64", "invoke_syscall")
 _SETTLING_SECONDS = 0.002
 
 

@@ -7,7 +7,6 @@ import signal
 import socket
 import struct
 import threading
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -69,8 +68,7 @@ class Conductor(threading.Thread):
                 self._play_round()
         except _ObstacleError as obstacle:
             for member in self._members:
-                with suppress(OSError):
-                    send(member.channel, str(obstacle))
+                send(member.channel, str(obstacle))
         finally:
             for member in self._members:
                 member.signal(signal.SIGCONT)
@@ -108,12 +106,12 @@ class Conductor(threading.Thread):
             self._freeze_when_it_asks(member)
             self._check_files(member)
 
-    def _due(self, waiting: list[_Member]) -> Iterator[_Member]:
+    def _due(self, waiting: list[_Member]) -> list[_Member]:
         """The members in a new order. One that is a whole turn ahead sits out, so that all finish together."""
         behind = min(member.ask.progress for member in waiting)
         reach = min(member.ask.progress + member.stride for member in waiting)
         due = [member for member in waiting if member.ask.progress == behind or member.ask.progress < reach - 1e-9]
-        return iter(self._random.sample(due, len(due)))
+        return self._random.sample(due, len(due))
 
     def _move_to_last_cpu(self, member: _Member) -> None:
         """Cores differ in their load, so a turn starts where the last one ended. The member then frees itself again."""
@@ -123,8 +121,7 @@ class Conductor(threading.Thread):
 
     def _release(self, member: _Member) -> None:
         member.signal(signal.SIGCONT)
-        with suppress(OSError):
-            send(member.channel, "")
+        send(member.channel, "")
 
     def _freeze_when_it_asks(self, member: _Member) -> None:
         if not (ask := receive_ask(member.channel)):

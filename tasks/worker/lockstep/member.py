@@ -8,11 +8,11 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING, cast
 
 from benchloom._core.pace import Turns, paused
-from benchloom._core.records import Setback, SetbackError
+from benchloom._core.records import Report, Setback, SetbackError
 from benchloom.tasks.worker.lockstep.background import busy_helper, process_tree
 from benchloom.tasks.worker.lockstep.protocol import Ask, Phase, Seat, address, new_socket, receive_answer, send
 from benchloom.tasks.worker.lockstep.written import noting_writes
@@ -28,10 +28,10 @@ _BUSY_SIGHTINGS = 2
 class Member(Turns):
     """It is made once all members have joined. With `lockstep: true`, it looks for no reason to run alone."""
 
-    def __init__(self, seat: Seat, config: Step) -> None:
+    def __init__(self, seat: Seat, config: Step, report: Report) -> None:
         super().__init__()
         config = cast("TimedStep", config)
-        self.size, self._seat = seat.size, seat
+        self.size, self._seat, self._report = seat.size, seat, report
         self.insists, self.times_by_trial = config.lockstep is True, config.times_by_trial
         self.measuring_since: float | None = None  # By its own clock.
         self._owner = os.getpid(), threading.get_ident()
@@ -41,7 +41,8 @@ class Member(Turns):
         self._written: list[str] = []
         self._setting_up = ExitStack()
         self._channel = new_socket()
-        self._channel.connect(address(seat.name))
+        with suppress(OSError):  # Then no answer comes either.
+            self._channel.connect(address(seat.name))
         self._wait_for(Phase.IMPORT if seat.is_tried else Phase.SET_UP)
 
     def own_seconds(self) -> float:
@@ -73,7 +74,9 @@ class Member(Turns):
             self._setting_up.close()
             self._series += 1
             self._hand_over(0)
-            self.measuring_since = self.measuring_since or self.own_seconds()
+            if self.measuring_since is None:
+                self.measuring_since = self.own_seconds()
+                self._report("turns", {"took_turns": True})
 
     def before_iteration(self, progress: float) -> None:
         if time.perf_counter() >= self._turn_ends and self._is_owner():

@@ -2,9 +2,11 @@
 
 import marshal
 import socket
+from contextlib import suppress
 from enum import IntEnum
 from typing import NamedTuple
 
+AGENT_ENDED = "the node's agent, which hands out the turns, has ended"
 _MOST_BYTES = 2**17
 
 
@@ -54,7 +56,9 @@ def new_socket() -> socket.socket:
 
 
 def send(channel: socket.socket, message: Ask | str) -> None:
-    channel.send(marshal.dumps(tuple(message) if isinstance(message, tuple) else message), socket.MSG_NOSIGNAL)
+    """If the other end has gone, the next receive says so."""
+    with suppress(OSError):
+        channel.send(marshal.dumps(tuple(message) if isinstance(message, Ask) else message), socket.MSG_NOSIGNAL)
 
 
 def receive_ask(channel: socket.socket) -> Ask | None:
@@ -70,4 +74,4 @@ def receive_answer(channel: socket.socket) -> str:
     try:
         return str(marshal.loads(channel.recv(_MOST_BYTES)))
     except (EOFError, OSError):
-        return "the node's agent, which hands out the turns, has ended"
+        return AGENT_ENDED

@@ -37,7 +37,7 @@ def with_own_clock_checked(rows: Rows, member: Member, report: Report) -> Rows:
                 if seconds[row.series] > _CLOCKS_DIFFER * (member.own_seconds() - member.measuring_since):
                     raise SetbackError(Setback("lockstep", "its iterations add up to more than its own turns"))
             yield row
-    report("turns", {"took_turns": member.measuring_since is not None, "times_set_up": times_set_up})
+    report("turns", {"times_set_up": times_set_up})
 
 
 def with_length_checked(rows: Rows, length: Length) -> Rows:

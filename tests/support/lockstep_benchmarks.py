@@ -1,0 +1,123 @@
+"""Functions that show how their trials took turns, or that give a reason not to."""
+
+import fcntl
+import itertools
+import os
+import socket
+import subprocess
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from multiprocessing import Pool
+from pathlib import Path
+
+import psutil
+
+from benchloom import Iteration, Metric
+
+
+def _note(log, *words):
+    with Path(log).open("a") as file:
+        print(*words, file=file)
+
+
+def _nap():
+    time.sleep(0.03)  # Longer than a turn.
+
+
+def logged(trial, side, log, seconds=0.03):
+    """Notes each call, with the state of the other side's process."""
+    Path(f"{log}.{side}").write_text(str(os.getpid()))
+
+    def call():
+        time.sleep(seconds)
+        other = Path(f"{log}.{1 - side}")
+        _note(log, side, psutil.Process(int(other.read_text())).status(), len(os.sched_getaffinity(0)))
+
+    yield from trial.measure(call)
+
+
+def naps(trial, side, seconds=0.03):
+    yield from trial.measure(lambda: time.sleep(seconds * side))
+
+
+def quick(trial, side):
+    yield from trial.measure(int)
+
+
+def fails_once(trial, side, marker):
+    yield from trial.measure(_nap)
+    if side and not Path(marker).exists():
+        Path(marker).touch()
+        raise RuntimeError("flaky")
+
+
+def times_itself(trial, side):
+    yield Iteration(1.0)
+
+
+def reads_ahead(trial, side):
+    def read():
+        while True:
+            time.sleep(0.005)
+
+    threading.Thread(target=read, name="reader", daemon=True).start()
+    yield from trial.measure(_nap)
+
+
+def child_reads_ahead(trial, side):
+    subprocess.Popen(["sleep", "600"])
+    yield from trial.measure(_nap)
+
+
+def idle_pools(trial, side):
+    with Pool(1) as processes, ThreadPoolExecutor(1) as threads:
+        yield from trial.measure(lambda: (processes.apply(os.getpid), threads.submit(_nap).result()))
+
+
+def own_total(trial, side):
+    start = time.perf_counter()
+    yield from trial.measure(_nap)
+    yield Metric("total_seconds", time.perf_counter() - start, unit="s")
+
+
+def own_laps(trial, side):
+    last = time.perf_counter()
+    for warmup in trial.schedule():
+        _nap()
+        yield Iteration(-last + (last := time.perf_counter()), warmup=warmup)
+
+
+def listens(trial, side, name):
+    with socket.socket(socket.AF_UNIX) as server:
+        server.bind(f"\0{name}")
+        yield from trial.measure(_nap)
+
+
+def locks(trial, side, path):
+    with Path(path).open("a") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield from trial.measure(_nap)
+
+
+def shares_a_file(trial, side, path):
+    Path(path).write_text(str(side))
+    yield from trial.measure(_nap)
+    assert Path(path).read_text() == str(side)
+
+
+def counts_calls(trial, side):
+    calls = itertools.count()
+    yield from trial.measure(lambda: next(calls))
+    yield Metric("calls", next(calls), better="higher")
+
+
+def runs_out(trial, side):
+    batches = list(range(13))
+    yield from trial.measure(batches.pop)
+
+
+def leaves_a_child(trial, side, log):
+    child = subprocess.Popen(["cat"], stdin=subprocess.PIPE)
+    _note(log, os.getpid(), child.pid)
+    yield from trial.measure(_nap)
