@@ -31,9 +31,13 @@ from benchloom._services.embedded import embedded
 # With the statuses that the run may then have. A kill can come just after a trial, or hit an idle node.
 VICTIMS = {"flow": ("crashed", "ok"), "worker": ("failed", "ok"), "node": ("failed", "ok"), "actor": ("ok",)}
 ITERATIONS = 10
-# It leaves a child, and notes each start in a place that Benchloom knows nothing of.
+# Each leaves a child. `side` runs in lockstep, and `work` notes each start in a place that Benchloom knows nothing of.
 FUNCTION = """
 import os, subprocess, time
+
+def side(trial, number):
+    child = subprocess.Popen(["cat"], stdin=subprocess.PIPE)
+    yield from trial.measure(lambda: time.sleep(0.1), samples=1)
 
 def work(trial, starts, packs=None):
     if trial.rank == 0:
@@ -77,6 +81,7 @@ def write_campaign(bench: Bench) -> None:
         "texts": {"kind": "pack", "data": "texts.txt", "tokenizer": "tokenizer", "max_length": 64, "workers": 1},
         "pair": work | {"args": args, "nodes": 2},
         "reads": work | {"args": args | {"packs": {"step": "texts"}}, "repeats": 2},
+        "turns": work | {"function": "mine.py:side", "matrix": {"args.number": [0, 1]}, "repeats": 2},
     }
     (bench.folder / "campaign.yaml").write_text(json.dumps({"steps": steps}))
 
@@ -123,6 +128,7 @@ def run_and_kill(bench: Bench, results: Path, victim: str | None, delay: float, 
 def faults(bench: Bench, results: Path, victim: str) -> Iterator[str]:
     """Resume the run, and say what is wrong with it."""
     passed = set(query(results, "select trial_id from trials where status = 'ok'"))
+    kept = "select trial_id from trials where status = 'ok' or (status = 'superseded' and step = 'turns')"
     [(status,)] = query(results, "select status from runs")
     if status not in VICTIMS[victim]:
         yield f"the run shows as {status}"
@@ -133,19 +139,26 @@ def faults(bench: Bench, results: Path, victim: str) -> Iterator[str]:
     planned = Counter((trial.case.id, trial.repeat) for trial in load_plan(str(bench.folder / "campaign.yaml")).trials)
     if Counter(query(results, "select case_id, repeat from trials where status = 'ok'")) != planned:
         yield "not every case and repeat has exactly one ok trial"
-    if not passed <= set(query(results, "select trial_id from trials where status = 'ok'")):
+    if not passed <= set(query(results, kept)):
         yield "a finished trial was lost"
     checks = {
         "the run is not ok": "from runs where status != 'ok'",
         "a finished trial ran again": """from trials a join trials b using (case_id, repeat)
             where a.status = 'ok' and b.attempt >= a.attempt and a.trial_id != b.trial_id""",
+        "the sides of a repeat did not run together": """from trials a join trials b using (step, repeat, status)
+            where step = 'turns' and status = 'ok' and (a.lockstep != b.lockstep or (a.lockstep
+                and a.ended_at < b.started_at))""",
         "an attempt has iterations and no row": "from iterations anti join trials using (trial_id)",
         "an ok trial lacks iterations": f"""from trials where status = 'ok' and kind = 'python' and {ITERATIONS}
             * (config ->> 'nodes')::int != (select count(*) from iterations i where i.trial_id = trials.trial_id)""",
-        "a figure counts a failed attempt": "from summary where repeats != if(step = 'reads', 2, 1)",
+        "a figure counts a failed attempt": "from summary where repeats != if(step in ('reads', 'turns'), 2, 1)",
     }
     yield from (fault for fault, sql in checks.items() if query(results, sql))
-    [(attempts,)] = query(results, "select count(*) from trials where kind = 'python' and status != 'blocked'")
+    if victim != "actor" and query(results, "from trials where step = 'turns' and status = 'ok' and not lockstep"):
+        yield "a side ran alone"
+    [(attempts,)] = query(
+        results, "select count(*) from trials where step in ('pair', 'reads') and status != 'blocked'"
+    )
     if len(bench.starts.read_text().split()) > attempts:
         yield "the function ran more often than the rows say"
     if left := left_over(bench):
