@@ -13,6 +13,8 @@ select
     baseline_run_id,
     baseline_key,
     is_extra,
+    _is_speed(own.metric, own.unit) as is_speed,
+    if(is_speed or own.speed_rank is not null, pair.machine_shift, null) as machine_shift,
     -- A speed does not depend on how long it was measured. A figure that Benchloom does not know may be a total.
     own.speed_rank is not null or own.metric like '%per_second' or coalesce(own.unit like '%/s', false) as is_rate,
     coalesce(

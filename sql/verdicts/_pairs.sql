@@ -6,6 +6,7 @@ select
     baseline_key,
     null::varchar as changes,
     null::varchar as length_changes,
+    null::double as machine_shift,  -- The cases of one run take turns on their machine.
     false as is_extra,  -- The figures of an extra pair are by-products, and so change no other pair's verdicts.
 from _cases
 where baseline_key != case_key

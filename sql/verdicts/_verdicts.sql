@@ -47,7 +47,16 @@ judged as (
             when better is null then null
             when (difference > 0) = (better = 'higher') then 'faster'
             else 'slower'
-        end as verdict,
+        end as measured_verdict,
+        if(better = 'higher', -difference, difference) as loss,
+        coalesce(on_logs and better is not null and case measured_verdict
+            -- A machine that became clearly faster can hide a slowdown.
+            when 'same' then machine_shift < -0.1
+            when 'incomparable' then false
+            else _machine_explains(machine_shift, loss, greatest(highest, half_width))
+                and (measured_verdict != 'inconclusive' or abs(machine_shift) > 0.1)
+        end, false) as machine_explains,
+        if(machine_explains, 'inconclusive', measured_verdict) as verdict,
         -- The interval must shrink until it is clear of no change, or inside the margin. With 2.8 standard errors of
         -- room it is, four times in five. A confidence sequence is wider, and takes 4.
         if(is_beyond, abs(difference), greatest(least(highest - difference, difference - lowest), highest / 2)) as room,
@@ -88,11 +97,14 @@ select
     corrected_p_value,
     baseline_repeats,
     repeats,
-    if(verdict = 'inconclusive', try_cast(greatest(enough, least(repeats, baseline_repeats)) + 1 as bigint), null)
+    if(verdict = 'inconclusive' and not machine_explains, try_cast(greatest(enough, least(repeats, baseline_repeats)) + 1 as bigint), null)
         as repeats_needed,
     changes,
     saw_different_samples,
     judged.case_key,
+    is_speed,
+    exp(machine_shift) as machine_ratio,
+    machine_explains,
     is_extra,
 from judged
 join _cases as own using (run_id, case_key)

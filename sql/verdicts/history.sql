@@ -6,10 +6,12 @@ with points as (
         started_at,
         git_commit,
         hardware,
+        machine,
         dense_rank() over (order by campaign, case_key, series, metric) as line,
     from summary
     join runs using (run_id)
     left join _hardware using (run_id, case_key)
+    left join _machines using (run_id, case_key)
     where abs(value) < 1e150  -- Squaring more would overflow.
 ),
 
@@ -24,7 +26,18 @@ scaled as (
 ),
 
 moves as (
-    select *, lag(level) over (partition by line order by started_at, run_id) as last_level from scaled
+    select *, lag(level) over runs as last_level, lag(machine) over runs as last_machine
+    from scaled
+    window runs as (partition by line order by started_at, run_id)
+),
+
+-- How much slower the machine has become since the line's first run.
+machines as (
+    select
+        *,
+        sum(coalesce(_machine_shift(machine, last_machine), 0)) over (partition by line order by started_at, run_id)
+            as machine_level,
+    from moves
 ),
 
 windows as (
@@ -40,7 +53,8 @@ windows as (
         count(last_level) over nearby as moves_seen,
         sqrt(avg(error ^ 2) over nearby) as mean_error,
         sum(repeats - 1) over nearby as df,
-    from moves
+        median(machine_level) over onward - median(machine_level) over earlier as machine_shift,
+    from machines
     window
         earlier as (partition by line order by started_at, run_id rows between 5 preceding and 1 preceding),
         onward as (partition by line order by started_at, run_id rows between current row and 2 following),
@@ -53,9 +67,13 @@ shifts as (
         after - before as shift,
         -- Each estimate is widened for how little it rests on.
         greatest(mean_error * (1 + 4 / df), if(moves_seen >= 5, 1.05 * median_move * (1 + 3 / moves_seen), null)) as noise,
+        4.5 * noise * sqrt(1 / runs_before + 1 / runs_after) as doubt,
+        coalesce(getvariable('margin'), 0.02) as margin,
         coalesce(
-            abs(shift) > 4.5 * noise * sqrt(1 / runs_before + 1 / runs_after)
-            and if(on_logs, abs(exp(shift) - 1), abs(shift / before)) > coalesce(getvariable('margin'), 0.02)
+            abs(shift) > doubt
+            and if(on_logs, abs(exp(shift) - 1), abs(shift / before)) > margin
+            and not (on_logs and _is_speed(metric, unit)
+                and _machine_explains(machine_shift, if(better = 'higher', -shift, shift), greatest(margin, doubt)))
             -- These runs are all nearer the new level, and the one before them is nearer the old.
             and least_shift > abs(shift) / 2
             and abs(last_level - before) < abs(last_level - after),

@@ -24,6 +24,7 @@ _QUERIES_CHECKED = 64
 
 class Attention(TimedStep):
     reports = (*TIMES, *FLOPS, "tokens_per_second")
+    measures_hardware = True
 
     lengths: Annotated[list[Count], Field(min_length=1)] | None = None
     batch_size: Count = 2

@@ -21,6 +21,7 @@ _PRODUCTS = 8
 
 class Burn(TimedStep):
     reports = (*TIMES, *FLOPS)
+    measures_hardware = True
 
     duration: Seconds | None = 60
     size: Count | None = None

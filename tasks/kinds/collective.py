@@ -18,6 +18,7 @@ _SIZES = {"cpu": [2**12, 2**22], "cuda": [2**12, 2**20, 2**24, 2**28, 2**30]}
 
 class Collective(TimedStep):
     reports = (*TIMES, "bus_bytes_per_second", "algorithm_bytes_per_second")
+    measures_hardware = True
 
     operations: Annotated[list[Operation], Field(min_length=1)] | None = None
     sizes: Annotated[list[Count], Field(min_length=1)] | None = None

@@ -18,6 +18,7 @@ _SIZES = {"cpu": [512, 1024], "cuda": [4096, 8192]}
 
 class Gemm(TimedStep):
     reports = (*TIMES, *FLOPS)
+    measures_hardware = True
 
     sizes: Annotated[list[Count], Field(min_length=1)] | None = None
     precision: Literal[Precision, "all"] = "float32"

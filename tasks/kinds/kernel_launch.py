@@ -11,6 +11,7 @@ from benchloom._core.trial import Trial
 
 class KernelLaunch(TimedStep):
     reports = TIMES
+    measures_hardware = True
 
     iterations: Count = 100
 

@@ -28,6 +28,7 @@ _SIZE_BYTES = {"cpu": 2**28, "cuda": 2**30}
 
 class MemoryBandwidth(TimedStep):
     reports = (*TIMES, *BYTES)
+    measures_hardware = True
 
     operations: Annotated[list[Operation], Field(min_length=1)] | None = None
     size_bytes: Annotated[int, Field(ge=4)] | None = None

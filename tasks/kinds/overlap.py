@@ -22,6 +22,7 @@ _FEWEST_ROUNDS, _WIDEST_MARGIN = 5, 0.25
 
 class Overlap(TimedStep):
     reports = (*TIMES, "hidden_share")
+    measures_hardware = True
 
     size: Count | None = None
     size_bytes: Annotated[int, Field(ge=4)] | None = None

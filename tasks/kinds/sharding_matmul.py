@@ -14,6 +14,7 @@ _SHAPES = {"cpu": (384, 384, 500), "cuda": (12288, 12288, 16000)}
 
 class ShardingMatmul(TimedStep):
     reports = (*TIMES, *FLOPS)
+    measures_hardware = True
 
     n: Count | None = None
     k: Count | None = None

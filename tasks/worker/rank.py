@@ -30,6 +30,7 @@ from benchloom.tasks.worker.import_hook import around_import
 from benchloom.tasks.worker.listening import listen
 from benchloom.tasks.worker.lockstep.member import Member
 from benchloom.tasks.worker.lockstep.scrutiny import with_length_checked, with_own_clock_checked
+from benchloom.tasks.worker.machine_speed import noting_machine_speed
 from benchloom.tasks.worker.order import Rank
 from benchloom.tasks.worker.spool import spool_writer
 from benchloom.tasks.worker.start_barrier import StartBarrier
@@ -137,6 +138,8 @@ def _start(order: Rank, gpu: int, report: Report, stack: ExitStack, turns: Turns
         rows = with_length_checked(rows, length)
     if isinstance(turns, Member):
         rows = with_own_clock_checked(rows, turns, report)
+    if not config.measures_hardware:
+        rows = noting_machine_speed(rows, report)
     request = request_path(order.scratch, order.rank) if order.has_agent else None
     return watched(rows, report, names["device_uuid"], request, children=config.runs_program, turns=turns)
 

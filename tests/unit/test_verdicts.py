@@ -77,7 +77,7 @@ def test_a_slow_looking_case_among_many_is_no_regression_but_constant_figures_do
     before, after = STEADY**5, STEADY**5 * 1.035
     among_many = between(run(before), run(after))
     assert [(row.verdict, row.note) for row in among_many.rows if row.params == {"v": "a"}] == [
-        ("inconclusive", "could be chance, among so many figures")
+        ("inconclusive", "could be chance")
     ]
     assert not among_many.regressed
     constant = {"reports": {f"count{n}": ("lower", 3) for n in range(30)}}

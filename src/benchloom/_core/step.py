@@ -64,6 +64,7 @@ class Step(Strict):
     runs_program: ClassVar[bool] = False  # Its first rank starts a program for the whole trial.
     program_advice: ClassVar[str] = "Install it, or add its folder to PATH."  # For a node that lacks one.
     multi_rank: ClassVar[bool] = True
+    measures_hardware: ClassVar[bool] = False  # A slower machine is then its finding, and excuses nothing.
     has_output: ClassVar[bool] = False
     # What `benchloom trial` is limited to, having one rank and no Ray.
     without_ray: ClassVar[dict[str, Any]] = {"nodes": 1, "ranks": 1, "placement": "any"}

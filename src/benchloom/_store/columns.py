@@ -151,6 +151,17 @@ COLUMNS = {
         "iterations": _COUNT,
         "iteration_seconds": _REAL,
     },
+    "machine_speed": {
+        **_TRIAL,
+        "rank": _INDEX,
+        "probe_seconds": _REAL,
+        "python": _TEXT,
+        "running_share": _REAL,
+        "waiting_share": _REAL,
+        "stolen_share": _REAL,
+        "process_cores": _REAL,
+        "node_cores": _REAL,
+    },
     "telemetry": {
         **_TRIAL,
         "rank": _INDEX,

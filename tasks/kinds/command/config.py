@@ -42,6 +42,11 @@ class Command(ProgramStep, TimedStep):
         return self._parser
 
     @property
+    def measures_hardware(self) -> bool:  # type: ignore[override]
+        """The programs that Benchloom itself can parse all test hardware."""
+        return (self._parser or "").startswith("benchloom.")
+
+    @property
     def is_timed(self) -> bool:
         return not (self.parser or self.metrics)
 

@@ -29,6 +29,13 @@ _ROWS = """
     from _verdicts('{}')
     order by step, params, node, length(device), device, try_cast(series as double), series, by_product, metric
 """
+_ACROSS_RUNS = """
+    create table across_runs as
+    select pair.*, _machine_shift(own.machine, base.machine) as machine_shift, false as is_extra
+    from matched as pair
+    left join _machines as own using (run_id, case_key)
+    left join _machines as base on (base.run_id, base.case_key) = (baseline_run_id, baseline_key)
+"""
 _PAIR_COLUMNS = ("run_id", "case_key", "baseline_run_id", "baseline_key", "changes", "length_changes")
 
 
@@ -77,12 +84,12 @@ def compare(baseline: Path, run: Path, margin: float | None = None) -> Compariso
     ids = _run_id(baseline), _run_id(run)
     if ids[0] == ids[1]:
         raise InputError(f"Both names mean run {ids[0]}, and a run says nothing about itself. Name another.")
-    with _open([baseline, run]) as connection:
+    with _open([baseline, run], "_machines", "_machine_shift") as connection:
         old, new = (read_run(connection, each) for each in ids)
         margin = _set_margin(connection, margin, new)
         partners = [(case, _partner(case, old, new)) for case in old.cases.values() if case.passed]
         pairs = [(before, after) for before, after in partners if after and after.passed]
-        connection.register("across_runs", _as_table(pairs, old, new))
+        connection.register("matched", _as_table(pairs, old, new)).execute(_ACROSS_RUNS)
         lost = [_lost(after or before, why) for before, after in partners if (why := _trouble(before, after))]
         lost += _vanished(connection, "across_runs", new)
         found = _rows(connection, "across_runs"), lost, between_runs(old, new, pairs)
@@ -122,8 +129,8 @@ def _run_once(run: ComparedRun) -> set[str]:
     return {case.step for case in run.cases.values() if case.output_neutral_keys}
 
 
-def _open(folders: list[Path]) -> DuckDBPyConnection:
-    return open_runs(folders, only=_VIEWS, as_tables=["_cases", "_trial_values", "_evidence"])
+def _open(folders: list[Path], *views: str) -> DuckDBPyConnection:
+    return open_runs(folders, only=[*_VIEWS, *views], as_tables=["_cases", "_trial_values", "_evidence"])
 
 
 def _run_id(folder: Path) -> str:
@@ -147,7 +154,6 @@ def _partner(case: StoredCase, baseline: ComparedRun, run: ComparedRun) -> Store
 
 
 def _as_table(pairs: Pairs, old: ComparedRun, new: ComparedRun) -> pa.Table:
-    """The pairs with the columns of the view `_pairs`."""
     rows = [
         {
             "run_id": new.row.run_id,
@@ -156,11 +162,10 @@ def _as_table(pairs: Pairs, old: ComparedRun, new: ComparedRun) -> pa.Table:
             "baseline_key": before.case_key,
             "changes": "; ".join(changed_settings(before, after, old, new)) or None,
             "length_changes": "; ".join(changed_length(before, after)) or None,
-            "is_extra": False,
         }
         for before, after in pairs
     ]
-    return pa.Table.from_pylist(rows, pa.schema(dict.fromkeys(_PAIR_COLUMNS, pa.string()) | {"is_extra": pa.bool_()}))
+    return pa.Table.from_pylist(rows, pa.schema(dict.fromkeys(_PAIR_COLUMNS, pa.string())))
 
 
 def _rows(connection: DuckDBPyConnection, pairs: str) -> list[VerdictRow]:

@@ -158,10 +158,13 @@ class Comparison:
 
     def _doubts(self) -> list[str]:
         unsettled = [row for row in self.rows if row.is_unsettled and (row.verdict or row.step not in self.run_once)]
+        of_machine = [row for row in unsettled if row.machine_explains]
+        unsettled = [row for row in unsettled if not row.machine_explains]
         needed = max((row.repeats_needed or 0 for row in unsettled), default=0)
         advice = f", about {needed:,}" if needed else ""
         return _found(
             {
+                f"the machine's own speed changed, which may explain {len(of_machine)} figure(s)": of_machine,
                 f"{len(unsettled)} figure(s) need more repeats{advice}": unsettled,
                 "no figure has a verdict": not unsettled and not any(row.verdict for row in self._figures()),
             }

@@ -7,6 +7,7 @@ from benchloom._core.case_key import CaseKey
 from benchloom._store.typed import JsonObject
 
 _LEVEL = 0.05
+_OF_A_SCORE = {"faster": "better", "slower": "worse"}
 
 
 class VerdictRow(NamedTuple):
@@ -39,18 +40,20 @@ class VerdictRow(NamedTuple):
     baseline_params: JsonObject
     saw_different_samples: bool
     case_key: CaseKey
+    is_speed: bool
+    machine_ratio: float | None  # Between two runs, how many times as long the machine alone makes the work take.
+    machine_explains: bool
 
     @property
     def word(self) -> str:
         """The verdict as a person would say it: a score is not slower, but worse."""
         if self.verdict is None:
             return "no verdict" if self.p_value is None else "changed"
-        is_speed = self.metric.endswith(("second", "seconds")) or (self.unit or "").split("/")[-1] in ("s", "ms", "us")
-        return self.verdict if is_speed else {"faster": "better", "slower": "worse"}.get(self.verdict, self.verdict)
+        return self.verdict if self.is_speed else _OF_A_SCORE.get(self.verdict, self.verdict)
 
     @property
     def is_unsettled(self) -> bool:
-        """Whether a check should have an answer for this figure, and more repeats could give one."""
+        """Whether a check should have an answer for this figure, and has none."""
         if self.by_product or not self.better or self.saw_different_samples:
             return False
         return self.verdict in (None, "inconclusive")
@@ -69,8 +72,10 @@ class VerdictRow(NamedTuple):
     def note(self) -> str:
         if self.regression:  # Along other axes, a matrix is expected to have slower cases.
             return "regression" if self.differing.keys() <= {"revision"} else ""
+        if self.machine_explains and (times := self.machine_ratio):
+            return f"machine {max(times, 1 / times):.2f} times as {'slow' if times > 1 else 'fast'}"
         if self.may_be_chance:
-            return "could be chance, among so many figures"
+            return "could be chance"
         if self.repeats_needed:
             return f"needs about {self.repeats_needed:,} repeats"
         if self.saw_different_samples and not self.changes:

@@ -1,0 +1,48 @@
+-- One row per run and placed case whose trials noted their machine's speed. `machine` is what `_machine_shift` takes.
+with of_ranks as (
+    select
+        run_id,
+        case_key,
+        trial_id,
+        python,
+        probe_seconds,
+        running_share,
+        stolen_share,
+        starts_with(device, 'cuda') as has_gpu,
+        -- The machine answers only for the wait that other processes can have caused. The rest is the trial's own doing.
+        node_cores - sum(process_cores) over (partition by trial_id, node) as other_cores,
+        if(other_cores < waiting_share, greatest(other_cores, 0), waiting_share) as waited,
+    from machine_speed
+    join trials using (run_id, trial_id)
+    left join ranks using (run_id, trial_id, rank)
+    where status = 'ok' and probe_seconds > 0 and running_share > 0 and stolen_share < 1
+),
+
+-- The slowest rank gives a trial its time.
+of_trials as (
+    select
+        run_id,
+        case_key,
+        min(python) as python,
+        max(probe_seconds) as probe_seconds,
+        max((1 + waited / running_share) / (1 - stolen_share)) as delay,
+        least(1, max((running_share + waited) / (1 - stolen_share))) as host_share,
+        -- The busiest sample is one of the measured iterations. A GPU that gave none counts as never idle.
+        if(bool_or(has_gpu), greatest(coalesce(max(gpu_utilization), 1), 0.01), null) as gpu_share,
+    from of_ranks
+    left join (select trial_id, max(gpu_utilization) as gpu_utilization from telemetry group by trial_id) using (trial_id)
+    group by run_id, case_key, trial_id
+)
+
+select
+    run_id,
+    case_key,
+    {
+        python: min(python),
+        probe_seconds: geomean(probe_seconds),
+        delay: geomean(delay),  -- The seconds that it took to get a core for one second.
+        host_share: avg(host_share),  -- Of the measured time, the share that ran on a core or waited for one.
+        gpu_share: geomean(gpu_share)
+    } as machine,
+from of_trials
+group by run_id, case_key
