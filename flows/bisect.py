@@ -1,6 +1,5 @@
 """The `bisect` flow."""
 
-import logging
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,19 +10,20 @@ from prefect.runtime import flow_run
 from prefect.states import Completed, Failed
 
 from benchloom._analysis.verdicts.compare import margin_of
+from benchloom._campaign.source import read_source
 from benchloom._core.errors import InputError
 from benchloom._runs.bisect.bisection import Bisection
 from benchloom._runs.bisect.opening import opened_range
 from benchloom._runs.bisect.outcome import UnansweredError
 from benchloom._runs.bisect.range import Range
-from benchloom._runs.progress import handled_by
 from benchloom._store.files import results_folder
-from benchloom.flows.running import PrefectHandler, listed, ray_address, run_request
+from benchloom.flows.prefect_log import logging_to_prefect, without_markup
+from benchloom.flows.running import listed, name_flow_run, ray_address, run_request
 
 
 def _run_name() -> str:
     config = flow_run.parameters.get("config")
-    return f"bisect {Path(str(config)).stem}" if config else "resume bisect"
+    return without_markup(f"bisect {Path(str(config)).stem}") if config else "resume bisect"
 
 
 @flow(name="bisect", flow_run_name=_run_name, persist_result=False)
@@ -51,13 +51,14 @@ def bisect(
         margin: A change that counts as none, like 2% or 0.02.
         resume: Go on with the last search in the results folder. Its own campaign and range are the defaults.
     """
-    with handled_by(PrefectHandler(logging.INFO)):
+    with logging_to_prefect():
         try:
             first, last = (None if each is None else str(each) for each in (good, bad))
             options = listed(set), listed(tag), ray, results_folder(results)
             asked = Range.received() or opened_range(
                 config, first, last, *options, margin=margin_of(margin), resume=resume
             )
+            name_flow_run(f"bisect {read_source(asked.campaign).data.get('name', Path(asked.campaign).stem)}")
             with ray_address(asked.ray) as address:
                 from benchloom.flows.cluster.connection import connected  # Ray reads its settings when it is imported.
 

@@ -1,13 +1,12 @@
 """The `campaign` flow."""
 
-import logging
 from pathlib import Path
 from typing import Any
 
 from prefect import flow, get_run_logger
 from prefect.artifacts import create_markdown_artifact
 from prefect.runtime import flow_run
-from prefect.states import Failed
+from prefect.states import Cancelled, Failed
 
 from benchloom._analysis.verdicts.compare import margin_of
 from benchloom._campaign.plan import trial_table
@@ -15,17 +14,18 @@ from benchloom._campaign.revision_axis import compared_with
 from benchloom._core.errors import InputError, TrialsFailedError
 from benchloom._core.tables import markdown
 from benchloom._runs.gate import judged
-from benchloom._runs.progress import handled_by
 from benchloom._runs.request import FlowCall, checked_request, current_call
 from benchloom._runs.run import Run
 from benchloom._store import run_paths
 from benchloom._store.files import results_folder
-from benchloom.flows.running import PrefectHandler, listed, run_request
+from benchloom.flows.prefect_log import logging_to_prefect, without_markup
+from benchloom.flows.running import listed, name_flow_run, run_request
 
 
 def _run_name() -> str:
+    """The run keeps this name only if its campaign cannot be read."""
     given = flow_run.parameters
-    return Path(str(given["config"])).stem if given.get("config") else f"resume {given.get('resume')}"
+    return without_markup(Path(str(given["config"])).stem if given.get("config") else f"resume {given.get('resume')}")
 
 
 @flow(name="campaign", flow_run_name=_run_name, persist_result=False)
@@ -57,7 +57,7 @@ def campaign(
         margin: A change that counts as none, like 2% or 0.02.
         strict: Fail too where the comparison could not tell, or could not compare, or an expect was not judged.
     """
-    with handled_by(PrefectHandler(logging.INFO)):
+    with logging_to_prefect():
         try:
             call = current_call() or FlowCall(
                 checked_request(
@@ -69,6 +69,7 @@ def campaign(
                 )
             )
             request = call.request
+            name_flow_run(request.plan.campaign.name + (", resumed" if request.resumed else ""))
             if dry_run:
                 return get_run_logger().info("The trials, in order:\n%s", markdown(trial_table(request.to_run())))
             run = call.run = run_request(request)
@@ -79,6 +80,8 @@ def campaign(
                 create_markdown_artifact(comparison.markdown(), key="benchloom-verdicts", description=description)
         except InputError as error:
             return Failed(message=str(error), data=error)
+        except KeyboardInterrupt as interrupt:  # Prefect would call it a crash.
+            return Cancelled(message="The run was interrupted.", data=interrupt)
     return Failed(message=(fault := " ".join(faults)), data=TrialsFailedError(fault)) if faults else run.id
 
 

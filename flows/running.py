@@ -1,16 +1,16 @@
 """Takes one request through a cluster, with a Prefect task for each step. Both flows are built on this."""
 
-import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
+from uuid import UUID
 
-from prefect import State, allow_failure, get_run_logger, task
+from prefect import State, allow_failure, get_client, task
 from prefect.cache_policies import NO_CACHE
-from prefect.exceptions import MissingContextError
 from prefect.futures import PrefectFuture, as_completed
-from prefect.states import Failed
+from prefect.runtime import flow_run
+from prefect.states import Cancelled, Failed
 from prefect.utilities.annotations import quote
 
 from benchloom._campaign.plan import Plan
@@ -20,16 +20,15 @@ from benchloom._runs.request import RunRequest
 from benchloom._runs.run import Run
 from benchloom._services.embedded import embedded, is_embedded
 from benchloom._store.writer import check_writable
+from benchloom.flows.prefect_log import without_markup
 from benchloom.flows.scheduling.opening import scheduled
 from benchloom.flows.scheduling.schedule import Schedule
 
 
-class PrefectHandler(logging.Handler):
-    """Hands a record to the step, or else the flow, in whose context it was logged."""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        with suppress(MissingContextError):  # As in Ray's own threads.
-            get_run_logger().log(record.levelno, "%s", record.getMessage())
+def name_flow_run(name: str) -> None:
+    """Prefect names a run before it starts, when the campaign's own name has not been read."""
+    with get_client(sync_client=True) as client:
+        client.set_flow_run_name(UUID(flow_run.id), without_markup(name))
 
 
 def listed(value: list[str] | str | None) -> list[str]:
@@ -73,6 +72,8 @@ def _run_steps(plan: Plan, schedule: Schedule) -> None:
 @task(cache_policy=NO_CACHE, persist_result=False)
 def step_task(schedule: Schedule, step: str) -> State[Any] | None:
     failed, planned = schedule.run_step(step)
+    if schedule.is_stopped:
+        return Cancelled(message="The run was stopped before this step had ended.")
     if not failed:
         return None
     message = f"{failed} of {planned} trials did not pass."

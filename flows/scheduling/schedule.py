@@ -44,6 +44,10 @@ class Schedule:
         self._fault: BaseException | None = None
         self._closing = threading.Lock()
 
+    @property
+    def is_stopped(self) -> bool:
+        return self._cluster.stop.is_set()
+
     def run_step(self, name: str) -> tuple[int, int]:
         """Return how many trials did not pass, and of how many. On several nodes, repeats run side by side."""
         for allocation, nodes in self._queue.admitted(name):

@@ -35,10 +35,15 @@ def flow_run_id(served, name):
     return run["id"]
 
 
+def states_of_steps(served, name):
+    runs = prefect_api(served, "task_runs/filter", {"flow_runs": {"id": {"any_": [flow_run_id(served, name)]}}})
+    return {run["name"]: run["state_name"] for run in runs}
+
+
 class TestTheShippedQuickstartThroughPrefect:
     @pytest.fixture(scope="class")
     @classmethod
-    def results(cls, served, llama, t5):
+    def watched(cls, served, llama, t5):
         settings = [
             "repeats=1",
             f"steps.chats.tokenizer={llama}",
@@ -49,7 +54,19 @@ class TestTheShippedQuickstartThroughPrefect:
         ]
         result = deployment_run(served, "config=quickstart", f"set={json.dumps(settings)}", "tag=by=prefect")
         assert result.returncode == 0, result.stdout + result.stderr
+        return result.stdout
+
+    @pytest.fixture
+    def results(self, served, watched):
         return served.folder / "results"
+
+    def test_watch_shows_a_cases_whole_name(self, watched):
+        assert "finetune[batching=packed," in watched.replace("\N{WORD JOINER}", "")
+
+    def test_the_printed_link_leads_into_the_ui_that_the_server_prefers(self, served, watched):
+        link = re.search(r"URL: (\S+)", watched)[1]
+        home = httpx.get(served.env["PREFECT_API_URL"].removesuffix("api"), headers={"accept": "text/html"})
+        assert link == f"{home.next_request.url}runs/flow-run/{flow_run_id(served, 'quickstart')}"
 
     def test_every_kind_passes_and_fills_its_summary(self, results):
         assert query(results, "select status, tags ->> 'by' from runs") == [("ok", "prefect")]
@@ -162,9 +179,14 @@ class TestARunInWhichThingsGoWrong:
 
 
 def test_a_running_trial_can_be_queried_and_watched_in_ray_then_interrupted(served, tmp_path):
-    steps = {"watched": user_step("waits_for", args={"file": str(tmp_path / "never")}), "later": {"kind": "gemm"}}
-    with started("run", write_campaign(tmp_path, steps), env=served.env, cwd=tmp_path, log=tmp_path / "log") as run:
-        assert eventually(lambda: query("results", "select samples from iterations")) == [(21,)]
+    steps = {
+        "first": user_step("known", "python"),
+        "watched": user_step("waits_for", args={"file": str(tmp_path / "never")}),
+        "later": {"kind": "gemm"},
+    }
+    path = write_campaign(tmp_path, steps, name="interrupted")
+    with started("run", path, env=served.env, cwd=tmp_path, log=tmp_path / "log") as run:
+        assert eventually(lambda: query("results", "select samples from iterations where samples = 21")) == [(21,)]
         assert query("results", "select status from runs") == [("running",)]
         named = {"filter_keys": "name", "filter_predicates": "=", "filter_values": "watched #0"}
 
@@ -176,14 +198,16 @@ def test_a_running_trial_can_be_queried_and_watched_in_ray_then_interrupted(serv
         [task] = eventually(placed)
         log = ray_api(served, "logs/file", node_id=task["node_id"], pid=task["worker_pid"], suffix="err").text
         assert "watched #0: iteration 1: 500 ms each, 42 samples/s" in log
-        worker = psutil.Process(query("results", "select pid from ranks")[0][0])
+        worker = psutil.Process(query("results", "select pid from ranks anti join trials using (trial_id)")[0][0])
         assert task["worker_pid"] in [parent.pid for parent in worker.parents()]
         run.send_signal(signal.SIGINT)
         assert run.wait(120) == 130
     assert alive([worker]) == []
-    assert query("results", "select r.status, step, t.status from runs r join trials t using (run_id)") == [
-        ("cancelled", "watched", "cancelled")
-    ]
+    statuses = "select runs.status, step, trials.status from runs join trials using (run_id) order by step"
+    assert query("results", statuses) == [("cancelled", "first", "ok"), ("cancelled", "watched", "cancelled")]
+    ended = {"first": "Completed", "watched": "Cancelled", "later": "Cancelled"}
+    assert eventually(lambda: states_of_steps(served, "interrupted") == ended)
+    assert prefect_api(served, f"flow_runs/{flow_run_id(served, 'interrupted')}")["state_name"] == "Cancelled"
 
 
 def test_a_request_that_no_node_meets_is_refused_before_any_trial(served, tmp_path):

@@ -125,7 +125,7 @@ def test_diagnosis_and_verdicts_judge_a_series_by_the_same_speed():
 
 
 @pytest.mark.parametrize("kind", ["infer", "pack", "python", "seq2seq", "train", "gemm"])
-def test_a_trial_of_format_1_is_read_as_its_kind_declares_today(kind):
+def test_a_trial_of_release_0_1_is_read_as_its_kind_declares_today(kind):
     store(trial("a", kind=kind), trial("a", kind=kind, traits=KINDS[kind].config.traits()))
     with open_runs(run_folders(Path("results"))) as connection:
         assert (

@@ -122,6 +122,7 @@ def _prefect(port: int, home: Path | None) -> Iterator[Service]:
     password, scratch = f"benchloom:{token()}", scratch_folder()
     url = f"http://{LOOPBACK}:{port}"
     client = {**quiet.loopback_settings(), "PREFECT_API_URL": f"{url}/api", "PREFECT_API_AUTH_STRING": password}
+    client["PREFECT_UI_URL"] = f"{url}/v2"  # For links. Without it they lead to the older UI's "Page not found".
     client["PREFECT_LOGGING_TO_API_BATCH_INTERVAL"] = "5"  # Seconds. Each batch costs the server about 20 ms.
     private = {"PREFECT_HOME": str(home or scratch)}
     env = {
