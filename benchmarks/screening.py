@@ -6,7 +6,8 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from benchloom._analysis.diagnosis.outliers import Finding, Reading, outliers
+from benchloom._analysis.diagnosis.findings import Finding
+from benchloom._analysis.diagnosis.outliers import Reading, outliers
 from benchloom._analysis.diagnosis.screens import Screen, by_reach
 from benchloom._campaign.pairing import Pair, screening_round
 from benchloom._core.tables import Table, markdown

@@ -10,12 +10,13 @@ from prefect.runtime import flow_run
 from prefect.states import Completed, Failed
 
 from benchloom._analysis.verdicts.compare import margin_of
-from benchloom._campaign.source import read_source
 from benchloom._core.errors import InputError
 from benchloom._runs.bisect.bisection import Bisection
 from benchloom._runs.bisect.opening import opened_range
 from benchloom._runs.bisect.outcome import UnansweredError
 from benchloom._runs.bisect.range import Range
+from benchloom._runs.request import Request
+from benchloom._runs.run import Run
 from benchloom._store.files import results_folder
 from benchloom.flows.prefect_log import logging_to_prefect, without_markup
 from benchloom.flows.running import listed, name_flow_run, ray_address, run_request
@@ -24,6 +25,11 @@ from benchloom.flows.running import listed, name_flow_run, ray_address, run_requ
 def _run_name() -> str:
     config = flow_run.parameters.get("config")
     return without_markup(f"bisect {Path(str(config)).stem}") if config else "resume bisect"
+
+
+def _run_named(request: Request) -> Run:
+    name_flow_run(f"bisect {request.plan.campaign.name}")
+    return run_request(request)
 
 
 @flow(name="bisect", flow_run_name=_run_name, persist_result=False)
@@ -58,12 +64,11 @@ def bisect(
             asked = Range.received() or opened_range(
                 config, first, last, *options, margin=margin_of(margin), resume=resume
             )
-            name_flow_run(f"bisect {read_source(asked.campaign).data.get('name', Path(asked.campaign).stem)}")
             with ray_address(asked.ray) as address:
                 from benchloom.flows.cluster.connection import connected  # Ray reads its settings when it is imported.
 
                 with connected(address, _run_name()):
-                    found = Bisection(replace(asked, ray=address), run_request).result()
+                    found = Bisection(replace(asked, ray=address), _run_named).result()
         except InputError as error:
             return Failed(message=str(error), data=error)
     description = f"Bisection of {asked.commits[0].hash[:10]}..{asked.commits[-1].hash[:10]}"

@@ -28,5 +28,6 @@ select
     declared ->> '$.output_neutral_keys[*]' as output_neutral_keys,
     -- These keys are FILE:NAME, whose code is what two runs compare.
     declared ->> '$.code_keys[*]' as code_keys,
+    kind = 'torchbench' as has_no_peers,  -- Its files are of one machine.
 from stored.trials as trial
 left join release_0_1 using (kind)

@@ -68,7 +68,7 @@ def naming_batch_size(batch_size: int, device: torch.device, *, must_fit: bool =
             raise
         where = f"on {device} with batch_size {batch_size}"
         if not must_fit:
-            raise UnsupportedError(f"It does not fit in memory {where}.\n\n{error}") from None
+            raise UnsupportedError(f"It does not fit in memory {where}.\n\n{error}", lacks="memory") from None
         remedy = "Lower it." if batch_size > 1 else "Use shorter samples, a smaller model or more memory."
         raise InputError(f"Out of memory {where}. {remedy}\n\n{error}") from None
 

@@ -87,6 +87,8 @@ def run_rank(order: Rank, report: Report) -> Outcome:
                 outcome = _with_nodes_gpu(outcome, order.gpu)
             if isinstance(error, WrongResultError):
                 report("flag", {"name": WRONG_RESULT})
+            if isinstance(error, UnsupportedError) and error.lacks:
+                report("details", {"lacks": error.lacks})
         report("end", {**outcome._asdict(), "time": time.time(), "bad_input": bad_input})
     return outcome
 

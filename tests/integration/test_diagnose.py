@@ -73,9 +73,9 @@ def test_for_a_time_slow_is_high():
     ("changed", "device", "detail"),
     [
         (trial("b", 1, status="failed", error="Wrong result\nmore"), "cuda:1", "failed: Wrong result"),
-        (trial("b", 1, 1, flags=["throttled"]), "cuda:1", "heat or its power supply slowed it"),
+        (trial("b", 1, 1, flags=["throttled"]), "cuda:1", "Heat or its power supply slowed the GPU"),
         (trial("b", 1, 1, status="unsupported"), "cuda:1", "missing, though 5 like it have it"),
-        (trial("b", 1, 1, flags=["non-finite"]), "cuda:1", "a loss or a metric was not finite"),
+        (trial("b", 1, 1, flags=["non-finite"]), "cuda:1", "A loss or a metric was NaN or infinite"),
         (None, None, "it has fewer than most nodes with H100"),
     ],
 )
@@ -251,8 +251,12 @@ def test_superbenchs_own_results_need_no_rules(real_data):
 
 
 def test_a_program_that_ran_and_left_its_test_out_is_named():
-    errors = {"a": "dcgmi diag did not run every test", "b": "b lacks the program dcgmi."}
-    skipped = [trial(node, kind="command", status="unsupported", error=error) for node, error in errors.items()]
+    outcomes = {
+        "a": {"error": "dcgmi diag did not run every test", "details": "{}"},
+        "b": {"error": "b lacks the program dcgmi.", "details": "{}"},  # As 0.2.0 stored it.
+        "c": {"error": "No dcgmi.", "details": '{"lacks": "program"}'},
+    }
+    skipped = [trial(node, kind="command", status="unsupported", **row) for node, row in outcomes.items()]
     store(*skipped, *(trial(node, 0, 1.0) for node in "abc"))
     assert [(row["verdict"], row["node"]) for row in diagnosed("latest")[1] if row["check"] == "command"] == [
         ("warning", "a")

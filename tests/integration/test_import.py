@@ -12,7 +12,7 @@ from fleets import command, diagnosed, store, trial
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchloom._analysis.superbench_keys import parse_key
+from benchloom._analysis.superbench.keys import parse_key
 from benchloom._core.errors import InputError
 from benchloom._formats import storing
 from benchloom._formats.torchbench.keys import shifted

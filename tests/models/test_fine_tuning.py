@@ -127,7 +127,9 @@ class TestChunkedLoss:
             raise torch.OutOfMemoryError("CUDA out of memory.")
 
         monkeypatch.setattr(chunked_loss, "_of_chunk", too_large)
-        assert train(loss="chunked", must_fit=False).error.startswith("It does not fit in memory")
+        ran = train(loss="chunked", must_fit=False)
+        assert ran.error.startswith("It does not fit in memory")
+        assert ran.details["lacks"] == "memory"
 
     def test_a_model_that_masks_some_logits_is_refused(self, train, monkeypatch):
         def forward(*arguments, **keywords):

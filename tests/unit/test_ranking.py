@@ -9,7 +9,7 @@ from train_cases import case
 from benchloom._analysis.summary import summarise, write_summaries
 from benchloom._cli.output import Format
 
-TOO_LARGE = {"status": "unsupported", "error": "Rank 1: It does not fit in memory.\nMore."}
+TOO_LARGE = {"status": "unsupported", "error": "Rank 1: It does not fit in memory.\nMore."}  # As 0.2.0 stored it.
 
 
 def recipe(name, seconds=(1, 1), *, price=None, metrics=None, **row):
@@ -71,6 +71,11 @@ def test_no_case_wins_without_a_verdict_over_every_other(others, opening):
     assert ranking.result.startswith(opening)
     assert ranking.result.endswith("With v=a, an epoch takes 1 h. Set price_per_gpu_hour to get its cost.")
     assert "epoch cost" not in ranking.table.columns
+
+
+def test_running_out_of_memory_is_known_by_the_details_whatever_the_error_says():
+    too_large = case("b", config={"must_fit": False}, details={"lacks": "memory"}, status="unsupported", error="?")
+    assert ranked(recipe("a"), too_large).result.startswith("v=a is the only case that fits.")
 
 
 def test_no_case_may_have_a_result():

@@ -10,6 +10,7 @@ from duckdb import DuckDBPyConnection
 from benchloom._campaign.cases import describe_params
 from benchloom._core.tables import Table
 from benchloom._core.units import DIGITS, quantity
+from benchloom._store.typed import fetch, fetch_column
 from benchloom._store.views import open_runs
 
 MET, MISSED, NOT_JUDGED = "met", "missed", "not judged"
@@ -25,12 +26,12 @@ _ROWS = """
         from summary group by case_id
     )
     select
-        outcome, step, params, coalesce(node, ran_on), device, series, metric, unit, value, min, max,
+        outcome, step, params, coalesce(node, ran_on) as node, device, series, metric, unit, value, min, max,
         reason || case
             when reason not like '%no such figure' then ''
             when metric in metrics then '. Its series are: ' || array_to_string(names[:30], ', ')
             else '. It gave: ' || coalesce(array_to_string(metrics[:30], ', '), 'none')
-        end,
+        end as reason,
     from expectations left join hosts using (case_id) left join given using (case_id)
     order by outcome = 'met', outcome, step, params, metric, try_cast(series as double), series, node, device
 """
@@ -76,9 +77,8 @@ class Expectation(NamedTuple):
 
 def expectations(connection: DuckDBPyConnection) -> list[Expectation]:
     """Those of the connection's one run. The missed come first."""
-    if not connection.execute("from trials where (config ->> 'expect') != '{}' limit 1").fetchone():
-        return []
-    return [Expectation(*row) for row in connection.execute(_ROWS).fetchall()]
+    has_any = fetch_column(connection, str, "select step from trials where (config ->> 'expect') != '{}' limit 1")
+    return fetch(connection, Expectation, _ROWS) if has_any else []
 
 
 def of_run(run: Path) -> list[Expectation]:

@@ -6,20 +6,19 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from benchloom._analysis.diagnosis.of_file import file_findings
+from benchloom._analysis.diagnosis.findings import DEFECTIVE, Finding
 from benchloom._analysis.diagnosis.of_run import run_findings, unfinished
-from benchloom._analysis.diagnosis.outliers import Finding
 from benchloom._analysis.expectations import NOT_JUDGED
 from benchloom._analysis.sorting import in_order
-from benchloom._analysis.superbench_results import Results, expected_keys
+from benchloom._analysis.superbench.findings import superbench_findings
+from benchloom._analysis.superbench.results import Results, expected_keys, of_run
 from benchloom._cli.output import WIDTH, Format, draw, say, show
 from benchloom._core.errors import InputError
 from benchloom._core.paths import refuse_url
 from benchloom._core.tables import Table
-from benchloom._core.units import quantity
 from benchloom._formats.superbench import summary, tables
 from benchloom._formats.superbench.baseline import make_baseline, read_baseline
-from benchloom._formats.superbench.results import of_run, read_results
+from benchloom._formats.superbench.results import read_results
 from benchloom._formats.superbench.rules import Rule, idle_patterns, read_rules
 from benchloom._formats.superbench.verdicts import judge
 from benchloom._store import run_paths
@@ -31,12 +30,12 @@ _OTHER_COLUMNS = 58  # The width of a finding's verdict, device and figures, and
 
 def compare_devices(source: str, results: str | None, format: Format) -> bool:
     run = _run(source, results)
-    found = run_findings(run) if run else file_findings(read_results(Path(source)))
+    found = run_findings(run) if run else superbench_findings(read_results(Path(source)))
     findings = sorted(set(found), key=lambda finding: in_order(*finding))
     if findings or not format.is_for_people:
         _show_findings(findings, format)
     unjudged = [finding for finding in findings if finding.verdict == NOT_JUDGED]
-    return _conclude([finding for finding in findings if finding.verdict == "defective"], unjudged)
+    return _conclude([finding for finding in findings if finding.verdict == DEFECTIVE], unjudged)
 
 
 def _show_findings(findings: list[Finding], format: Format) -> None:
@@ -54,9 +53,8 @@ def _show_findings(findings: list[Finding], format: Format) -> None:
 
 
 def _worded(finding: Finding, column: str) -> object:
-    """Give a figure its unit, which the metric's name at the end of the check tells."""
     value = getattr(finding, column)
-    return quantity(value, metric=(finding.check or "").rpartition(" ")[2]) if column in ("value", "fleet") else value
+    return finding.worded(value) if column in ("value", "fleet") else value
 
 
 def summarise(source: str, results: str | None, rules: Path, format: Format) -> None:
@@ -75,7 +73,7 @@ def apply_rules(
     run = _run(source, results)
     values = _values(run, source)
     verdicts = judge(values, judging := read_rules(rules), read_baseline(baseline) if baseline else {})
-    defects = [Finding("defective", each.node, None, None, "") for each in verdicts if each.categories]
+    defects = [Finding(DEFECTIVE, each.node, None, None, "") for each in verdicts if each.categories]
     if all_nodes:
         show(tables.all_nodes_table(verdicts, values), format)
     elif not format.is_for_people:

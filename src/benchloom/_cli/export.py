@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
+from benchloom._analysis.superbench.results import of_run
 from benchloom._cli.output import say
 from benchloom._core.errors import InputError, suggestion
 from benchloom._formats.duckdb_file import write_duckdb
 from benchloom._formats.fastseq import write_fastseq
-from benchloom._formats.superbench.results import of_run, write_results
+from benchloom._formats.superbench.results import write_results
 from benchloom._formats.torchbench.exporting import write_torchbench
 from benchloom._store.files import making, remove, results_folder
 from benchloom._store.names import find_run

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
+from typing import Literal
 
 from benchloom._core.masking import masked_text
 
@@ -40,7 +41,11 @@ class UnreadableError(ProgramError):
 
 
 class UnsupportedError(RuntimeError):
-    """This hardware cannot run the trial."""
+    """This hardware cannot run the trial. `lacks` is stored in its details, for the views that must know why."""
+
+    def __init__(self, message: str = "", lacks: Literal["memory", "program"] | None = None) -> None:
+        super().__init__(message)
+        self.lacks = lacks
 
 
 class WrongResultError(RuntimeError):

@@ -25,5 +25,10 @@ def fetch(connection: DuckDBPyConnection, row: Callable[..., Row], query: str, *
     ]
 
 
+def fetch_column(connection: DuckDBPyConnection, cell: type[Row], query: str, *parameters: object) -> list[Row]:
+    """Read a query of one column, whose values have the type `cell`."""
+    return [value for (value,) in connection.execute(query, parameters).fetchall()]
+
+
 def _parsed(text: str | None) -> JsonObject:
     return json.loads(text or "null") or {}

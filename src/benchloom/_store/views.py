@@ -20,6 +20,12 @@ from benchloom._store.survey import StoredRun, survey, warn
 __all__ = ["connect", "describe_views", "open_runs", "open_surveyed", "run_folders"]
 
 _JSON_COLUMNS = {name for columns in COLUMNS.values() for name, kind in columns.items() if kind == "JSON"}
+# Up to release 0.2.0, only a trial's error said what it lacked. The views read that from its details.
+_UPGRADE = r"""
+    update stored.trials
+    set details = json_merge_patch(details, json_object('lacks', if('not fit' in error, 'memory', 'program')))
+    where status = 'unsupported' and regexp_matches(error, '^[^\n]*(It does not fit in|lacks the program)')
+"""
 # A trial that passed runs again if it is damaged, or with its repeat in lockstep. Only the last pass counts.
 # Where the damaged file was the trial's own row, both attempts have one number.
 _SUPERSEDE = """
@@ -180,4 +186,4 @@ def _define_table(connection: DuckDBPyConnection, table: str, runs: list[StoredR
         mark = "update stored.trials set status = 'damaged', error = ? where filename = ? and status = 'ok'"
         for file, cause in (pair for run in runs for pair in run.damaged_trials().items()):
             connection.execute(mark, [f"Its file {cause} is damaged or missing.", file])
-        connection.execute(_SUPERSEDE)
+        connection.execute(f"{_SUPERSEDE}; {_UPGRADE}")

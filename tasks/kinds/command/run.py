@@ -26,9 +26,8 @@ def command(trial: Trial, config: Command) -> Iterator[Row]:
     if local_rank:
         return team.follow(site)
     if lacking := [name for name in config.programs if not shutil.which(name)]:
-        raise (UnsupportedError if config.optional else ProgramError)(
-            f"{site.names[node]} lacks the program {lacking[0]}."
-        )
+        message = f"{site.names[node]} lacks the program {lacking[0]}."
+        raise UnsupportedError(message, lacks="program") if config.optional else ProgramError(message)
     with ExitStack() as stack, team.leading_node(site):
         folder, env = surroundings(site, config)
         values = _values(trial, config, node, env.get("CUDA_VISIBLE_DEVICES", ""))

@@ -1,21 +1,18 @@
-"""Which readings stand out from their peers."""
+"""Which readings stand out from their peers. `_outlier_limits.sql` says how far they may lag."""
 
 import json
 import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
-from statistics import median
+from functools import cache
 from typing import NamedTuple
 
+from duckdb import DuckDBPyConnection
+
+from benchloom._analysis.diagnosis.findings import DEFECTIVE, WARNING, Finding
 from benchloom._analysis.expectations import NOT_JUDGED
-from benchloom._campaign.cases import describe_params
-
-Excuses = dict[tuple[str | None, ...], str]  # By node, device and check: why a slow figure need not be a defect.
-
-_LEAST_PEERS = 3
-_LEAST_SHORTFALL, _GROSS_SHORTFALL = 0.05, 0.4
-_DEVIATIONS = 4.5
-_MAD_TO_DEVIATION = 1.4826
+from benchloom._store.typed import fetch
+from benchloom._store.views import open_runs
 
 
 class Reading(NamedTuple):
@@ -32,22 +29,17 @@ class Reading(NamedTuple):
     better: str
     value: float
     noise: float = 0  # Its standard error between repeats, as a share of the value.
+    unit: str | None = None
+    excuse: str | None = None  # Another likely cause of its being slow, which leaves only a warning.
+    most_excused: float = math.inf  # As a share of the fleet's figure.
 
 
-class Finding(NamedTuple):
-    verdict: str  # defective, warning, or not judged
-    node: str | None
-    device: str | None
-    check: str | None
-    detail: str
-    value: float | None = None
-    fleet: float | None = None
-    uuid: str | None = None  # Of the GPU.
-
-
-def check_name(step: str, params: str, *more: str) -> str:
-    axes = describe_params(json.loads(params))
-    return " ".join(filter(None, [f"{step}[{axes}]" if axes else step, *more]))
+class _Limits(NamedTuple):
+    median: float
+    median_limit: float | None
+    best_quarter: float
+    quarter_limit: float
+    family_spread: float | None
 
 
 def outliers(readings: Iterable[Reading], bounded: Collection[str] = ()) -> Iterator[Finding]:
@@ -58,59 +50,53 @@ def outliers(readings: Iterable[Reading], bounded: Collection[str] = ()) -> Iter
     groups: dict[tuple[str, str, str], list[Reading]] = defaultdict(list)
     for reading in readings:
         groups[reading.model, reading.family, reading.check].append(reading)
-    spreads = {key: _spread(peers) for key, peers in groups.items() if len(peers) >= _LEAST_PEERS}
-    families, too_few = defaultdict(list), defaultdict(set)
-    for (model, family, _), spread in spreads.items():
-        families[model, family].append(spread)
-    for key, peers in groups.items():
-        # A few devices can agree by luck, so no check counts as steadier than is usual in its family.
-        found = _beyond(peers, max(spreads[key], median(families[key[:2]]))) if key in spreads else {}
-        yield from (_far_behind(peers) | found).values()
-        if key[:2] not in families and key[1] not in bounded:
-            too_few[key[0]].add(key[1])
+    too_few = defaultdict(set)
+    for ((model, family, _), peers), limits in zip(groups.items(), _limits(groups.values()), strict=True):
+        beyond = _worse_than(limits.median, "the median", limits.median_limit or math.inf, peers)
+        yield from (_far_behind(peers, limits) | beyond).values()
+        if limits.family_spread is None and family not in bounded:
+            too_few[model].add(family)
     for model, names in sorted(too_few.items()):
-        detail = f"{model}: fewer than {_LEAST_PEERS} peers to compare with in {', '.join(sorted(names))}"
+        detail = f"{model}: fewer than 3 peers to compare with in {', '.join(sorted(names))}"
         yield Finding(NOT_JUDGED, None, None, None, detail)
 
 
-def _spread(peers: list[Reading]) -> float:
-    logs = [_log(each.value) for each in peers]
-    middle = median(logs)
-    return max(_MAD_TO_DEVIATION * median(abs(each - middle) for each in logs), median(each.noise for each in peers))
+def _limits(groups: Iterable[list[Reading]]) -> list[_Limits]:
+    described = [
+        {
+            "place": place,
+            "family": [peers[0].model, peers[0].family],
+            "better": peers[0].better,
+            "figures": [float(each.value) for each in peers],
+            "noises": [each.noise for each in peers],
+        }
+        for place, peers in enumerate(groups)
+    ]
+    return fetch(_without_runs().cursor(), _Limits, "from _outlier_limits($1)", json.dumps(described))
 
 
-def _beyond(peers: list[Reading], spread: float) -> dict[Reading, Finding]:
-    """The readings that are far worse than the median.
-
-    With few peers their spread is less certain, so the limit is wider.
-    """
-    limit = max(-math.log(1 - _LEAST_SHORTFALL), _DEVIATIONS * spread * len(peers) / (len(peers) - 2))
-    return _worse_than(median(each.value for each in peers), "the median", limit, peers)
+@cache
+def _without_runs() -> DuckDBPyConnection:
+    return open_runs([], only=["_outlier_limits"])
 
 
-def _far_behind(peers: list[Reading]) -> dict[Reading, Finding]:
-    """The readings that are far worse than the best quarter.
-
-    This still works if half of the peers are bad and so set the median and the spread. One bad node among a few does
-    that to their pairs.
-    """
-    ranked = sorted((each.value for each in peers), reverse=peers[0].better == "higher")
-    limit = max(-math.log(1 - _GROSS_SHORTFALL), _DEVIATIONS * median(each.noise for each in peers))
-    found = _worse_than(ranked[(len(ranked) - 1) // 4], "the best quarter", limit, peers)
+def _far_behind(peers: list[Reading], limits: _Limits) -> dict[Reading, Finding]:
+    found = _worse_than(limits.best_quarter, "the best quarter", limits.quarter_limit, peers)
     # A GPU position that is behind in every node, such as one far from a NUMA node, is slower by design.
     behind, usual = (Counter(each.device for each in group) for group in (found, peers))
     return {each: finding for each, finding in found.items() if not 1 < behind[each.device] == usual[each.device]}
 
 
 def _worse_than(fleet: float, name: str, limit: float, peers: list[Reading]) -> dict[Reading, Finding]:
-    found = {}
-    for each in peers:
-        if fleet > 0 and (_log(each.value) - _log(fleet)) * (1 if each.better == "lower" else -1) > limit:
-            side = "above" if each.value > fleet else "below"
-            detail = f"{abs(each.value / fleet - 1):.1%} {side} {name} of {len(peers)} ({each.model})"
-            found[each] = Finding("defective", each.node, each.device, each.check, detail, each.value, fleet)
-    return found
+    def lag(each: Reading) -> float:
+        return (math.log(max(each.value, 1e-300)) - math.log(fleet)) * (1 if each.better == "lower" else -1)
+
+    return {each: _finding(each, fleet, f"{name} of {len(peers)}") for each in peers if fleet > 0 and lag(each) > limit}
 
 
-def _log(value: float) -> float:
-    return math.log(max(value, 1e-300))
+def _finding(reading: Reading, fleet: float, name: str) -> Finding:
+    gap = abs(reading.value / fleet - 1)
+    verdict, detail = DEFECTIVE, f"{gap:.1%} {'above' if reading.value > fleet else 'below'} {name} ({reading.model})"
+    if reading.excuse and gap <= reading.most_excused:
+        verdict, detail = WARNING, f"{detail}, but {reading.excuse}"
+    return Finding(verdict, reading.node, reading.device, reading.check, detail, reading.value, fleet, reading.unit)

@@ -3,21 +3,36 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from duckdb import DuckDBPyConnection
 
-from benchloom._analysis.diagnosis.outliers import Finding, Reading, check_name
+from benchloom._analysis.diagnosis.findings import DEFECTIVE, WARNING, Finding, check_name
+from benchloom._analysis.diagnosis.outliers import Reading
 from benchloom._campaign.pairing import Pair, Tried, pair_named, sound_nodes
+from benchloom._store.typed import JsonObject, fetch
 
 _CASES = """
     select
-        case_id, step, params, min(config ->> 'group_by'),
+        case_id, step, params, min(config ->> 'group_by') as label,
         list((placed_node, status in ('ok', 'failed', 'timeout')))
-            filter (placed_node like '%+%' and status != 'cancelled'),
+            filter (len(placed_nodes) > 1 and status != 'cancelled') as trials,
     from _last_trials where (config ->> 'placement') = 'screened-pairs' group by case_id, step, params
 """
-_LABELS = "select node, (info -> 'labels')::map(varchar, varchar) from nodes"
 _LEAST_GROUPS_APART = 3
+
+
+class _Case(NamedTuple):
+    case_id: str
+    step: str
+    params: str
+    label: str | None
+    trials: list[tuple[str, bool]] | None  # Each one's pair, and whether it ran.
+
+
+class _Node(NamedTuple):
+    node: str
+    labels: JsonObject
 
 
 @dataclass
@@ -36,7 +51,7 @@ class Screen:
     def note(self, finding: Finding) -> bool:
         """Record the finding if it is a defect of one of these pairs, and return whether it is."""
         pair, is_own = pair_named(finding.node), f"{finding.check} ".startswith(f"{self.family} ")
-        if is_defect := is_own and finding.verdict == "defective" and self.ran.get(pair, False):
+        if is_defect := is_own and finding.verdict == DEFECTIVE and self.ran.get(pair, False):
             self.bad.setdefault(pair, finding)
         return is_defect
 
@@ -51,7 +66,7 @@ class Screen:
         for pair, finding in left.items():
             excused = finding.fleet is not None and sound.issuperset(pair)
             excuse = "but each of the two is sound with another node. To try every link, use each-pair"
-            yield finding._replace(verdict="warning", detail=f"{finding.detail}, {excuse}") if excused else finding
+            yield finding._replace(verdict=WARNING, detail=f"{finding.detail}, {excuse}") if excused else finding
 
     def _culprits(self) -> set[str]:
         """The nodes that were never in a sound pair, and were in several bad pairs with sound partners."""
@@ -100,10 +115,9 @@ class Screen:
 
 def screens(connection: DuckDBPyConnection) -> dict[str, Screen]:
     """A `Screen` for each case with `screened-pairs`, by its id. No bad pairs are noted in it yet."""
-    found, cases = {}, connection.execute(_CASES).fetchall()
-    labels = dict(connection.execute(_LABELS).fetchall()) if cases else {}
-    for case_id, step, params, label, trials in cases:
-        groups = {node: f"{label}={(own or {}).get(label)}" if label else "" for node, own in labels.items()}
+    found, nodes = {}, fetch(connection, _Node, "select node, info -> 'labels' as labels from nodes")
+    for case_id, step, params, label, trials in fetch(connection, _Case, _CASES):
+        groups = {node: f"{label}={labels.get(label)}" if label else "" for node, labels in nodes}
         ran: dict[Pair, bool] = {}
         for name, has_run in trials or ():
             ran[pair_named(name)] = has_run or ran.get(pair_named(name), False)

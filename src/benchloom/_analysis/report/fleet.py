@@ -74,7 +74,7 @@ def findings(connection: DuckDBPyConnection, run: Path) -> list[list[SimpleNames
         found = [each for each in run_findings(run) if (each.check or "").partition("[")[0] not in unplaced]
     except InputError:  # There is nothing to compare.
         return []
-    distinct = (SimpleNamespace(**each._asdict()) for each in dict.fromkeys(found))
+    distinct = (SimpleNamespace(**each._asdict() | {"detail": each.sentence}) for each in dict.fromkeys(found))
     return grouped(sorted(distinct, key=lambda finding: finding.verdict), "verdict", "node")
 
 

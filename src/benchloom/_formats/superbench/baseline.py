@@ -6,10 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean, median
 
-from benchloom._analysis.superbench_results import Results, is_number, without_rank
+from benchloom._analysis.superbench.results import Results, all_keys, is_number, without_rank
 from benchloom._core.documents import MIB, read_json
 from benchloom._core.errors import InputError
-from benchloom._formats.superbench.results import all_keys
 from benchloom._formats.superbench.rules import Rule
 
 Baseline = dict[str, float]

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from benchloom._analysis.superbench_keys import SuperBenchKey, parse_key
-from benchloom._analysis.superbench_results import Results
+from benchloom._analysis.superbench.keys import SuperBenchKey, parse_key
+from benchloom._analysis.superbench.results import Results
 from benchloom._core.rows import Metric
 from benchloom._formats.foreign import ForeignRun, ForeignTrial, as_number, time_of, with_failures
 

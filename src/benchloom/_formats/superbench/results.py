@@ -9,33 +9,16 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
 
-from benchloom._analysis.superbench_results import Results, blank_results, imported, is_number
+from benchloom._analysis.superbench.results import Results, is_number
 from benchloom._core.documents import unique_keys
 from benchloom._core.errors import InputError
 from benchloom._formats.foreign import from_text
 from benchloom._store.files import write_text
-from benchloom._store.views import open_runs
 from benchloom.tasks.data.reader import read_rows
 
 NODE_SUMMARY, SUMMARY = "results-summary.json", "results-summary.jsonl"
 _MOST_BYTES = 2**30
 _LONGEST_NAME = 255
-
-
-def all_keys(results: Results) -> list[str]:
-    return list(dict.fromkeys(key for values in results.values() for key in values))
-
-
-def of_run(run: Path) -> Results:
-    with open_runs([run]) as connection:
-        if results := imported(connection):
-            return results
-        results = blank_results(connection)
-        for node, key, value in connection.execute("select node, key, value from node_summary order by key").fetchall():
-            results.setdefault(node, {})[key] = int(value) if "/return_code" in key else value
-    if not any(results.values()):
-        raise InputError(f"Run {run.name} has no results on any node.")
-    return results
 
 
 def is_node_summary(document: object) -> bool:

@@ -5,11 +5,10 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from statistics import fmean, quantiles, stdev
 
-from benchloom._analysis.superbench_results import Results
+from benchloom._analysis.superbench.results import Results, all_keys
 from benchloom._core.errors import InputError
 from benchloom._core.tables import Table, escaped
 from benchloom._formats.superbench.baseline import pools, rounded
-from benchloom._formats.superbench.results import all_keys
 from benchloom._formats.superbench.rules import Rule
 
 

@@ -2,9 +2,8 @@
 
 from collections.abc import Sequence
 
-from benchloom._analysis.superbench_results import Results
+from benchloom._analysis.superbench.results import Results, all_keys
 from benchloom._core.tables import Table
-from benchloom._formats.superbench.results import all_keys
 from benchloom._formats.superbench.verdicts import Verdict
 
 _ABSENT = "N/A"

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from benchloom._analysis.superbench_results import Results
+from benchloom._analysis.sorting import in_order
+from benchloom._analysis.superbench.results import Results
 from benchloom._core.errors import InputError
 from benchloom._formats.documents import read_document
 from benchloom._formats.foreign import ForeignRun, as_number
@@ -95,10 +96,7 @@ def _nodes(output: Path) -> list[Path]:
 
 
 def _rank_files(node: Path) -> list[Path]:
-    def natural(path: Path) -> list[Any]:
-        return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", str(path))]
-
-    return sorted(node.glob(f"benchmarks/*/rank*/{RANK_RESULTS}"), key=natural)
+    return sorted(node.glob(f"benchmarks/*/rank*/{RANK_RESULTS}"), key=in_order)
 
 
 def _node_values(node: Path) -> dict[str, Any]:

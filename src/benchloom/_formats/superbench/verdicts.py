@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from benchloom._analysis.superbench_results import Results, expected_keys, has_failed, is_number, left_to_others
+from benchloom._analysis.superbench.results import Results, expected_keys, has_failed, is_number, left_to_others
 from benchloom._core.errors import InputError
 from benchloom._formats.superbench.baseline import Baseline, expected
 from benchloom._formats.superbench.rules import Rule, idle_patterns

@@ -4,17 +4,27 @@ import json
 import math
 import re
 from collections import defaultdict
-from typing import Any, TypeGuard
+from pathlib import Path
+from typing import Any, NamedTuple, TypeGuard
 
 from duckdb import DuckDBPyConnection
 
-from benchloom._analysis.superbench_keys import parse_key
+from benchloom._analysis.superbench.keys import parse_key
+from benchloom._core.errors import InputError
+from benchloom._store.typed import fetch, fetch_column
+from benchloom._store.views import open_runs
 
 Results = dict[str, dict[str, Any]]  # By node, then key.
 _ON_ONE_NODE = re.compile(
     r"gpu-(burn|copy|sm-copy|stream)|cpu-(hpl|stream|memory)|cublas|cudnn|hipblas|gemm-flops|mem-bw|disk-benchmark"
     r"|kernel-launch|nvbandwidth|ib-loopback|tensorrt-|ort-|directx-"
 )
+
+
+class _Entry(NamedTuple):
+    node: str
+    key: str
+    value: Any
 
 
 def is_number(value: object) -> TypeGuard[float]:
@@ -30,16 +40,14 @@ def has_failed(key: str, value: object) -> bool:
     return without_rank(key).endswith("/return_code") and value not in (0, 34, None)
 
 
+def all_keys(results: Results) -> list[str]:
+    return list(dict.fromkeys(key for values in results.values() for key in values))
+
+
 def expected_keys(results: Results) -> list[str]:
     """A return code that only says of some node that it cannot run a benchmark is not one that the others lack."""
-    return list(
-        dict.fromkeys(
-            key
-            for values in results.values()
-            for key, value in values.items()
-            if value != 34 or "/return_code" not in key
-        )
-    )
+    entries = (entry for values in results.values() for entry in values.items())
+    return list(dict.fromkeys(key for key, value in entries if value != 34 or "/return_code" not in key))
 
 
 def left_to_others(results: Results) -> dict[str, set[str]]:
@@ -72,13 +80,25 @@ def left_to_others(results: Results) -> dict[str, set[str]]:
 
 def imported(connection: DuckDBPyConnection) -> Results:
     """What the file held, texts and NaN too, if the connection's run came from SuperBench. Otherwise nothing."""
-    entries = connection.execute("select node, key, value from _superbench_imported order by key").fetchall()
-    results = blank_results(connection) if entries else {}
+    entries = fetch(connection, _Entry, "from _superbench_imported order by key")
+    results = _blank(connection) if entries else {}
     for node, key, value in entries:
         results[node][key] = json.loads(value or "null")
     return results
 
 
-def blank_results(connection: DuckDBPyConnection) -> Results:
+def of_run(run: Path) -> Results:
+    with open_runs([run]) as connection:
+        if results := imported(connection):
+            return results
+        results = _blank(connection)
+        for node, key, value in fetch(connection, _Entry, "from node_summary order by key"):
+            results.setdefault(node, {})[key] = int(value) if "/return_code" in key else value
+    if not any(results.values()):
+        raise InputError(f"Run {run.name} has no results on any node.")
+    return results
+
+
+def _blank(connection: DuckDBPyConnection) -> Results:
     """A node that ran nothing is there too, so that it cannot be overlooked."""
-    return {node: {} for (node,) in connection.execute("select node from nodes order by node").fetchall()}
+    return {node: {} for node in fetch_column(connection, str, "select node from nodes order by node")}

@@ -5,9 +5,10 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 
-from benchloom._analysis.diagnosis.outliers import Finding, Reading, outliers
-from benchloom._analysis.superbench_keys import parse_key
-from benchloom._analysis.superbench_results import (
+from benchloom._analysis.diagnosis.findings import DEFECTIVE, WARNING, Finding
+from benchloom._analysis.diagnosis.outliers import Reading, outliers
+from benchloom._analysis.superbench.keys import parse_key
+from benchloom._analysis.superbench.results import (
     Results,
     expected_keys,
     has_failed,
@@ -19,27 +20,23 @@ from benchloom._analysis.superbench_results import (
 _HEALTHY: dict[str, Callable[[float], bool]] = {r"_pass$": bool, r"(/abort|uncorrected_ecc)$": operator.not_}
 
 
-def file_findings(results: Results) -> Iterator[Finding]:
+def superbench_findings(results: Results) -> Iterator[Finding]:
     readings, unknown, excused = [], set(), left_to_others(results)
     for key in expected_keys(results):
         check, rank = without_rank(key), key.removeprefix(without_rank(key))[1:] or None
         found = {node: values[key] for node, values in results.items() if is_number(values.get(key))}
         if healthy := next((test for pattern, test in _HEALTHY.items() if re.search(pattern, check)), None):
-            yield from (
-                Finding("defective", n, rank, check, f"it is {v:g}") for n, v in found.items() if not healthy(v)
-            )
+            yield from (Finding(DEFECTIVE, n, rank, check, f"it is {v:g}") for n, v in found.items() if not healthy(v))
         if key.startswith("monitor/"):
             continue
         for node, values in results.items():
             if has_failed(key, values.get(key)):
-                yield Finding("defective", node, rank, check, f"failed with return code {values[key]}")
+                yield Finding(DEFECTIVE, node, rank, check, f"failed with return code {values[key]}")
             elif node not in found and found and key not in excused[node]:
-                yield Finding("defective", node, rank, check, f"missing, though {len(found)} other node(s) have it")
-        if better := parse_key(key).better:
-            family = check.rpartition("/")[0]
-            readings += [
-                Reading(node, rank, "all nodes", family, check, better, value) for node, value in found.items()
-            ]
+                yield Finding(DEFECTIVE, node, rank, check, f"missing, though {len(found)} other node(s) have it")
+        if better := (parsed := parse_key(key)).better:
+            peers, unit = ("all nodes", check.rpartition("/")[0], check), parsed.own_unit
+            readings += [Reading(node, rank, *peers, better, value, unit=unit) for node, value in found.items()]
         elif not healthy and not check.endswith("/return_code"):
             unknown.add(check)
     yield from outliers(readings)
@@ -48,7 +45,7 @@ def file_findings(results: Results) -> Iterator[Finding]:
         detail = (
             f"{len(unknown)} metric(s), such as {min(unknown)}, do not say which way is better. Judge them with --rules"
         )
-        yield Finding("warning", None, None, None, detail)
+        yield Finding(WARNING, None, None, None, detail)
 
 
 def _rare_followers(results: Results, excused: Mapping[str, set[str]]) -> Iterator[Finding]:
@@ -57,4 +54,4 @@ def _rare_followers(results: Results, excused: Mapping[str, set[str]]) -> Iterat
     for node, keys in excused.items():
         for benchmark in sorted({key.partition("/")[0] for key in keys if 2 * holders[key] > len(results)}):
             detail = "it passed with no figure of its own, as it does if another node led its MPI job"
-            yield Finding("warning", node, None, benchmark, detail)
+            yield Finding(WARNING, node, None, benchmark, detail)
