@@ -7,7 +7,7 @@ from typing import Any
 from prefect import flow
 from prefect.artifacts import create_markdown_artifact
 from prefect.runtime import flow_run
-from prefect.states import Completed, Failed
+from prefect.states import Cancelled, Completed, Failed
 
 from benchloom._analysis.verdicts.compare import margin_of
 from benchloom._core.errors import InputError
@@ -15,7 +15,7 @@ from benchloom._runs.bisect.bisection import Bisection
 from benchloom._runs.bisect.opening import opened_range
 from benchloom._runs.bisect.outcome import UnansweredError
 from benchloom._runs.bisect.range import Range
-from benchloom._runs.request import Request
+from benchloom._runs.request import RunRequest
 from benchloom._runs.run import Run
 from benchloom._store.files import results_folder
 from benchloom.flows.prefect_log import logging_to_prefect, without_markup
@@ -27,7 +27,7 @@ def _run_name() -> str:
     return without_markup(f"bisect {Path(str(config)).stem}") if config else "resume bisect"
 
 
-def _run_named(request: Request) -> Run:
+def _run_named(request: RunRequest) -> Run:
     name_flow_run(f"bisect {request.plan.campaign.name}")
     return run_request(request)
 
@@ -71,6 +71,10 @@ def bisect(
                     found = Bisection(replace(asked, ray=address), _run_named).result()
         except InputError as error:
             return Failed(message=str(error), data=error)
+        except KeyboardInterrupt:  # Prefect would call it a crash. The command line raises it again.
+            if not Range.received():
+                raise
+            return Cancelled(message="The search was interrupted.")
     description = f"Bisection of {asked.commits[0].hash[:10]}..{asked.commits[-1].hash[:10]}"
     create_markdown_artifact(found.markdown(), key="benchloom-bisection", description=description)
     if found.is_answered:

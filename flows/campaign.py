@@ -80,8 +80,10 @@ def campaign(
                 create_markdown_artifact(comparison.markdown(), key="benchloom-verdicts", description=description)
         except InputError as error:
             return Failed(message=str(error), data=error)
-        except KeyboardInterrupt as interrupt:  # Prefect would call it a crash.
-            return Cancelled(message="The run was interrupted.", data=interrupt)
+        except KeyboardInterrupt:  # Prefect would call it a crash. The command line raises it again.
+            if not current_call():
+                raise
+            return Cancelled(message="The run was interrupted.")
     return Failed(message=(fault := " ".join(faults)), data=TrialsFailedError(fault)) if faults else run.id
 
 

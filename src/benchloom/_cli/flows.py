@@ -40,6 +40,7 @@ def _get_ready() -> None:
 def _quiet_prefect() -> Iterator[None]:
     # Prefect reads its settings when it is imported.
     from prefect.events.worker import EventsWorker
+    from prefect.exceptions import CancelledRun
     from prefect.logging.handlers import APILogHandler
     from prefect.main import flow  # noqa: F401  Importing this sets its logging up.
 
@@ -48,6 +49,8 @@ def _quiet_prefect() -> Iterator[None]:
     try:
         with stray_output_logged():
             yield
+    except CancelledRun:
+        raise KeyboardInterrupt from None
     finally:  # Left to the exit, these would wait on a server that is gone.
         APILogHandler().flush()
         EventsWorker.drain_all(timeout=10)
