@@ -55,4 +55,4 @@ select
 from totals
 inner join passes using (trial_id, series)
 inner join trials using (trial_id)
-where status = 'ok'
+where status = 'ok' and (details ->> 'no_profile') is null

@@ -8,12 +8,14 @@ import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from copy import deepcopy
+from functools import partial
 from itertools import takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from benchloom._core.guard.search_path import first_on_path
-from benchloom._core.rows import Flag, Iteration, Metric, Row
+from benchloom._core.rows import Flag, Iteration, Metric, Rerun, Row
 from benchloom._core.trial import Trial
 
 if TYPE_CHECKING:
@@ -24,12 +26,19 @@ _CLOCKS_DIFFER = 1.01  # A function may time itself by another clock, such as a 
 
 def python(trial: Trial, config: Python) -> Iterator[Row]:
     start = time.perf_counter()
-    rows = _load(config)(trial, **config.args)
+    function = _load(config)
+    if config.profile:
+        yield Rerun(partial(_rows, function, config))  # The file is imported once.
+    yield from _checked_for_overlap(_rows(function, config, trial), start)
+
+
+def _rows(function: Callable[..., Any], config: Python, trial: Trial) -> Iterable[Row]:
+    rows = function(trial, **deepcopy(config.args))  # It may change them, and be called again for a profile.
     if isinstance(rows, Iteration | Metric):
         rows = [rows]
     if not isinstance(rows, Iterable | None):
         raise TypeError(f"{config.function} returned {rows!r}. It must yield Iteration and Metric rows")
-    yield from _checked_for_overlap(rows or (), start)
+    return rows or ()
 
 
 def _checked_for_overlap(rows: Iterable[Row], start: float) -> Iterator[Row]:

@@ -20,11 +20,12 @@ from benchloom._core.errors import InputError, ProgramError, UnsupportedError, W
 from benchloom._core.garbage import collecting_afterwards
 from benchloom._core.pace import Length, Pause, Turns, paused
 from benchloom._core.records import WRONG_RESULT, Outcome, Report, Reporter, SetbackError
-from benchloom._core.rows import Row
+from benchloom._core.rows import Rerun, Row
 from benchloom._core.trial import Site, Trial
 from benchloom.tasks.hardware.cpu import cpu_name
 from benchloom.tasks.hardware.nvml import accelerators, visible_gpu
 from benchloom.tasks.worker.forks import own_rows
+from benchloom.tasks.worker.further_pass import FurtherPass
 from benchloom.tasks.worker.hub import check_commits
 from benchloom.tasks.worker.import_hook import around_import
 from benchloom.tasks.worker.listening import listen
@@ -71,9 +72,12 @@ def run_rank(order: Rank, report: Report) -> Outcome:
     with ExitStack() as stack:  # A failure is reported before the process group goes, and fails the other ranks too.
         try:
             turns = Member(order.seat, order.config, report) if order.seat else Turns()
-            with _guarded(order, report, turns), closing(_start(order, gpu, report, stack, turns)) as rows:
+            further = FurtherPass() if order.config.is_profiled and not order.probing else None
+            with _guarded(order, report, turns), closing(_start(order, gpu, report, stack, turns, further)) as rows:
                 Reporter(report).add(rows)
             check_commits(order.commits)
+            if further:
+                further.run(report)
             turns.leave()
             outcome, bad_input = Outcome("ok"), False
         except SetbackError as error:
@@ -93,7 +97,9 @@ def run_rank(order: Rank, report: Report) -> Outcome:
     return outcome
 
 
-def _start(order: Rank, gpu: int, report: Report, stack: ExitStack, turns: Turns) -> Generator[Row, None, None]:
+def _start(
+    order: Rank, gpu: int, report: Report, stack: ExitStack, turns: Turns, further: FurtherPass | None
+) -> Generator[Row, None, None]:
     """Set this process up, and hand it to the benchmark. `gpu` counts among those that this process sees."""
     config, listener = order.config, None
     if config.nodes > 1 and order.rank == 0:  # Said before the slow imports, so that all ranks do them at once.
@@ -136,6 +142,8 @@ def _start(order: Rank, gpu: int, report: Report, stack: ExitStack, turns: Turns
     rows = own_rows(_sized(benchmark, trial, order))
     if order.probing:
         return rows
+    if further:
+        rows = further.watch(rows, trial, Rerun(partial(_sized, benchmark, order=order)))
     if order.least_seconds:
         rows = with_length_checked(rows, length)
     if isinstance(turns, Member):

@@ -154,7 +154,7 @@ class TestWithAFakeClock:
 
     def test_a_profile_comes_from_steps_in_no_figure(self, train, clock):
         ran = train(sequence_length=4, iterations=2, profile=True)
-        assert (len(ran.column("seconds")), ran.metrics["train_runtime"], clock.now) == (2, 2, 6)
+        assert (len(ran.column("seconds")), ran.metrics["train_runtime"]) == (2, 2)
         names = Counter(
             event.get("name") for event in json.loads((ran.output / "trace.json").read_text())["traceEvents"]
         )

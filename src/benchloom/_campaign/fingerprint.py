@@ -105,7 +105,7 @@ def _of_case(old: dict[str, Any], new: dict[str, Any], at_default: list[str]) ->
     A key that only `new` has was added by a later release, so it is no change while it has its default.
     """
     old, new = without_secret_variables(old), without_secret_variables(new)
-    for key in old | new:
+    for key in (key for key in old | new if key in new or key != "profile"):  # It was not always a neutral key.
         is_added = key not in old and key.removesuffix(_WITHOUT_GPUS) not in old and not key.startswith(_CONTENT)
         if is_added and key not in at_default:
             yield f"{key} was not set, and is now {json.dumps(new[key])}"

@@ -2,7 +2,7 @@
 
 A topic that names a table of the store, such as `iterations` or `telemetry`, is a row of that table. `flag`, `details`
 and `versions` go into the trial's row. `rendezvous`, `started`, `joining`, `joined`, `progress`, `note`, `stage`,
-`strayed`, `turns`, `setback` and `end` are for whoever watches the trial.
+`strayed`, `turns`, `setback`, `profiling` and `end` are for whoever watches the trial.
 """
 
 import math
@@ -26,6 +26,7 @@ from benchloom._core.rows import (
 )
 from benchloom._core.throughput import Throughput
 
+NO_PROFILE = "no_profile"  # The key of a trial's `details` that says why.
 WRONG_RESULT = "wrong-result"
 JOIN_SECONDS = 600
 JOIN_ADVICE = (

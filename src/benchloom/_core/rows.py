@@ -1,6 +1,7 @@
 """What a benchmark yields."""
 
 import math
+from collections.abc import Callable, Iterable
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
 
@@ -147,6 +148,16 @@ class CallPath:
 
 
 @dataclass
+class Rerun:
+    """How to take further iterations for a profile, where starting the benchmark over would be wasteful or wrong."""
+
+    run: Callable[[Any], Iterable["Row"]]  # It is given a `Trial`.
+    _: KW_ONLY
+    is_warm: bool = False  # It goes on with what the timed iterations used.
+    group: int = 1  # It takes a whole multiple of so many iterations.
+
+
+@dataclass
 class Flag:
     """Something that a reader of the trial's figures should know, such as that samples were dropped."""
 
@@ -176,7 +187,7 @@ class Note:
     text: str
 
 
-Row = Iteration | Metric | Output | Request | ServerMetric | CallPath | Flag | Details | Stage | Note
+Row = Iteration | Metric | Output | Request | ServerMetric | CallPath | Rerun | Flag | Details | Stage | Note
 
 
 def _number(name: str, value: Any) -> float:

@@ -123,7 +123,7 @@ class Step(Strict):
         return self.placement in ("each-pair", "screened-pairs")
 
     @property
-    def leaves_profile(self) -> bool:
+    def is_profiled(self) -> bool:
         return False
 
     @property
@@ -164,7 +164,23 @@ class Step(Strict):
         return self
 
 
-class TimedStep(Step):
+class ProfiledStep(Step):
+    """A step whose iterations can be profiled."""
+
+    profile: bool = False
+
+    @classmethod
+    def traits(cls) -> dict[str, Any]:
+        traits = super().traits()
+        is_own = cls.model_fields["profile"].annotation is not bool  # A plug-in may mean something else by the name.
+        return traits if is_own else traits | {"neutral_keys": [*traits["neutral_keys"], "profile"]}
+
+    @property
+    def is_profiled(self) -> bool:
+        return self.profile is True
+
+
+class TimedStep(ProfiledStep):
     """A step that repeats one unit of work."""
 
     times_by_trial: ClassVar[bool] = False  # Its code reads no clock but the trial's, so its metrics hold in lockstep.

@@ -50,6 +50,7 @@ class Trial:
     _site: Site = field(default_factory=Site)
     _turns: Turns = field(default_factory=Turns)
     _length: Length = field(default_factory=Length)
+    _profiled_schedule: Callable[[], Iterator[bool]] | None = None  # In the further pass that makes a profile.
 
     @cached_property
     def device(self) -> torch.device:
@@ -74,6 +75,9 @@ class Trial:
 
     def schedule(self, iterations: int | None = None) -> Iterator[bool]:
         """For each iteration to run, whether it is warm-up. `iterations` replaces the step's own number."""
+        return self._profiled_schedule() if self._profiled_schedule else self._timed_schedule(iterations)
+
+    def _timed_schedule(self, iterations: int | None) -> Iterator[bool]:
         config = cast("TimedStep", self._config)
         if not all(hasattr(config, key) for key in ("warmup", "iterations", "duration")):
             raise TypeError(

@@ -10,7 +10,7 @@ from benchloom._campaign.plan import PlannedTrial
 from benchloom._core.errors import shortened
 from benchloom._core.guard.guard import DETAIL
 from benchloom._core.masking import masked_text
-from benchloom._core.records import Outcome, Setback
+from benchloom._core.records import NO_PROFILE, Outcome, Setback
 from benchloom._core.rows import Stage
 from benchloom._core.step import Step
 from benchloom._runs import progress
@@ -26,7 +26,7 @@ _NOTHING = "The benchmark measured nothing. It must yield a Metric, or an Iterat
 def files_folder(run: Run, trial: PlannedTrial) -> Path | None:
     """Where the files that a trial leaves are kept, if it leaves any."""
     case = trial.case
-    if case.config.leaves_profile:
+    if case.config.is_profiled and not case.config.has_output:
         where = f"-{trial.location.node}-{trial.location.gpu or 0}" if trial.location else ""
         return profile_folder(run.folder, f"{case.step}-{case.id}-{trial.repeat}{where}")
     return output_folder(run.folder, case.step, case.id) if case.config.has_output and trial.repeat == 0 else None
@@ -41,6 +41,7 @@ class RankState:
     used_seconds: float = 0  # Of its timeout, when it last stopped or went on.
     took_turns: bool = False
     times_set_up: bool = False  # It has reported a time from before its first turn.
+    is_profiling: bool = False  # It has reported all its figures.
     series: str | None = None  # Of its latest iteration.
     joining_since: float | None = None  # While it connects to the other ranks.
     end: dict[str, Any] = field(default_factory=dict)
@@ -93,7 +94,7 @@ class TrialRecorder:
                 self._measured |= not values["warmup"]
             case "metrics":
                 self._measured = True
-            case "rendezvous" | "started" | "turns":
+            case "rendezvous" | "started" | "turns" | "profiling":
                 vars(state).update(values)
             case "setback":
                 self.setback = Setback(**values)
@@ -129,6 +130,11 @@ class TrialRecorder:
 
     def finish(self, outcome: Outcome) -> Outcome:
         """Store the trial's row, and return the outcome that was stored."""
+        if outcome.status in ("failed", "timeout") and self._has_all_figures():
+            self.writer.row["details"][NO_PROFILE] = f"The profiled pass did not end. {outcome.error}"
+            outcome = Outcome("ok")
+        if reason := self.writer.row["details"].get(NO_PROFILE):
+            progress.log.warning("%s has no profile. %s", self._trial.label, shortened(masked_text(reason)))
         if outcome.status == "ok" and not self._measured:
             outcome = Outcome("failed", _NOTHING)
         if outcome.status == "ok" and self._trial.case.guard:
@@ -143,6 +149,9 @@ class TrialRecorder:
         self.writer.finish(outcome)
         self._run.count(self._trial, outcome.status)
         return outcome
+
+    def _has_all_figures(self) -> bool:
+        return bool(self.ranks) and all(state.is_profiling for state in self.ranks.values())
 
     def _by_its_reads(self, outcome: Outcome) -> Outcome:
         """The kernel does not say who read a file. If the case has done without it before, it was another program."""

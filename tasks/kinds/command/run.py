@@ -6,10 +6,10 @@ import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from benchloom._core.errors import ProgramError, UnreadableError, UnsupportedError
-from benchloom._core.rows import Iteration, Row
+from benchloom._core.rows import Iteration, Rerun, Row
 from benchloom._core.trial import Trial
 from benchloom.tasks.kinds.command import team
 from benchloom.tasks.processes.placeholders import filled
@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 def command(trial: Trial, config: Command) -> Iterator[Row]:
     site, (node, local_rank) = trial._site, divmod(trial.rank, config.ranks or 1)
+    if config.profile and (not config.is_timed or config.nodes > 1):
+        yield Rerun(_refuse_profile)
     if local_rank:
         return team.follow(site)
     if lacking := [name for name in config.programs if not shutil.which(name)]:
@@ -46,6 +48,10 @@ def command(trial: Trial, config: Command) -> Iterator[Row]:
                 )
         if server and server.has_failed:
             raise ProgramError(f"The server failed. {server.ending()}")
+
+
+def _refuse_profile(_: Trial) -> NoReturn:
+    raise UnsupportedError("A program is profiled only if it is timed, with no parser or metrics, and on one node.")
 
 
 def _timed(trial: Trial, words: list[str], folder: Path, env: dict[str, str]) -> Iterator[Row]:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from benchloom._core.rows import Details, Flag, Metric, Row
+from benchloom._core.rows import Details, Flag, Metric, Rerun, Row
 from benchloom._core.trial import Trial
 from benchloom.tasks.hardware.precision import use_precision
 from benchloom.tasks.kinds.infer.config import Infer
@@ -61,3 +61,5 @@ def _infer(trial: Trial, config: Infer) -> Iterator[Row]:
         yield Metric("peak_flops_per_second", peak, unit="FLOP/s")
     if not forward.is_finite():
         yield Flag("non-finite")
+    if config.profile:
+        yield Rerun(lambda further: further.measure(forward, **forward.work), is_warm=True)

@@ -20,7 +20,7 @@ from benchloom._core.inputs import PRESET, HubInput, Input, Reads, pretrained_or
 from benchloom._core.kinds import Kind
 from benchloom._core.metric_names import SAMPLES, TIMES
 from benchloom._core.paths import paths
-from benchloom._core.step import Count, Natural, Step
+from benchloom._core.step import Count, Natural, ProfiledStep, Step
 from benchloom.tasks.decoding.presets import PRESETS, Preset
 
 _REFUSED_OPTIONS = {
@@ -75,7 +75,7 @@ def _generation(options: dict[str, JsonValue]) -> dict[str, JsonValue]:
     return options
 
 
-class Seq2seq(Batched):
+class Seq2seq(Batched, ProfiledStep):
     reports = (
         *(*TIMES, *SAMPLES, "samples", "tokens", "loading_seconds", "waiting_seconds", "runtime_seconds", "loss"),
         *("perplexity", "bleu", "rouge1", "rouge2", "rougeL", "rougeLsum", "truncated_inputs", "truncated_outputs"),

@@ -3,13 +3,14 @@
 import hashlib
 import json
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import cycle, islice
 from typing import TypeVar
 
 import torch
 
 from benchloom._core.errors import InputError
-from benchloom._core.rows import Details, Flag, Metric, Output, Row, Stage
+from benchloom._core.rows import Details, Flag, Iteration, Metric, Output, Rerun, Row, Stage
 from benchloom._core.trial import Trial
 from benchloom.tasks.decoding.detokenizers import detokenizers
 from benchloom.tasks.decoding.engine import SourceBatch
@@ -63,6 +64,18 @@ def seq2seq(trial: Trial, config: Seq2seq) -> Iterator[Row]:
         yield from _speed(shares)
         yield from _texts(shares, corpus, config)
         yield from _caveats(corpus, config.rows_per_batch * trial.world_size)
+    if config.profile:
+        batches = batches or [[0]]  # A rank with no share must still take the others' steps.
+        chosen = [batches[len(batches) * sixth // 6] for sixth in (1, 3, 5)]  # A long one, a usual one and a short one.
+        yield Rerun(partial(_further_batches, pipeline, chosen), is_warm=True, group=len(chosen))
+
+
+def _further_batches(pipeline: Pipeline, batches: list[list[int]], trial: Trial) -> Iterator[Row]:
+    """Only the generating is profiled, since other threads and processes tokenize and detokenize beside it."""
+    for _, samples in zip(trial.schedule(), cycle(batches), strict=False):
+        batch, start = pipeline.encode(samples), trial.now()
+        pipeline.engine.generate(batch)
+        yield Iteration(trial.now() - start)
 
 
 def _encoder(model: Model, corpus: Corpus, config: Seq2seq) -> Callable[[list[int]], SourceBatch]:

@@ -61,11 +61,6 @@ class Train(ModelStep):
     price_per_gpu_hour: Annotated[float, Field(ge=0)] | None = None
     must_fit: bool = True
     log_every: Count = 1
-    profile: bool = False
-
-    @property
-    def leaves_profile(self) -> bool:
-        return self.profile
 
     @property
     def has_open_length(self) -> bool:

@@ -3,9 +3,10 @@
 import gc
 from collections.abc import Iterator
 from contextlib import closing, nullcontext
+from functools import partial
 from typing import Any
 
-from benchloom._core.rows import Details, Flag, Metric, Note, Row
+from benchloom._core.rows import Details, Flag, Metric, Note, Rerun, Row
 from benchloom._core.trial import Trial
 from benchloom.tasks.hardware.cudnn import cudnn_facts
 from benchloom.tasks.hardware.free_memory import limited
@@ -13,19 +14,21 @@ from benchloom.tasks.hardware.precision import use_precision
 from benchloom.tasks.kinds.train.builder import build_learner
 from benchloom.tasks.kinds.train.config import Train
 from benchloom.tasks.kinds.train.feed import Feed
+from benchloom.tasks.kinds.train.learner import Learner
 from benchloom.tasks.kinds.train.loop import in_bursts, narrated, timed_steps
-from benchloom.tasks.kinds.train.profile import save_trace
 from benchloom.tasks.kinds.train.sources import load_data
 from benchloom.tasks.kinds.train.work import epoch_metrics, training_flops
 from benchloom.tasks.models.batch import Dataset
 from benchloom.tasks.models.blueprint import Blueprint
 from benchloom.tasks.models.compiling import flagging_compilation
+from benchloom.tasks.models.flops import Flops
 from benchloom.tasks.models.job import from_all_ranks, joint_peak_flops
 from benchloom.tasks.models.memory import MemoryWatch, flagging_retries, naming_batch_size
 from benchloom.tasks.models.meter import Meter, as_metrics, metrics_block
 from benchloom.tasks.models.refusal import naming_model
 
 _MOST_OF_FREE_MEMORY = 0.9
+_PROFILED_STEPS = 3
 
 
 def train(trial: Trial, config: Train) -> Iterator[Row]:
@@ -65,8 +68,14 @@ def _train(trial: Trial, config: Train) -> Iterator[Row]:
         yield from _final_figures(trial, meter, costs, data.samples, peak_flops)
         if trial.rank == 0:
             yield from epoch_metrics(data, config, flops)
-        if config.profile:
-            save_trace(trial, stream, learner)
+    if config.profile:
+        yield Rerun(partial(_further_steps, feed, learner, flops), is_warm=True, group=_PROFILED_STEPS)
+
+
+def _further_steps(feed: Feed, learner: Learner, flops: Flops, trial: Trial) -> Iterator[Row]:
+    """They start at the data's beginning, so that compared cases get the same batches however many they have had."""
+    with closing(feed.stream()) as stream:
+        yield from timed_steps(trial, trial.schedule(), stream, learner, flops)
 
 
 def _introduction(config: Train, blueprint: Blueprint, model: Any, data: Dataset) -> Iterator[Row]:

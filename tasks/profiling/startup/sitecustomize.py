@@ -1,0 +1,149 @@
+"""Samples a Python process's stacks, or counts its calls.
+
+A rank imports this file, and every interpreter of a profiled program runs it. Those may have no Benchloom, and their
+imports are part of what is profiled. So it stands alone, and imports next to nothing.
+"""
+
+from __future__ import annotations
+
+import marshal
+import os
+import sys
+from importlib.machinery import PathFinder
+from time import perf_counter_ns
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from types import CodeType, FrameType
+    from typing import Any
+
+    Function = tuple[str, str, int]
+    Stretch = tuple[range, tuple[Function, ...]]  # The moments at which one stack was running.
+
+ORDER = "BENCHLOOM_PROFILE"  # The variable that names a file. While that exists, it says what to record.
+FOLDER = os.path.dirname(__file__)
+_LOOKING_SECONDS = 10e-6
+
+
+def load_pyinstrument(folders: list[str]) -> Callable[..., None]:
+    """pyinstrument's timer, from the first of these folders that has it for this Python.
+
+    Its package would import dozens of modules that the program may be about to import itself.
+    """
+    spec = PathFinder.find_spec("stat_profile", [os.path.join(each, "pyinstrument", "low_level") for each in folders])
+    if not (spec and spec.loader and (module := spec.loader.create_module(spec))):
+        raise ImportError(f"{sys.executable} lacks pyinstrument. Install it there")
+    spec.loader.exec_module(module)
+    return module.setstatprofile  # type: ignore[no-any-return]
+
+
+class Sampler:
+    """Notes the calling thread's stack at each whole multiple of `period` nanoseconds, whether it runs or waits.
+
+    pyinstrument's own interval starts anew after each long call, so a loop's short calls between two long ones would
+    never be seen. Here it is only how often the clock is looked at.
+    """
+
+    def __init__(self, set_timer: Callable[..., None], period: int, top: FrameType | None = None) -> None:
+        self._set_timer, self._period, self._top = set_timer, period, top
+        self._due = 0
+        self._seen: list[tuple[range, tuple[CodeType, ...]]] = []
+
+    def start(self) -> None:
+        self._due = (perf_counter_ns() // self._period + 1) * self._period
+        self._set_timer(self.look, min(_LOOKING_SECONDS, self._period / 2e9))
+
+    def stop(self) -> None:
+        self._set_timer(None)
+
+    def look(self, frame: FrameType | None, event: str, _: object) -> None:
+        if (now := perf_counter_ns()) < self._due:
+            return
+        if frame and event == "call":  # The time up to now was its caller's.
+            frame = frame.f_back
+        stack = []
+        while frame and frame is not self._top:
+            stack.append(frame.f_code)
+            frame = frame.f_back
+        moments = range(self._due, now + 1, self._period)
+        self._seen.append((moments, tuple(stack)))
+        self._due = moments[-1] + self._period
+
+    def take(self) -> list[Stretch]:
+        seen, self._seen = self._seen, []
+        return [(moments, tuple(map(_function, reversed(stack)))) for moments, stack in seen]
+
+
+class Counter:
+    """Counts the calling thread's calls of Python functions."""
+
+    def __init__(self) -> None:
+        from _lsprof import Profiler  # What cProfile is made of.
+
+        self._profiler: Any = Profiler(subcalls=False, builtins=False)
+        self.start, self.stop = self._profiler.enable, self._profiler.disable
+
+    def so_far(self) -> dict[Function, int]:
+        counts: dict[Function, int] = {}
+        for entry in self._profiler.getstats():
+            function = _function(entry.code)
+            counts[function] = counts.get(function, 0) + entry.callcount
+        return counts
+
+
+def _function(code: CodeType) -> Function:
+    file = code.co_filename
+    name = getattr(code, "co_qualname", code.co_name)
+    return name, file if file.startswith(("/", "<")) else os.path.abspath(file), code.co_firstlineno
+
+
+def _record(order: str) -> None:
+    """Record this process until it ends, and leave what was seen beside the order."""
+    import atexit
+
+    with open(order, "rb") as file:
+        period, home = marshal.load(file)
+    start, pid = perf_counter_ns(), os.getpid()
+
+    def save(**seen: object) -> None:
+        with open(f"{order}-{start}-{pid}", "wb") as file:
+            marshal.dump(seen, file)
+
+    def finish() -> None:
+        recorder.stop()
+        if os.getpid() != pid:
+            return
+        if isinstance(recorder, Counter):
+            save(counts=recorder.so_far())
+        else:
+            known: dict[object, object] = {}  # An object that is there twice is written once.
+            save(samples=[(each.start, each.stop, known.setdefault(stack, stack)) for each, stack in recorder.take()])
+
+    try:
+        recorder = Sampler(load_pyinstrument([home, *sys.path]), period) if period else Counter()
+    except ImportError as error:
+        save(error=str(error))
+        return
+    atexit.register(finish)
+    os.register_at_fork(after_in_child=recorder.stop)
+    recorder.start()
+
+
+def _start() -> None:
+    """Run the `sitecustomize` that this one hides, if there is one, and then follow the order."""
+    sys.path[:] = [folder for folder in sys.path if folder != FOLDER]
+    own = sys.modules.pop(__name__)
+    try:
+        __import__(__name__)
+    except ImportError as error:
+        if error.name != __name__:
+            raise
+    finally:
+        sys.modules.setdefault(__name__, own)
+    if os.path.isfile(order := os.environ.get(ORDER, "")):
+        _record(order)
+
+
+if __name__ == "sitecustomize":
+    _start()
