@@ -157,6 +157,31 @@ def campaign(machine: Machine) -> Iterator[Figure]:
         yield Figure(
             "the campaign's decoding", decoding or "", outcome="ok" if is_right else "failed", note=reason or ""
         )
+    yield from _profiles(machine)
+
+
+def _profiles(machine: Machine) -> Iterator[Figure]:
+    """CUDA events time a product, and the profiler times its kernels, so each checks the other."""
+    clock = {"gpu": "device", "cpu": "host"}[machine.kind]
+    product = f"""
+        select
+            (select sum({clock}_seconds) from call_paths inner join trials using (trial_id)
+                where step = 'product' and 'aten::mm' in list_append(stack, name)),
+            (select value from summary where step = 'product' and metric = 'median_seconds')
+    """
+    for profiled, timed in machine.query("campaign", product):
+        if not (profiled and timed):
+            yield Figure("profile of gemm", outcome="failed", note="It has none. See its trial's details.")
+            continue
+        figure = Figure.beside("profile of gemm", profiled * 1e3, "ms", "timed", timed * 1e3)
+        is_near = abs(profiled / timed - 1) <= 0.15
+        yield figure if clock == "host" else figure._replace(aim="within 15%", outcome="ok" if is_near else "missed")
+    options = "--all", "--format", "json", "--results", machine.folder / "campaign"
+    code, printed = machine.run("campaign", "-m", "benchloom", "explain", *options)
+    rows = [row for row in json.loads("[]" if code else printed) if (row["step"], row["clock"]) == ("train", clock)]
+    operators = {row["name"] for row in rows if row["category"] == "operator"}
+    figure = Figure("explain, packed against padded", f"{len(operators)} operators with {clock} time")
+    yield figure if "aten::mm" in operators else failed(figure, code, "campaign")
 
 
 def _steps(machine: Machine) -> dict[str, Any]:
@@ -174,6 +199,7 @@ def _steps(machine: Machine) -> dict[str, Any]:
         "kind": "train",
         "model": "preset:llama-small",
         "data": {"step": "pack"},
+        "profile": True,
         "matrix": {"batching": ["packed", "padded"], "batch_size": [packs, samples]},
         "exclude": [{"batching": "packed", "batch_size": samples}, {"batching": "padded", "batch_size": packs}],
     }
@@ -186,7 +212,8 @@ def _steps(machine: Machine) -> dict[str, Any]:
         train |= {"warmup": 1, "iterations": 1, "architecture": {"num_hidden_layers": 1}}
         decode |= {"limit": 2, "generation": {"min_length": 0, "max_new_tokens": 4}}
     pack = {"kind": "pack", "data": DOCSTRINGS, "tokenizer": "./tokenizer", "max_length": 512, "gpus": 0}
-    return {"pack": pack, "train": train, "decode": decode}
+    product = {"kind": "gemm", "profile": True, "sizes": [8192 if on_gpu else 256]}
+    return {"pack": pack, "train": train, "decode": decode, "product": product}
 
 
 def benchmarks(machine: Machine) -> Iterator[Figure]:

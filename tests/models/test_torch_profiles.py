@@ -85,7 +85,8 @@ def test_compiled_code_is_not_compiled_again(tmp_path):
 
     try:
         assert totals(of_function(tmp_path, args={"compiled": True}), "calls")["aten::linear"] == pytest.approx(2)
-        assert set(counters["frames"].values()) == {1}
+        assert counters["stats"]["unique_graphs"] == 1
+        assert counters["frames"]["total"] <= 2  # It looks at the model, and at the tests' own audit hook.
     finally:
         counters.clear()
 
