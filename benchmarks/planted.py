@@ -82,7 +82,17 @@ def timed(trial, name):
 SUITE = """
 import mylib
 
-time_work, time_stall, time_sleep = (lambda: mylib.work()), (lambda: mylib.stall()), (lambda: mylib.sleep())
+
+def time_work():
+    mylib.work()
+
+
+def time_stall():
+    mylib.stall()
+
+
+def time_sleep():
+    mylib.sleep()
 
 
 class Torch:

@@ -119,8 +119,8 @@ class Session:
         ran, _, results = self._benchloom("run", "alone.yaml")
         assert ran.returncode == 0, ran.stderr
         query = """with means as (
-                select repeat, lockstep, avg(seconds) as seconds from iterations join trials using (trial_id)
-                where not warmup group by repeat, lockstep
+                select repeat, lockstep, sum(seconds) / sum(samples) as seconds
+                from iterations join trials using (trial_id) where not warmup group by repeat, lockstep
             )
             select ln(max(seconds) filter (lockstep) / max(seconds) filter (not lockstep)) from means group by repeat"""
         ratios = [ratio for (ratio,) in results.execute(query).fetchall()]

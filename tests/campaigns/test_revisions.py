@@ -96,6 +96,7 @@ def test_a_killed_bisection_goes_on_where_it_was(repo, tmp_path):
     # The ends, the middle commit, and two to confirm. None has run twice, and the second has run only its last repeats.
     assert query("results", "select status from runs") == [("ok",)] * 4
     assert (len(before), len(query("results", passed))) == (4, 8)
+    assert not list(Path("results").glob("runs/*/report.html"))
 
 
 def test_a_kind_that_the_project_installs_is_the_revisions(repo, tmp_path):

@@ -17,7 +17,12 @@ from benchloom._store.writer import RunWriter, storing
 
 @contextmanager
 def running(
-    run: RunWriter, nodes: Mapping[str, Any], has_failed: Callable[[], bool], comparisons: Comparisons | None = None
+    run: RunWriter,
+    nodes: Mapping[str, Any],
+    has_failed: Callable[[], bool],
+    comparisons: Comparisons | None = None,
+    *,
+    with_report: bool = True,
 ) -> Iterator[None]:
     run.set_status("running")
     try:
@@ -25,9 +30,9 @@ def running(
         yield
     except BaseException as error:
         with suppress(StorageError):  # The first error says more.
-            _end(run, "crashed" if isinstance(error, Exception) else "cancelled", comparisons)
+            _end(run, "crashed" if isinstance(error, Exception) else "cancelled", comparisons, with_report=with_report)
         raise
-    _end(run, "failed" if has_failed() else "ok", comparisons)
+    _end(run, "failed" if has_failed() else "ok", comparisons, with_report=with_report)
 
 
 def prepare_ending() -> None:
@@ -37,11 +42,13 @@ def prepare_ending() -> None:
     pa.Table.from_pylist([{"first": 0}])  # This looks for pandas, and imports it.
 
 
-def _end(run: RunWriter, status: str, comparisons: Comparisons | None) -> None:
+def _end(run: RunWriter, status: str, comparisons: Comparisons | None, *, with_report: bool) -> None:
     run.set_status(status)
     with storing(run.folder):
         write_summaries(run.folder, comparisons)
     log.info("Run %s ended as %s", run.id, status)
+    if not with_report:
+        return
     try:
         log.info("Its report is %s", write_report(run.folder, comparisons=comparisons))
     except Exception as error:  # The results are whole, and `benchloom report` can try again.

@@ -28,6 +28,7 @@ class Order:
     revisions: list[str] = field(default_factory=list)  # Those that it compares, the baseline first.
     margin: float | None = None
     strict: bool = False
+    is_probe: bool = False  # One of a bisection's many runs, which get no report.
 
     def without_secrets(self) -> Self:
         return replace(self, settings=masked_pairs(self.settings), ray=masked(self.ray))

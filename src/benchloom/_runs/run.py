@@ -43,6 +43,7 @@ class Run(RunWriter):
         self.planned, self.comparisons = len(plan.trials), Comparisons(self.folder)
         self._attempts = {key: last.number + 1 for key, last in (last_attempts(resumed) if resumed else {}).items()}
         self.batch_sizes = found_batch_sizes(resumed) if resumed else {}
+        self.is_probe = bool(order and order.is_probe)
         self.had_bad_input = False  # A trial failed on something that the user can mend.
         self._failed: dict[TrialKey, PlannedTrial] = {}
         self.kept_to_revision: set[str] = set()  # The cases with a trial that read no other version's files.
@@ -99,7 +100,7 @@ def resuming(folder: Path, plan: Plan, nodes: Iterable[Node], order: Order) -> I
 
 @contextmanager
 def _running(run: Run, plan: Plan, nodes: Iterable[Node]) -> Iterator[Run]:
-    with running(run, run.infos(nodes), lambda: bool(run.failed), run.comparisons):
+    with running(run, run.infos(nodes), lambda: bool(run.failed), run.comparisons, with_report=not run.is_probe):
         progress.planned(plan)
         yield run
 

@@ -46,7 +46,8 @@ class Probes:
         name = f"{self._search_id} {pair} #{self._taken[pair]}"
         campaign = request.plan.campaign
         plan = replace(request.plan, campaign=campaign.model_copy(update={"tags": campaign.tags | {_TAG: name}}))
-        return replace(request, plan=plan, resumed=_resumed(self._earlier.get(name), request))
+        resumed = _resumed(self._earlier.get(name), request)
+        return replace(request, plan=plan, order=replace(request.order, is_probe=True), resumed=resumed)
 
     def compare(self, request: RunRequest, run: Callable[[RunRequest], Run]) -> Comparison:
         request = self.next_request(request)
