@@ -53,6 +53,6 @@ def test_a_speed_up_must_reach_its_aim(ours, outcome):
 
 def test_the_campaign_for_a_gpu_has_a_plan(tmp_path):
     path = write_campaign(tmp_path, gpu_check._steps(Machine("H100", "gpu", tmp_path)))
-    assert [trial.case.kind for trial in load_plan(str(path)).trials] == ["pack", "train", "train", "seq2seq"]
+    assert [trial.case.kind for trial in load_plan(str(path)).trials] == ["pack", "train", "train", "seq2seq", "gemm"]
     settings = [f"--set=steps.{key}={value}" for key, value in gpu_check.SHORT_NODE_CHECK["gpu"].items()]
     assert command("run", "node-check", "--dry-run", *settings).exit_code == 0
