@@ -13,12 +13,12 @@ from benchloom._campaign.plan import load_plan
     [
         (["warmup", "precision", "env"], {}, []),
         (["warmup"], {"warmup": 3}, []),
-        (["warmup"], {"warmup": 5}, ["warmup was not set, and is now 5"]),
+        (["warmup"], {"warmup": 5}, ["warmup was 3, and is now 5"]),
         (["warmup"], {"without_gpus": {"warmup": 3}}, []),
-        (["warmup"], {"without_gpus": {"warmup": 5}}, ["warmup without GPUs was not set, and is now 5"]),
-        (["warmup"], {"warmup": 5, "without_gpus": {"warmup": 3}}, ["warmup was not set, and is now 5"]),
+        (["warmup"], {"without_gpus": {"warmup": 5}}, ["warmup without GPUs was 3, and is now 5"]),
+        (["warmup"], {"warmup": 5, "without_gpus": {"warmup": 3}}, ["warmup was 3, and is now 5"]),
         # The older release had this key, and ran 20 iterations without GPUs too.
-        ([], {"without_gpus": {"iterations": 10}}, ["iterations without GPUs was null, and is now 10"]),
+        ([], {"without_gpus": {"iterations": 10}}, ["iterations without GPUs was 20, and is now 10"]),
         ([], {"iterations": 10}, ["iterations was 20, and is now 10"]),
     ],
 )
@@ -28,7 +28,6 @@ def test_a_key_that_the_stored_run_lacks_is_a_change_unless_at_its_default(tmp_p
         return fingerprint(load_plan(str(path)), Inputs())
 
     stored = taken()
-    del stored["steps"]["s"]["at_default"]
     for key in lacked:
         del stored["steps"]["s"]["cases"]["s"][key]
     assert changes(stored, taken(**settings)) == [f"steps.s: {line}" for line in expected]

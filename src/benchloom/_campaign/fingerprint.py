@@ -6,10 +6,12 @@ from importlib import metadata
 from typing import Any
 
 from benchloom._campaign.cases import Case
+from benchloom._campaign.differences import differences, with_defaults
 from benchloom._campaign.inputs import Inputs, local_inputs, moved, relocated
 from benchloom._campaign.plan import Plan
 from benchloom._campaign.revisions import WORKING_TREE
 from benchloom._campaign.secrets import without_secret_variables
+from benchloom._core.kinds import KINDS
 from benchloom._core.masking import has_mark, masked
 from benchloom._core.step import Step
 
@@ -27,7 +29,6 @@ def fingerprint(plan: Plan, inputs: Inputs) -> dict[str, Any]:
             "repeats": len(step.rounds),
             "is_auto": bool(step.max_repeats),
             "cases": {case.label: _case(case, inputs) for case in step.cases},
-            "at_default": {case.label: [*_keys_at_default(case), _CODE] for case in step.cases},
         }
         for step in plan.steps
     }
@@ -47,7 +48,7 @@ def without_secrets(facts: dict[str, Any]) -> dict[str, Any]:
 def changes(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
     if before.get(_VERSION) in _RESUMABLE_RELEASES:
         before = before | {_VERSION: now[_VERSION]}
-    lines = [_change(key, before.get(key), now[key]) for key in now if key != "steps" and before.get(key) != now[key]]
+    lines = [_change(*each) for each in differences(before, now) if each[0] != "steps"]
     lines += _comings_and_goings("step", before["steps"], now["steps"])
     for name in (name for name in now["steps"] if name in before["steps"]):
         lines += (f"steps.{name}: {line}" for line in _of_step(before["steps"][name], now["steps"][name]))
@@ -63,15 +64,6 @@ def _case(case: Case, inputs: Inputs) -> dict[str, Any]:
     elif case.revision:  # Its processes may load any of it.
         settings[_CODE] = case.revision.export.code_digest
     return {"kind": case.kind, "baseline": case.baseline, **settings, **differing}
-
-
-def _keys_at_default(case: Case) -> list[str]:
-    configs = {"": case.config} | ({_WITHOUT_GPUS: case.without_gpus} if case.without_gpus else {})
-    return sorted(
-        key + suffix
-        for suffix, config in configs.items()
-        for key in type(config).model_fields.keys() - config.model_dump(mode="json", exclude_defaults=True).keys()
-    )
 
 
 def _settings(config: Step, inputs: Inputs) -> dict[str, Any]:
@@ -96,21 +88,16 @@ def _of_step(before: dict[str, Any], now: dict[str, Any]) -> Iterator[str]:
         return
     yield from _comings_and_goings("case", before["cases"], now["cases"])
     for label, new in now["cases"].items():
-        yield from _of_case(before["cases"].get(label, new), new, now["at_default"][label])
+        old = {_CODE: new.get(_CODE)} | before["cases"].get(label, new)  # Release 0.1.0 kept no digest.
+        neutral = KINDS[new["kind"]].config.traits()["neutral_keys"]  # An earlier release may have stored some.
+        found = differences(_completed(old, new), _completed(new, old))
+        yield from (_change(key, *values) for key, *values in found if key.removesuffix(_WITHOUT_GPUS) not in neutral)
 
 
-def _of_case(old: dict[str, Any], new: dict[str, Any], at_default: list[str]) -> Iterator[str]:
-    """The changes in a case's settings.
-
-    A key that only `new` has was added by a later release, so it is no change while it has its default.
-    """
-    old, new = without_secret_variables(old), without_secret_variables(new)
-    for key in (key for key in old | new if key in new or key != "profile"):  # It was not always a neutral key.
-        is_added = key not in old and key.removesuffix(_WITHOUT_GPUS) not in old and not key.startswith(_CONTENT)
-        if is_added and key not in at_default:
-            yield f"{key} was not set, and is now {json.dumps(new[key])}"
-        elif not is_added and old.get(key) != new.get(key):
-            yield _change(key, old.get(key), new.get(key))
+def _completed(settings: dict[str, Any], other: dict[str, Any]) -> dict[str, Any]:
+    """Where only the `other` case has a setting of its own for nodes without GPUs, this one has its usual setting."""
+    whole = without_secret_variables(with_defaults(settings, settings["kind"]))
+    return {key: whole.get(key.removesuffix(_WITHOUT_GPUS)) for key in other if key.endswith(_WITHOUT_GPUS)} | whole
 
 
 def _comings_and_goings(what: str, before: dict[str, Any], now: dict[str, Any]) -> list[str]:

@@ -6,6 +6,7 @@ from benchloom._analysis.verdicts.compare import compare, margin_of, within
 from benchloom._analysis.verdicts.comparison import Comparison
 from benchloom._analysis.verdicts.rows import VerdictRow
 from benchloom._cli.output import Format, say, show
+from benchloom._cli.terminal import draw_blocks
 from benchloom._core.errors import InputError
 from benchloom._core.tables import Table
 from benchloom._store.files import results_folder
@@ -35,9 +36,7 @@ def show_comparison(comparison: Comparison, format: Format) -> None:
         sys.stdout.write(comparison.markdown())
         return
     if format == Format.table:
-        for title, table in comparison.tables().items():
-            print(title)
-            show(table, format)
+        draw_blocks(comparison.sections(), sys.stdout)
     else:
         show(Table(VerdictRow._fields, comparison.rows), format)
         for each in (*comparison.lost, *comparison.unmatched):

@@ -4,18 +4,20 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from itertools import pairwise
 
+from benchloom._analysis.document import Paragraph, Section
+from benchloom._analysis.markdown import markdown
 from benchloom._analysis.sorting import in_order
 from benchloom._analysis.verdicts.cases import CUT_SHORT
 from benchloom._analysis.verdicts.environment import Difference
 from benchloom._analysis.verdicts.rows import Lost, VerdictRow, case_of
 from benchloom._campaign.cases import describe_params
-from benchloom._core.tables import Table, escaped, markdown
+from benchloom._core.tables import Table
 from benchloom._core.units import quantity, ratio
 
 # A pull request's comment holds 65,536 characters, so each table is cut to its share.
-_TABLE_CHARACTERS = 15_000
+_TABLE_CHARACTERS = 12_000
+_FOLDED = ("The same", "What differs")
 ORDER = ("slower", "worse", "faster", "better", "changed", "inconclusive", "incomparable", "no verdict", "same")
 
 
@@ -89,15 +91,27 @@ class Comparison:
 
     def tables(self) -> dict[str, Table]:
         """By title, rounded for reading, with the worst news first. By-products are left out."""
-        figures = self.worst_first()
+        same = [row for row in self.worst_first() if row.verdict == "same"]
+        others = [row for row in self.worst_first() if row.verdict != "same"]
         lost = [(each.step, each.case, each.reason) for each in (*self.lost, *self.unmatched)]
+        changed = list(dict.fromkeys((row.step, case_of(row), row.changes) for row in others if row.changes))
         tables = {
             "Failed or missing": Table(["step", "case", "reason"], lost),
-            "Verdicts": _table([row for row in figures if row.verdict != "same"]),
-            f"The same within {100 * self.margin:g}%": _table([row for row in figures if row.verdict == "same"]),
+            "Verdicts": _table(others),
+            "Why cases are incomparable": Table(["step", "case", "change"], changed).without_empty_columns(),
+            f"The same within {100 * self.margin:g}%": _table(same),
             "What differs between the environments": Table(["what", "baseline", "run"], self.differences),
         }
         return {title: table for title, table in tables.items() if table.rows}
+
+    def sections(self) -> list[Section]:
+        """The tables, with those folded away that need no attention."""
+        return [
+            Section(f"{title} ({len(table.rows)})", [table], True)
+            if title.startswith(_FOLDED)
+            else Section(title, [table])
+            for title, table in self.tables().items()
+        ]
 
     def worst_first(self) -> list[VerdictRow]:
         """Return the figures that are no by-products, with the worst news first."""
@@ -105,14 +119,9 @@ class Comparison:
         return sorted(rows, key=lambda row: (not row.regression, ORDER.index(row.word)))
 
     def markdown(self) -> str:
-        """The comparison as a pull request's comment. Tables that need no attention are folded away."""
-        parts = [f"**{self.headline}**\n", f"Run `{self.run_id}` against {escaped(self.baseline_name)}.\n"]
-        for title, table in self.tables().items():
-            if title in ("Failed or missing", "Verdicts"):
-                parts.append(f"### {title}\n\n{_cut(table)}")
-            else:
-                parts.append(f"<details><summary>{title} ({len(table.rows)})</summary>\n\n{_cut(table)}\n</details>\n")
-        return "\n".join(parts)
+        """The comparison as a pull request's comment."""
+        opening = Paragraph(self.headline, "headline"), Paragraph(f"Run {self.run_id} against {self.baseline_name}.")
+        return markdown([*opening, *self.sections()], _TABLE_CHARACTERS)
 
     def _figures(self) -> list[VerdictRow]:
         return [row for row in self.rows if not row.by_product]
@@ -183,34 +192,18 @@ def _count_cases(rows: Sequence[VerdictRow | Lost]) -> int:
 
 
 def _table(rows: list[VerdictRow]) -> Table:
-    cells = [_cells(row) for row in rows]
-    for each, (above, row) in zip(cells[1:], pairwise(rows), strict=True):
-        if row.changes and row.changes == above.changes:
-            each["note"] = "as above"
-    columns = [name for name in (cells[0] if cells else ()) if any(each[name] for each in cells)]
-    right = [index for index, name in enumerate(columns) if name in ("baseline", "value", "ratio", "95% interval")]
-    return Table(columns, [[each[name] for name in columns] for each in cells], right)
+    columns = ("step", "case", "metric", "baseline", "value", "ratio", "95% interval", "verdict", "note")
+    return Table(columns, list(map(_cells, rows)), range(3, 7), compact=True, name_columns=3).without_empty_columns()
 
 
-def _cells(row: VerdictRow) -> dict[str, str]:
-    bounds = [ratio(bound) for bound in (row.ci_low, row.ci_high) if bound is not None]
-    return {
-        "step": row.step,
-        "case": f"{case_of(row)} vs {describe_params(row.differing)}" if row.differing else case_of(row),
-        "metric": f"{row.series}: {row.metric}" if row.series else row.metric,
-        "baseline": quantity(row.baseline_value, row.unit, row.metric),
-        "value": quantity(row.value, row.unit, row.metric),
-        "ratio": ratio(row.ratio),
-        "95% interval": " to ".join(bounds),
-        "verdict": row.word,
-        "note": row.note,
-    }
-
-
-def _cut(table: Table) -> str:
-    text = markdown(table)
-    if len(text) <= _TABLE_CHARACTERS:
-        return text
-    kept = text[: text.rindex("\n", 0, _TABLE_CHARACTERS) + 1]
-    more = text.count("\n", len(kept))
-    return f"{kept}\nAnd {more} more, which `benchloom compare` prints in its other formats.\n"
+def _cells(row: VerdictRow) -> list[str]:
+    return [
+        row.step,
+        f"{case_of(row)} vs {describe_params(row.differing)}" if row.differing else case_of(row),
+        f"{row.series}: {row.metric}" if row.series else row.metric,
+        *(quantity(value, row.unit, row.metric) for value in (row.baseline_value, row.value)),
+        ratio(row.ratio),
+        " to ".join(ratio(bound) for bound in (row.ci_low, row.ci_high) if bound is not None),
+        row.word,
+        "" if row.changes else row.note,
+    ]

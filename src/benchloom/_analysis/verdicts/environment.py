@@ -1,11 +1,12 @@
 """Lists what differs around two runs' cases: code, software and hardware."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from benchloom._analysis.verdicts.cases import CUT_SHORT, ComparedRun, RunRow, StoredCase
 from benchloom._analysis.verdicts.settings import ENVIRONMENT, FROM_HARDWARE, LENGTH, as_text, leaves
+from benchloom._campaign.differences import differences
 from benchloom._core.masking import HIDDEN
 
 # Disks fill up, virtual interfaces come and go, Ray's id is new at each start, and the rest is said elsewhere.
@@ -54,11 +55,8 @@ def _by_step(pairs: Pairs, facts: Callable[[StoredCase, StoredCase], Facts]) -> 
     ]
 
 
-def _differing(before: Facts, after: Facts) -> Iterator[Difference]:
-    old, new = _worded(before), _worded(after)
-    for name in old | new:
-        if old.get(name) != new.get(name):
-            yield Difference(name, old.get(name, ""), new.get(name, ""))
+def _differing(before: Facts, after: Facts) -> list[Difference]:
+    return [Difference(name, old or "", new or "") for name, old, new in differences(_worded(before), _worded(after))]
 
 
 def _worded(facts: Facts) -> dict[str, str]:

@@ -4,11 +4,9 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from pydantic_core import to_jsonable_python
-
 from benchloom._analysis.verdicts.cases import ComparedRun, StoredCase
+from benchloom._campaign.differences import differences, with_defaults
 from benchloom._core.data_source import split_dialect
-from benchloom._core.kinds import KINDS
 from benchloom._core.references import referenced_step
 
 ENVIRONMENT = ("env", "runtime_env", "labels", "revision")  # What people change in order to compare.
@@ -23,12 +21,7 @@ def changed_settings(before: StoredCase, after: StoredCase, baseline: ComparedRu
 
 
 def changed_length(before: StoredCase, after: StoredCase) -> list[str]:
-    return [
-        line
-        for key in LENGTH
-        if key in before.config and key in after.config
-        for line in _changes_of(key, before, after)
-    ]
+    return [_change(*each) for each in differences(*_configs(before, after)) if each[0] in LENGTH]
 
 
 def leaves(value: Any, name: str = "") -> dict[str, Any]:
@@ -50,30 +43,22 @@ def _changes(
         yield _change("kind", before.kind, after.kind)
         return
     skipped = {*ENVIRONMENT, *before.neutral_keys, *after.neutral_keys, *ignored}
-    yield from _changes_of_new_keys(before, after, (before.config.keys() ^ after.config.keys()) - skipped)
-    for key in sorted(before.config.keys() & after.config.keys() - skipped):
-        yield from _changes_of(key, before, after)
-        for step in sorted(_steps_used(before.config[key]) & _steps_used(after.config[key])):
+    old_config, new_config = _configs(before, after)
+    for key in sorted(old_config.keys() & new_config.keys() - skipped):
+        yield from _changes_of(key, old_config[key], new_config[key], before, after)
+        for step in sorted(_steps_used(old_config[key]) & _steps_used(new_config[key])):
             if (old := _source(step, before, baseline)) and (new := _source(step, after, run)):
                 neutral = (*new.output_neutral_keys, *FROM_HARDWARE)
                 yield from (f"{step}.{each}" for each in _changes(old, new, baseline, run, neutral))
 
 
-def _changes_of_new_keys(before: StoredCase, after: StoredCase, keys: set[str]) -> Iterator[str]:
-    """The changes in keys that only one run has.
-
-    Such a key came with a later release, so the other run counts as having its default.
-    """
-    fields = KINDS[after.kind].config.model_fields if keys and after.kind in KINDS else {}
-    for key in sorted(keys & fields.keys()):
-        if not fields[key].is_required():
-            default = to_jsonable_python(fields[key].get_default(call_default_factory=True))
-            if (old := before.config.get(key, default)) != (new := after.config.get(key, default)):
-                yield _change(key, old, new)
+def _configs(before: StoredCase, after: StoredCase) -> tuple[dict[str, Any], dict[str, Any]]:
+    if before.config.keys() == after.config.keys():  # The kind need then not be imported.
+        return before.config, after.config
+    return with_defaults(before.config, before.kind), with_defaults(after.config, after.kind)
 
 
-def _changes_of(key: str, before: StoredCase, after: StoredCase) -> Iterator[str]:
-    old, new = before.config[key], after.config[key]
+def _changes_of(key: str, old: Any, new: Any, before: StoredCase, after: StoredCase) -> Iterator[str]:
     digests = before.inputs.get(key), after.inputs.get(key)
     if key in after.code_keys:  # Its code is what is being compared, and its file moves with each checkout.
         old, new = old.rpartition(":")[2], new.rpartition(":")[2]
@@ -83,8 +68,7 @@ def _changes_of(key: str, before: StoredCase, after: StoredCase) -> Iterator[str
         # A file may move. The splits of a data set on the hub share a commit, so there the config counts too.
         if digests[0] == digests[1] and not (isinstance(old, dict) and "hub" in old):
             old, new = (split_dialect(each)[1].model_dump() for each in (old, new))
-    old, new = leaves(old, key), leaves(new, key)
-    yield from (_change(name, old.get(name), new.get(name)) for name in old | new if old.get(name) != new.get(name))
+    yield from (_change(*each) for each in differences(leaves(old, key), leaves(new, key)))
 
 
 def _change(name: str, *values: Any) -> str:
