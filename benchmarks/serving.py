@@ -31,7 +31,7 @@ import psutil
 
 from benchloom._analysis.report.reading import rows
 from benchloom._store.views import open_runs, run_folders
-from benchloom.tasks.processes.surroundings import free_port
+from benchloom.tasks.processes.environment import free_port
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CLIENTS_CORE, SERVERS_CORE = (sorted(os.sched_getaffinity(0))[index] for index in (0, -1))

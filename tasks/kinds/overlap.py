@@ -35,9 +35,9 @@ def overlap(trial: Trial, config: Overlap) -> Iterator[Row]:
     """
     import torch
 
+    from benchloom._core.meeting import from_all_ranks
     from benchloom.tasks.hardware.exchanges import need_peers
     from benchloom.tasks.hardware.timing import time_kernel
-    from benchloom.tasks.models.job import from_all_ranks
 
     need_peers(trial)
     size = config.size or _SIZE[trial.device.type]

@@ -6,11 +6,11 @@ from typing import Any
 
 import torch
 
+from benchloom._core.meeting import from_all_ranks
 from benchloom._core.rows import Details, Row, Stage
 from benchloom._core.step import Step
 from benchloom._core.trial import Trial
 from benchloom.tasks.hardware.free_memory import limited
-from benchloom.tasks.models.job import from_all_ranks
 from benchloom.tasks.models.memory import MemoryWatch, is_out_of_memory
 
 # Of the free memory. A GPU needs the rest for NCCL and for fragmentation, and a CPU for everything else on its node.

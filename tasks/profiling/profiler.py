@@ -51,7 +51,7 @@ class Profiler:
 
     def _new_capture(self, top: FrameType) -> Capture:
         trial, config, period = self._trial, self._trial._config, self._measured.period(self._rerun.group)
-        (folder := trial._site.scratch / f"profile-{trial.rank}").mkdir(exist_ok=True)
+        (folder := trial.output.parent / f"profile-{trial.rank}").mkdir(exist_ok=True)
         recorder = Programs(period, folder) if config.runs_program else OwnProcess(period, top)
         gpu = bool(config.gpus) if "torch" in sys.modules and not config.runs_program else None
         keeps_traces = trial.rank == 0 and not config.has_output
@@ -60,8 +60,8 @@ class Profiler:
     def _run(self, run: Run, name: str, *, with_set_up: bool) -> None:
         """The benchmark gets empty folders again, and the memory that it had."""
         trial = self._trial
-        (scratch := trial._site.scratch / name / trial._site.scratch.name).mkdir(parents=True, exist_ok=True)
-        fresh = replace(trial, output=scratch / "output", _site=trial._site._replace(scratch=scratch), _length=Length())
+        (scratch := trial.output.parent / name / trial.output.parent.name).mkdir(parents=True, exist_ok=True)
+        fresh = replace(trial, output=scratch / "output", _length=Length())
         if not self._rerun.is_warm:
             gc.collect()
         with closing(run(replace(fresh, now=self._now, _profiled_schedule=self._schedule))) as rows:

@@ -11,6 +11,7 @@ import traceback
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from functools import partial
+from itertools import starmap
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, cast
@@ -18,17 +19,17 @@ from typing import TYPE_CHECKING, Any, cast
 from benchloom._core.code import Code
 from benchloom._core.errors import InputError, ProgramError, UnsupportedError, WrongResultError
 from benchloom._core.garbage import collecting_afterwards
+from benchloom._core.meeting import Meeting, listen
 from benchloom._core.pace import Length, Pause, Turns, paused
 from benchloom._core.records import WRONG_RESULT, Outcome, Report, Reporter, SetbackError
 from benchloom._core.rows import Rerun, Row
-from benchloom._core.trial import Site, Trial
+from benchloom._core.trial import Host, Trial
 from benchloom.tasks.hardware.cpu import cpu_name
 from benchloom.tasks.hardware.nvml import accelerators, visible_gpu
 from benchloom.tasks.worker.forks import own_rows
 from benchloom.tasks.worker.further_pass import FurtherPass
 from benchloom.tasks.worker.hub import check_commits
 from benchloom.tasks.worker.import_hook import around_import
-from benchloom.tasks.worker.listening import listen
 from benchloom.tasks.worker.lockstep.member import Member
 from benchloom.tasks.worker.lockstep.scrutiny import with_length_checked, with_own_clock_checked
 from benchloom.tasks.worker.machine_speed import noting_machine_speed
@@ -134,11 +135,21 @@ def _start(
         report("flag", {"name": "started-apart"})
     if order.barrier:
         _start_with_the_others(order.barrier, order, report)
-    hosts, addresses = zip(*order.nodes, strict=True)
-    watched_files = order.guard.watched if order.guard else frozenset()
-    site = Site(Path(order.scratch), hosts, addresses, listener, order.rendezvous, watched_files)
-    now, length = turns.own_clock(now), Length(order.least_seconds)
-    trial = Trial(device, order.rank, order.world_size, order.repeat, config, now, order.output, site, turns, length)
+    meeting = Meeting(order.rank, order.world_size, Path(order.scratch), listener, order.rendezvous)
+    trial = Trial(
+        _device=device,
+        rank=order.rank,
+        world_size=order.world_size,
+        repeat=order.repeat,
+        _config=config,
+        now=turns.own_clock(now),
+        output=order.output,
+        hosts=tuple(starmap(Host, order.nodes)),
+        _gather=stack.enter_context(meeting).gather,
+        _watched=order.guard.watched if order.guard else frozenset(),
+        _turns=turns,
+        _length=(length := Length(order.least_seconds)),
+    )
     rows = own_rows(_sized(benchmark, trial, order))
     if order.probing:
         return rows

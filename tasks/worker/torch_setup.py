@@ -14,8 +14,8 @@ import psutil
 import torch
 import torch.distributed as dist
 
+from benchloom._core.meeting import listen
 from benchloom._core.records import JOIN_ADVICE, JOIN_SECONDS
-from benchloom.tasks.worker.listening import listen
 
 if TYPE_CHECKING:
     from benchloom._core.step import Step

@@ -16,7 +16,7 @@ from tiny import run_here
 
 from benchloom._core.errors import InputError
 from benchloom.tasks.kinds.serving.reply import Reply
-from benchloom.tasks.processes.surroundings import free_port
+from benchloom.tasks.processes.environment import free_port
 
 KEY = "sk-very-secret-0123456789"
 

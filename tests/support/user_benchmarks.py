@@ -79,6 +79,8 @@ def all_reduce(trial):
 
     total = torch.tensor(trial.rank + 1, device=trial.device)
     torch.distributed.all_reduce(total)
+    trial.barrier()
+    assert trial.gather(trial.rank) == list(range(trial.world_size))
     yield benchloom.Iteration(seconds=1 + trial.rank, tokens=100)
     yield benchloom.Metric("total", total, reduce_op="min")
     yield benchloom.Metric("threads", torch.get_num_threads(), reduce_op="max")

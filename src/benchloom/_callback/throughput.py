@@ -10,10 +10,10 @@ from transformers import TrainerCallback, TrainerControl, TrainerState, Training
 
 from benchloom._callback.passes import PassCounter
 from benchloom._callback.recorder import Recorder, TrainerSettings, describe_rank
+from benchloom._core.meeting import from_all_ranks
 from benchloom._core.rows import Iteration
 from benchloom._store.files import results_folder
 from benchloom.tasks.hardware.clock import Clock
-from benchloom.tasks.models.job import from_all_ranks
 from benchloom.tasks.models.meter import Meter
 
 # The Trainer's rates of samples come from its settings, not from a count, so they are not stored beside ours.

@@ -12,12 +12,11 @@ from pathlib import Path
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
+from benchloom._core.meeting import Value, from_all_ranks
 from benchloom._core.pace import Length, Turns
 from benchloom._core.rows import Iteration
 
 if TYPE_CHECKING:
-    import socket
-
     import torch
 
     from benchloom._core.step import Step, TimedStep
@@ -25,15 +24,9 @@ if TYPE_CHECKING:
 _BLOCK_SECONDS = 250e-6  # Reporting a row takes a tenth of this.
 
 
-class Site(NamedTuple):
-    """Where a trial runs, for a kind whose ranks form no process group."""
-
-    scratch: Path = Path()  # The trial's folder on this node.
-    names: tuple[str, ...] = ("localhost",)  # The trial's nodes, in the order of their ranks.
-    addresses: tuple[str, ...] = ("127.0.0.1",)
-    listener: socket.socket | None = None  # Rank 0's socket, in a trial on several nodes.
-    rendezvous: str | None = None  # That socket's HOST:PORT, for the other ranks.
-    watched: frozenset[str] = frozenset()  # The files that a revision's guard watches. A copy would count as a use.
+class Host(NamedTuple):
+    name: str
+    address: str
 
 
 @dataclass(frozen=True)
@@ -47,7 +40,9 @@ class Trial:
     _config: Step
     now: Callable[[], float]  # Seconds from an arbitrary start, read once the device has finished its work.
     output: Path  # A folder that it may make, in the trial's scratch space on this node.
-    _site: Site = field(default_factory=Site)
+    hosts: tuple[Host, ...] = (Host("localhost", "127.0.0.1"),)  # The trial's nodes, in the order of their ranks.
+    _gather: Callable[[Any], list[Any]] = from_all_ranks
+    _watched: frozenset[str] = frozenset()  # The files that a revision's guard watches. A copy would count as a use.
     _turns: Turns = field(default_factory=Turns)
     _length: Length = field(default_factory=Length)
     _profiled_schedule: Callable[[], Iterator[bool]] | None = None  # In the further pass that makes a profile.
@@ -57,6 +52,14 @@ class Trial:
         import torch
 
         return torch.device(self._device)
+
+    def gather(self, value: Value) -> list[Value]:
+        """Return each rank's `value` in the order of the ranks, once all of them have called this."""
+        return self._gather(value)
+
+    def barrier(self) -> None:
+        """Wait until all ranks have called this. They return at about the same moment."""
+        self.gather(None)
 
     def measure(self, function: Callable[[], object], **work: Any) -> Iterator[Iteration]:
         """Time `function` for the step's `warmup`, then its `iterations` or `duration`, on a synchronised device.

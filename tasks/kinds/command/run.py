@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import shutil
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from benchloom._core.errors import ProgramError, UnreadableError, UnsupportedError
+from benchloom._core.meeting import RankLeftError
 from benchloom._core.rows import Iteration, Rerun, Row
 from benchloom._core.trial import Trial
-from benchloom.tasks.kinds.command import team
+from benchloom.tasks.processes.environment import free_port, program_environment, working_folder
 from benchloom.tasks.processes.placeholders import filled
 from benchloom.tasks.processes.program import Program
-from benchloom.tasks.processes.surroundings import free_port, surroundings
 from benchloom.tasks.programs.parsers import MOST_BYTES, parse
 
 if TYPE_CHECKING:
@@ -22,36 +22,39 @@ if TYPE_CHECKING:
 
 
 def command(trial: Trial, config: Command) -> Iterator[Row]:
-    site, (node, local_rank) = trial._site, divmod(trial.rank, config.ranks or 1)
+    """All ranks stay until the program has ended, so that their GPUs are watched."""
+    node, local_rank = divmod(trial.rank, config.ranks or 1)
     if config.profile and (not config.is_timed or config.nodes > 1):
         yield Rerun(_refuse_profile)
-    if local_rank:
-        return team.follow(site)
-    if lacking := [name for name in config.programs if not shutil.which(name)]:
-        message = f"{site.names[node]} lacks the program {lacking[0]}."
-        raise UnsupportedError(message, lacks="program") if config.optional else ProgramError(message)
-    with ExitStack() as stack, team.leading_node(site):
-        folder, env = surroundings(site, config)
-        values = _values(trial, config, node, env.get("CUDA_VISIBLE_DEVICES", ""))
+    with ExitStack() as stack, suppress(RankLeftError):
         server, port = None, 0
-        if config.server and node == len(site.names) - 1:
-            port = free_port()
-            server = stack.enter_context(Program(filled(config.server, values | {"port": port}), folder, env))
-            server.await_listening(config.server_wait)
-        if node:
-            team.attend(site, port)
-        else:
-            with team.gathered(site) as servers_port:
-                words = filled(config.run, values | {"port": port or servers_port})
-                yield from (
-                    _timed(trial, words, folder, env) if config.is_timed else _read(trial, config, words, folder, env)
-                )
+        if not local_rank:
+            _check_programs(config, trial.hosts[node].name)
+            folder, env = working_folder(trial, config), program_environment(config)
+            values = _values(trial, config, node, env.get("CUDA_VISIBLE_DEVICES", ""))
+            if config.server and node == len(trial.hosts) - 1:
+                port = free_port()
+                server = stack.enter_context(Program(filled(config.server, values | {"port": port}), folder, env))
+                server.await_listening(config.server_wait)
+        port = max(trial.gather(port))
+        if trial.rank == 0:
+            words = filled(config.run, values | {"port": port})
+            yield from (
+                _timed(trial, words, folder, env) if config.is_timed else _read(trial, config, words, folder, env)
+            )
+        trial.barrier()
         if server and server.has_failed:
             raise ProgramError(f"The server failed. {server.ending()}")
 
 
 def _refuse_profile(_: Trial) -> NoReturn:
     raise UnsupportedError("A program is profiled only if it is timed, with no parser or metrics, and on one node.")
+
+
+def _check_programs(config: Command, node: str) -> None:
+    if lacking := [name for name in config.programs if not shutil.which(name)]:
+        message = f"{node} lacks the program {lacking[0]}."
+        raise UnsupportedError(message, lacks="program") if config.optional else ProgramError(message)
 
 
 def _timed(trial: Trial, words: list[str], folder: Path, env: dict[str, str]) -> Iterator[Row]:
@@ -77,7 +80,7 @@ def _read(trial: Trial, config: Command, words: list[str], folder: Path, env: di
         output, errors = program.texts()
         if config.result_file:
             output = _result_file(folder, config.result_file)
-        held = {"nodes": len(trial._site.names), "processes": trial.world_size}
+        held = {"nodes": len(trial.hosts), "processes": trial.world_size}
         rows = parse(config.parser_function, output, **held) if config.parser_function else []
         rows += read_figures(config.metrics, output, errors)
     except UnreadableError as error:
@@ -102,19 +105,19 @@ def _result_file(folder: Path, name: str) -> str:
 
 
 def _values(trial: Trial, config: Command, node: int, devices: str) -> dict[str, Any]:
-    site, gpus = trial._site, int(config.gpus or 0)
+    (names, addresses), gpus = zip(*trial.hosts, strict=True), int(config.gpus or 0)
     return config.args | {
         "gpus": gpus,
         "devices": devices,
         "threads": config.threads,
         "seed": config.seed,
         "repeat": trial.repeat,
-        "trial": site.scratch.name,
-        "node": site.names[node],
-        "nodes": ",".join(site.names),
-        "address": site.addresses[node],
-        "addresses": ",".join(site.addresses),
-        "hosts": ",".join(f"{address}:{gpus or 1}" for address in site.addresses),
+        "trial": trial.output.parent.name,
+        "node": names[node],
+        "nodes": ",".join(names),
+        "address": addresses[node],
+        "addresses": ",".join(addresses),
+        "hosts": ",".join(f"{address}:{gpus or 1}" for address in addresses),
         "processes": trial.world_size,
-        "server": site.addresses[-1],
+        "server": addresses[-1],
     }

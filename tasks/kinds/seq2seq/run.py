@@ -10,6 +10,7 @@ from typing import TypeVar
 import torch
 
 from benchloom._core.errors import InputError
+from benchloom._core.meeting import from_all_ranks
 from benchloom._core.rows import Details, Flag, Iteration, Metric, Output, Rerun, Row, Stage
 from benchloom._core.trial import Trial
 from benchloom.tasks.decoding.detokenizers import detokenizers
@@ -20,7 +21,6 @@ from benchloom.tasks.hardware.cudnn import cudnn_facts
 from benchloom.tasks.kinds.seq2seq.config import Seq2seq
 from benchloom.tasks.kinds.seq2seq.corpus import Corpus, read_corpus, split_name
 from benchloom.tasks.kinds.seq2seq.model import Model, load_tokenizer
-from benchloom.tasks.models.job import from_all_ranks
 from benchloom.tasks.models.refusal import naming_model
 
 T = TypeVar("T")

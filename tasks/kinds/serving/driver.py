@@ -25,7 +25,6 @@ from benchloom.tasks.kinds.serving.mismatches import Payload
 from benchloom.tasks.kinds.serving.monitor import Monitor, metrics_url
 from benchloom.tasks.kinds.serving.prompts import Ask, Prompts
 from benchloom.tasks.kinds.serving.tally import Tally, merged
-from benchloom.tasks.kinds.serving.team import Team
 
 _PREPARED_BYTES, _MOST_PREPARED, _PREPARED_IF_UNKNOWN = 2**27, 50_000, 2000
 _PROGRESS_SECONDS = 0.5
@@ -35,9 +34,9 @@ Tallied = Generator[Row, None, Tally]
 
 
 class Driver(ExitStack):
-    def __init__(self, trial: Trial, config: Serving, team: Team, url: str, prompts: Prompts) -> None:
+    def __init__(self, trial: Trial, config: Serving, url: str, prompts: Prompts) -> None:
         super().__init__()
-        self._trial, self._config, self._team, self._url, self._prompts = trial, config, team, url, prompts
+        self._trial, self._config, self._url, self._prompts = trial, config, url, prompts
         self._start = time.monotonic()  # The ranks have just met.
         self.bodies = Bodies(config)
         self._payloads: Iterator[Payload] = iter(())
@@ -67,12 +66,12 @@ class Driver(ExitStack):
         yield from self._server_metrics(load)
         gc.freeze()  # So that no collection goes through all imported modules.
         with collecting_afterwards():  # With 500 streams open, each collection would stop them for 3 to 30 ms.
-            self._team.gather(None)
+            self._trial.barrier()
             sending = self._submit(self._monitor.watch(load.stage, sender.run(offsets, share), rows.put))
             sending.add_done_callback(lambda _: rows.put(None))
             yield from _with_progress(iter(rows.get, None), "requests" if load.stage else "warm-up", share)
             sending.result()
-            whole = merged(self._team.gather(tally.plain()))
+            whole = merged(self._trial.gather(tally.plain()))
             yield from self._monitor.energy(load.stage)
         if whole.fatal:
             raise ProgramError(whole.fatal)
@@ -85,7 +84,7 @@ class Driver(ExitStack):
     def find_metrics(self) -> bool:
         """Whether the server has metrics, which only the first rank reads."""
         page = None if self._trial.rank else metrics_url(self._url, self._config)
-        return bool(self._team.gather(self._submit(self._monitor.find(page)).result())[0])
+        return bool(self._trial.gather(self._submit(self._monitor.find(page)).result())[0])
 
     def _offsets(self, load: Load) -> Sequence[float]:
         """When each of this rank's conversations begins, or in a closed loop each of its users."""

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import nullcontext, suppress
 
 from benchloom._core.errors import ProgramError
+from benchloom._core.meeting import RankLeftError
 from benchloom._core.rows import Details, Metric, Row
 from benchloom._core.trial import Trial
 from benchloom.tasks.kinds.serving.checks import checks
@@ -15,7 +16,6 @@ from benchloom.tasks.kinds.serving.probe import Probe
 from benchloom.tasks.kinds.serving.prompts import Prompts, RandomPrompts
 from benchloom.tasks.kinds.serving.search import CapacitySearch
 from benchloom.tasks.kinds.serving.server import started
-from benchloom.tasks.kinds.serving.team import RankLeftError, Team
 
 
 def serving(trial: Trial, config: Serving) -> Iterator[Row]:
@@ -23,12 +23,12 @@ def serving(trial: Trial, config: Serving) -> Iterator[Row]:
     prompts = prompts_of(trial, config)
     yield from prompts.facts()
     # All ranks learn of a fault together. The first reports it, as only that one can tell whether the server died.
-    with Team(trial) as team, suppress(RankLeftError, *([ProgramError] if trial.rank else [])):
-        with nullcontext() if trial.rank or config.url else started(trial._site, config) as server:
+    with suppress(RankLeftError, *([ProgramError] if trial.rank else [])):
+        with nullcontext() if trial.rank or config.url else started(trial, config) as server:
             if server:
                 yield Metric("startup_seconds", server.startup_seconds, unit="s", better="lower")
-            url, prompts.salt = team.gather([server.url if server else config.url, prompts.salt])[0]
-            with Driver(trial, config, team, url, prompts) as driver:
+            url, prompts.salt = trial.gather((server.url if server else str(config.url), prompts.salt))[0]
+            with Driver(trial, config, url, prompts) as driver:
                 template_tokens = yield from Probe(driver, prompts, config, trial.world_size).run()
                 yield Details({"has_server_metrics": driver.find_metrics()})
                 tally = yield from _measure(driver, prompts, config)

@@ -9,13 +9,13 @@ from typing import NamedTuple
 import httpx2
 
 from benchloom._core.errors import ProgramError
-from benchloom._core.trial import Site
+from benchloom._core.trial import Trial
 from benchloom.tasks.kinds.serving.client import api_key
 from benchloom.tasks.kinds.serving.config import Serving
 from benchloom.tasks.kinds.serving.readiness import is_ready
+from benchloom.tasks.processes.environment import free_port, program_environment, working_folder
 from benchloom.tasks.processes.placeholders import filled
 from benchloom.tasks.processes.program import Program
-from benchloom.tasks.processes.surroundings import free_port, surroundings
 
 _DYING_SECONDS = 2  # A server drops its connections a moment before it has an exit code.
 
@@ -26,13 +26,13 @@ class Server(NamedTuple):
 
 
 @contextmanager
-def started(site: Site, config: Serving) -> Iterator[Server]:
+def started(trial: Trial, config: Serving) -> Iterator[Server]:
     """If the server dies during the block, the error says so."""
-    host, port = site.addresses[0] if config.nodes > 1 else "127.0.0.1", free_port()
+    host, port = trial.hosts[0].address if config.nodes > 1 else "127.0.0.1", free_port()
     root = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
     values = {"host": host, "port": port, "python": sys.executable, "gpus": config.gpus or 0}
     words = filled(config.command, config.args | values | config.model_dump(include={"model", "threads", "seed"}))
-    folder, env = surroundings(site, config)
+    folder, env = working_folder(trial, config), program_environment(config)
     with httpx2.Client(trust_env=False) as client:
         start = time.monotonic()
         with Program(words, folder, config.server_environment(env), api_key(config)) as program:

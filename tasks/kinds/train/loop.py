@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from benchloom._core.meeting import from_all_ranks
 from benchloom._core.rows import Flag, Iteration, Metric, Note, Row, Stage
 from benchloom._core.trial import Trial
 from benchloom.tasks.kinds.train.feed import StepData
@@ -14,7 +15,6 @@ from benchloom.tasks.kinds.train.learner import Learner
 from benchloom.tasks.kinds.train.varlen import looped_on_gpu
 from benchloom.tasks.models.batch import Batch
 from benchloom.tasks.models.flops import Flops
-from benchloom.tasks.models.job import from_all_ranks
 from benchloom.tasks.models.meter import Meter
 
 _SECONDS_BETWEEN_BARS = 0.2

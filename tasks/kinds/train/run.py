@@ -6,6 +6,7 @@ from contextlib import closing, nullcontext
 from functools import partial
 from typing import Any
 
+from benchloom._core.meeting import from_all_ranks
 from benchloom._core.rows import Details, Flag, Metric, Note, Rerun, Row
 from benchloom._core.trial import Trial
 from benchloom.tasks.hardware.cudnn import cudnn_facts
@@ -22,7 +23,7 @@ from benchloom.tasks.models.batch import Dataset
 from benchloom.tasks.models.blueprint import Blueprint
 from benchloom.tasks.models.compiling import flagging_compilation
 from benchloom.tasks.models.flops import Flops
-from benchloom.tasks.models.job import from_all_ranks, joint_peak_flops
+from benchloom.tasks.models.job import joint_peak_flops
 from benchloom.tasks.models.memory import MemoryWatch, flagging_retries, naming_batch_size
 from benchloom.tasks.models.meter import Meter, as_metrics, metrics_block
 from benchloom.tasks.models.refusal import naming_model

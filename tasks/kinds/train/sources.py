@@ -5,6 +5,7 @@ from collections.abc import Generator, Iterator
 from pathlib import Path
 
 from benchloom._core.errors import InputError, writing_to
+from benchloom._core.meeting import from_all_ranks
 from benchloom._core.rows import Details, Flag, Metric, Row, Stage
 from benchloom._core.trial import Trial
 from benchloom.tasks.kinds.train.config import RANDOM, Train
@@ -12,7 +13,6 @@ from benchloom.tasks.kinds.train.packs import PackedSamples, Samples
 from benchloom.tasks.kinds.train.tokens import TokenFiles, unpack
 from benchloom.tasks.models.batch import Dataset
 from benchloom.tasks.models.blueprint import Blueprint
-from benchloom.tasks.models.job import from_all_ranks
 from benchloom.tasks.models.synthetic import random_data
 from benchloom.tasks.packing.config import Pack
 from benchloom.tasks.packing.pipeline import pack_into

@@ -47,19 +47,19 @@ def read_summary(path: Path) -> ForeignRun:
     results = read_results(path)
     if not any("/" in key for values in results.values() for key in values):
         raise InputError(f"{path} has no key like BENCHMARK/METRIC.")
-    return _with_surroundings(path, results, _nodes(path.parent) if path.name == SUMMARY else [])
+    return _with_metadata(path, results, _nodes(path.parent) if path.name == SUMMARY else [])
 
 
 def read_node_summary(path: Path, values: dict[str, Any]) -> ForeignRun:
     """Read one node's summary under any name. A node that is named after the file is no part of the run's id."""
     if path.name == NODE_SUMMARY:
         return read_nodes(path, [path.parent])
-    run = _with_surroundings(path, with_numbers({node_of(path): values}), [])
+    run = _with_metadata(path, with_numbers({node_of(path): values}), [])
     return replace(run, content=list(run.content.values()))
 
 
 def read_nodes(source: Path, nodes: Sequence[Path]) -> ForeignRun:
-    return _with_surroundings(source, with_numbers({_name(node): _node_values(node) for node in nodes}), nodes)
+    return _with_metadata(source, with_numbers({_name(node): _node_values(node) for node in nodes}), nodes)
 
 
 def read_rank(path: Path) -> ForeignRun:
@@ -69,7 +69,7 @@ def read_rank(path: Path) -> ForeignRun:
     return as_run(path, _checked(path, {node: _summed_up([path])}), {}, list(_times([path])))
 
 
-def _with_surroundings(source: Path, results: Results, nodes: Sequence[Path]) -> ForeignRun:
+def _with_metadata(source: Path, results: Results, nodes: Sequence[Path]) -> ForeignRun:
     infos = {}
     for node in nodes:
         with suppress(InputError):  # Most runs have none.

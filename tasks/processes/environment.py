@@ -8,7 +8,7 @@ import socket
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from benchloom._core.trial import Site
+from benchloom._core.trial import Trial
 from benchloom.tasks.processes.folder import fill
 
 if TYPE_CHECKING:
@@ -18,11 +18,10 @@ if TYPE_CHECKING:
 _OF_A_LAUNCHER = ("SLURM_", "SLURMD_", "PMI_", "PMIX_")
 
 
-def surroundings(site: Site, config: ProgramStep) -> tuple[Path, dict[str, str]]:
-    """A folder and an environment."""
-    (folder := site.scratch / "program").mkdir()
-    fill(folder, config.named_files, linked=site.watched)
-    return folder, _environment(config)
+def working_folder(trial: Trial, config: ProgramStep) -> Path:
+    (folder := trial.output.with_name("program")).mkdir()
+    fill(folder, config.named_files, linked=trial._watched)
+    return folder
 
 
 def free_port() -> int:
@@ -31,7 +30,7 @@ def free_port() -> int:
         return int(probe.getsockname()[1])
 
 
-def _environment(config: ProgramStep) -> dict[str, str]:
+def program_environment(config: ProgramStep) -> dict[str, str]:
     """The environment shows only the trial's GPUs, because programs such as gpu_burn use every GPU that they see."""
     env = {name: value for name, value in os.environ.items() if _is_passed_on(name, config)}
     if isinstance(config.gpus, int) and config.gpus:
