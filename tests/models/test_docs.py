@@ -60,7 +60,7 @@ def test_the_api_has_every_public_name_and_its_examples_run(tmp_path):
 
 
 def test_every_key_is_documented():
-    common = [*Step.model_fields, *StepEntry.model_fields]
+    common = [*Step.model_fields, *StepEntry.model_fields, "lockstep"]
     assert [key for key in common if f"`{key}`" not in PAGES["campaigns"]] == []
     for name, kind in KINDS.items():
         page = PAGES.get(name) or PAGES["micro"].partition("\n## ")[0] + section_of(PAGES["micro"], name)
