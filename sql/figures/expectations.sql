@@ -23,11 +23,7 @@ bounds as (
 
 select
     bounds.run_id,
-    _cases.case_id,
-    _cases.step,
-    _cases.params,
-    _cases.node,
-    _cases.device,
+    names.* exclude (kind),
     coalesce(summary.series, bound.series) as series,
     bounds.metric,
     unit,

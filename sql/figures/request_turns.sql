@@ -13,11 +13,7 @@ with turns as (
 
 select
     run_id,
-    case_id,
-    step,
-    params,
-    node,
-    device,
+    names.* exclude (kind),
     turn,
     count(*) as requests,
     avg(input_tokens) as mean_input_tokens,

@@ -25,12 +25,7 @@ margins as (
 
 select
     run_id,
-    case_id,
-    step,
-    kind,
-    params,
-    node,
-    device,
+    names.*,
     series,
     metric,
     unit,

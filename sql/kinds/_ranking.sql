@@ -18,11 +18,7 @@ figures as (select train_summary.* from train_summary join outcomes using (run_i
 
 select
     run_id,
-    _cases.case_id,
-    _cases.step,
-    _cases.params,
-    _cases.node,
-    _cases.device,
+    names.* exclude (kind),
     if(epoch_seconds is null, null, row_number() over rivals) as place,
     case when is_too_large then 'does not fit' when epoch_seconds is null then outcome end as status,
     batch_size,

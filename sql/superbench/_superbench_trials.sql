@@ -25,6 +25,7 @@ select
     kind,
     status,
     node,
+    placed_nodes,
     config,
     coalesce(benchmark, step) as benchmark,
     benchmark is not null as is_known,

@@ -31,8 +31,8 @@ figures as (
 
 outcomes as (
     select
-        trial.* rename (node as pair),
-        unnest(coalesce(string_split(trial.node, '+'), (select list(distinct node) from ranks where ranks.trial_id = trial.trial_id))) as node,
+        trial.* exclude (node) rename (placed_nodes as pair),
+        unnest(coalesce(placed_nodes, (select list(distinct node) from ranks where ranks.trial_id = trial.trial_id))) as node,
     from _superbench_trials as trial
 ),
 
@@ -48,7 +48,7 @@ blamed as (
     from outcomes
     anti join culprits as bad
         on (bad.run_id, bad.step) = (outcomes.run_id, outcomes.step)
-        and list_has_any(nodes, string_split(pair, '+')) and not list_contains(nodes, node)
+        and list_has_any(nodes, pair) and not list_contains(nodes, node)
 ),
 
 return_codes as (

@@ -68,12 +68,7 @@ judged as (
 
 select
     judged.run_id,
-    own.case_id,
-    own.step,
-    own.kind,
-    own.params,
-    own.node,
-    own.device,
+    unnest(own.names),
     series,
     metric,
     unit,
@@ -102,6 +97,7 @@ select
     changes,
     saw_different_samples,
     judged.case_key,
+    is_sequential,
     is_speed,
     exp(machine_shift) as machine_ratio,
     machine_explains,

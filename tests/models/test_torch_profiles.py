@@ -121,7 +121,6 @@ def test_generating_is_profiled(tmp_path, t5, news):
 
 def test_a_run_from_when_profile_was_not_a_neutral_key_can_be_resumed():
     before, now = (
-        {"steps": {"a": {"repeats": 1, "cases": {"a": keys}, "at_default": {"a": []}}}}
-        for keys in ({"profile": False}, {})
+        {"steps": {"a": {"repeats": 1, "cases": {"a": {"kind": "train"} | keys}}}} for keys in ({"profile": False}, {})
     )
     assert changes(before, now) == []

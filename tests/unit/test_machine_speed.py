@@ -75,7 +75,7 @@ def test_the_machine_leaves_a_comparison_open_and_excuses_no_score():
     assert (found.conclusion, found.regressed, found.passes(strict=True)) == (Conclusion.UNSURE, False, False)
     assert found.headline.startswith("Could not tell: the machine's own speed changed, which may explain 1 figure(s).")
     [row] = (row for row in found.rows if row.machine_explains)
-    assert (row.verdict, row.note, row.repeats_needed) == ("inconclusive", "machine 2.00 times as slow", None)
+    assert (row.verdict, row.note, row.repeats_needed) == ("inconclusive", "machine 100% slower", None)
     assert [row.metric for row in compare(before, run(2, BUSY, 15)).rows if row.regression] == ["size"]
 
 

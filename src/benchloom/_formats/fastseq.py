@@ -20,7 +20,7 @@ _COLUMNS = (
 _ROWS = """
     with cases as (
         select
-            case_id, step, params, placed_node, placed_device,
+            case_key, step, params, placed_node, placed_device,
             min(coalesce(config ->> 'engine', 'transformers')) as engine,
             min(config ->> 'model') as model,
             min(config ->> 'task') as task,
@@ -35,8 +35,7 @@ _ROWS = """
         loss, perplexity, runtime_with_loading_seconds as runtime,
         samples / nullif(runtime, 0), tokens / nullif(runtime, 0),
     from cases
-    left join seq2seq_summary as figures
-        on (figures.case_id, node, device) is not distinct from (cases.case_id, placed_node, placed_device)
+    left join seq2seq_summary as figures using (case_key)
     order by cases.step, cases.model, cases.engine, size, cases.params, placed_node, placed_device
 """
 _SHOWN_AXES = ("engine", "model", "task", "batch_size")

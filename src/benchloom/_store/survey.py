@@ -193,9 +193,9 @@ def survey(folders: Iterable[Path], tables: Collection[str], *, thorough: bool) 
         unread = [path for run in runs for path in run.unread[table]]
         faults |= parquet.faults(table, unread)
         if table == "runs":
-            _refuse_newer([path for path in unread if path not in faults])
-            for path in faults:  # A newer format may look like damage.
-                _refuse_newer([path])
+            _refuse_newer([path for path in unread if path not in faults], parquet.scratch().cursor())
+            for path in faults:  # A newer format may look like damage, and damage may spoil a connection.
+                _refuse_newer([path], parquet.in_memory())
     for run in runs:
         run.judge(faults)
     runs = _without_copies(_identified([run for run in runs if run.files("runs")]))
@@ -239,10 +239,8 @@ def _trial_of(name: str) -> str | None:
     return match[1] if match else None
 
 
-def _refuse_newer(files: list[str]) -> None:
-    if not files:
-        return
+def _refuse_newer(files: list[str], connection: duckdb.DuckDBPyConnection) -> None:
     rows = parquet.scan(files, {"run_id": "VARCHAR", "format_version": "BIGINT"})
-    with suppress(duckdb.Error), parquet.in_memory() as connection:
-        if row := connection.execute(f"from {rows} where format_version > {FORMAT_VERSION}").fetchone():
+    with suppress(duckdb.Error), connection:
+        if files and (row := connection.execute(f"from {rows} where format_version > {FORMAT_VERSION}").fetchone()):
             raise InputError(f"Run {row[0]} is stored in format {row[1]}, by a newer Benchloom. Upgrade to read it.")

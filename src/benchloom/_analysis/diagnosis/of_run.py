@@ -28,6 +28,11 @@ _ATTEMPTS = """
 """
 
 
+class _Pair(NamedTuple):
+    node: str
+    nodes: list[str]
+
+
 class _Gpu(NamedTuple):
     node: str
     device: str
@@ -100,16 +105,17 @@ def _judged(readings: list[Reading], bounds: list[Expectation], cases: Collectio
 
 def _blame_nodes(findings: list[Finding], connection: DuckDBPyConnection) -> Iterator[Finding]:
     """Blame a node if most of its pairs are slow or failed. Any other bad pair is a bad link."""
-    query = "select distinct node from _placed_trials where placement = 'each-pair' and status != 'unsupported'"
-    pairs = set(fetch_column(connection, str, query))
+    query = "select distinct node, nodes from _placed_trials where placement = 'each-pair' and status != 'unsupported'"
+    pairs = dict(fetch(connection, _Pair, query))
     bad: dict[str | None, dict[str, Finding]] = defaultdict(dict)  # By check and pair.
     for finding in findings:
         if finding.verdict == DEFECTIVE and finding.node in pairs:
             bad[finding.check].setdefault(str(finding.node), finding)
     blamed = set()
     for check, by_pair in bad.items():
-        for node in sorted(fetch_column(connection, str, "select unnest(_culprits($1, $2))", [*by_pair], [*pairs])):
-            own, peers = ([pair for pair in each if node in pair.split("+")] for each in (by_pair, pairs))
+        lists = [pairs[pair] for pair in by_pair], [*pairs.values()]
+        for node in sorted(fetch_column(connection, str, "select unnest(_culprits($1, $2))", *lists)):
+            own, peers = ([pair for pair in each if node in pairs[pair]] for each in (by_pair, pairs))
             detail = f"with {len(own)} of its {len(peers)} peers, as in {own[0]}: {by_pair[own[0]].detail}"
             yield by_pair[own[0]]._replace(node=node, detail=detail)
             blamed |= {(DEFECTIVE, pair, check) for pair in own}

@@ -192,7 +192,8 @@ def _count_cases(rows: Sequence[VerdictRow | Lost]) -> int:
 
 
 def _table(rows: list[VerdictRow]) -> Table:
-    columns = ("step", "case", "metric", "baseline", "value", "ratio", "95% interval", "verdict", "note")
+    interval = " or ".join(sorted({row.interval_name for row in rows}))
+    columns = ("step", "case", "metric", "baseline", "value", "ratio", interval, "verdict", "note")
     return Table(columns, list(map(_cells, rows)), range(3, 7), compact=True, name_columns=3).without_empty_columns()
 
 

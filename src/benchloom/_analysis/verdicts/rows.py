@@ -40,6 +40,7 @@ class VerdictRow(NamedTuple):
     baseline_params: JsonObject
     saw_different_samples: bool
     case_key: CaseKey
+    is_sequential: bool
     is_speed: bool
     machine_ratio: float | None  # Between two runs, how many times as long the machine alone makes the work take.
     machine_explains: bool
@@ -50,6 +51,11 @@ class VerdictRow(NamedTuple):
         if self.verdict is None:
             return "no verdict" if self.p_value is None else "changed"
         return self.verdict if self.is_speed else _OF_A_SCORE.get(self.verdict, self.verdict)
+
+    @property
+    def interval_name(self) -> str:
+        """A sequence keeps its 95% over all repeats together. For any one, it is as wide as a 99% interval."""
+        return "95% sequential interval" if self.is_sequential else "95% interval"
 
     @property
     def is_unsettled(self) -> bool:
@@ -73,7 +79,7 @@ class VerdictRow(NamedTuple):
         if self.regression:  # Along other axes, a matrix is expected to have slower cases.
             return "regression" if self.differing.keys() <= {"revision"} else ""
         if self.machine_explains and (times := self.machine_ratio):
-            return f"machine {max(times, 1 / times):.2f} times as {'slow' if times > 1 else 'fast'}"
+            return f"machine {max(times, 1 / times) - 1:.0%} {'slower' if times > 1 else 'faster'}"
         if self.may_be_chance:
             return "could be chance"
         if self.repeats_needed:
@@ -82,7 +88,7 @@ class VerdictRow(NamedTuple):
             return "saw different samples"
         if self.word == "no verdict":
             return "one repeat" if min(self.repeats, self.baseline_repeats) == 1 else "too few repeats"
-        return self.changes or ("it has no better direction" if self.word == "changed" else "")
+        return self.changes or ("no better direction" if self.word == "changed" else "")
 
 
 class Lost(NamedTuple):

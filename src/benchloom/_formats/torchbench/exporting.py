@@ -25,7 +25,7 @@ _CASES = """
         figure.step, figure.kind, figure.params, any_value(config), node, device, figure.series,
         value, flatten(list(coalesce(seconds, []) order by repeat)), arg_min(pid, repeat),
     from summary as figure
-    join trials on (trials.case_id, placed_node, placed_device) is not distinct from (figure.case_id, node, device)
+    join trials using (case_key)
     left join times on (times.trial_id, times.series) = (trials.trial_id, figure.series)
     left join processes on processes.trial_id = trials.trial_id
     where metric = 'median_seconds' and status = 'ok' and figure.kind not in ('pack', 'superbench')
