@@ -10,7 +10,7 @@ from pydantic import Field
 
 from benchloom._core.kinds import Kind
 from benchloom._core.metric_names import TIMES
-from benchloom._core.rows import Flag, Iteration, Metric, Row
+from benchloom._core.rows import Flag, Iteration, Metric, Rerun, Row
 from benchloom._core.step import Count, TimedStep
 from benchloom._core.trial import Trial
 
@@ -63,6 +63,10 @@ def overlap(trial: Trial, config: Overlap) -> Iterator[Row]:
     ranks = from_all_ranks(seconds)
     if trial.rank == 0:
         yield from _shares(ranks)
+    if config.profile:  # One series after another, so that each row follows its own iteration.
+        yield Rerun(
+            lambda further: chain(*(time_kernel(further, kernels[name], joint=True, series=name) for name in kernels))
+        )
 
 
 def _shares(ranks: list[dict[str, list[float]]]) -> Iterator[Row]:

@@ -83,14 +83,14 @@ class Capture:
         if step := self._step:
             step.readings = *step.readings[:1], self._mark(step.is_counted)
 
-    def note_iteration(self, row: Iteration, *, check: bool) -> None:
-        """With `check`, an iteration that is reported long after it ran is left out."""
+    def note_iteration(self, row: Iteration) -> None:
+        """An iteration that is reported long after it ran is left out."""
         if not (step := self._step):
             return
         now = self._mark(step.is_counted)
-        first, last = step.readings if len(step.readings) == 2 else (step.since, now)
+        first, last = step.readings if (is_read := len(step.readings) == 2) else (step.since, now)
         step.since, step.readings = now, ()
-        if row.warmup or (check and last.moment - first.moment < row.seconds * 1e9 / 2):
+        if row.warmup or (not is_read and last.moment - first.moment < row.seconds * 1e9 / 2):
             return
         if step.is_counted:
             self._counts[row.series] += Counter(last.counts) - Counter(first.counts)
@@ -152,7 +152,7 @@ class Capture:
     ) -> None:
         """Move the windows and their samples to the trace's clock, step by step, as the two clocks drift apart."""
         trace, ahead = session.read(file)
-        self.events_per_step = (sum(map(len, trace.threads.values())) + len(trace.kernels)) / len(ahead)
+        self.events_per_step = sum(1 for _ in trace.events()) / len(ahead)
         for series, each in windows.items():
             own = Windows((window.start, window.end) for window in each)
             shifts = [ahead[window.step] for window in each]

@@ -34,7 +34,7 @@ class Profiler:
 
     def __init__(self, trial: Trial, measured: Measured, rerun: Rerun) -> None:
         self._trial, self._measured, self._rerun = trial, measured, rerun
-        self._is_scheduled = False
+        self._is_scheduled, self._silent_steps = False, 0
 
     def profile(self, run: Run) -> list[CallPath]:
         self._capture = self._new_capture(sys._getframe())
@@ -79,7 +79,7 @@ class Profiler:
             self._follow_own_loop(rows, counted=0)
         for row in rows:
             if self._is_scheduled:
-                capture.note_iteration(row, check=False)
+                self._note(row)
             elif not capture.has_seen(row.series):  # This row has had the set-up, and has warmed its series up.
                 self._follow_own_loop(rows, counted=int(iterations[row.series] > _TRACED_STEPS))
                 if self._trial.world_size == 1 and all(map(capture.has_seen, iterations)):
@@ -90,12 +90,19 @@ class Profiler:
         with closing(self._steps(counted)) as steps:
             for _ in steps:
                 while (row := next(rows, None)) and row.warmup and not self._is_scheduled:
-                    self._capture.note_iteration(row, check=True)
+                    self._note(row)
                 if row:
-                    self._capture.note_iteration(row, check=not self._is_scheduled)
+                    self._note(row)
                 if not row or self._is_scheduled:
                     return
         self._capture.flush()
+
+    def _note(self, row: Iteration) -> None:
+        """If a step has passed without a row, this row may be that step's."""
+        if self._silent_steps > 1 and not row.warmup:
+            raise UnsupportedError(_NOTHING_SEEN)
+        self._silent_steps = 0
+        self._capture.note_iteration(row)
 
     def _schedule(self) -> Iterator[bool]:
         self._is_scheduled, turns, spent = True, self._trial._turns, 0.0
@@ -107,6 +114,7 @@ class Profiler:
             if self._agreed((spent := spent + perf_counter() - start) >= _WARMUP_SECONDS):
                 break
         for _ in self._steps(_MOST_COUNTED):
+            self._silent_steps += 1
             yield False
         turns.end_series()
 

@@ -94,7 +94,8 @@ class Programs:
             if "error" in seen:
                 raise UnsupportedError(f"{seen['error']}.")
             self._counts.update(seen.get("counts", {}))
-            self._stretches += [(range(*ends, self._period), stack) for *ends, stack in seen.get("samples", ())]
+            for start, stop, stack in seen.get("samples", ()):
+                self._stretches.append((range(start, stop, self._period), stack))
 
 
 def _samples(stretches: list[standalone.Stretch]) -> list[Sample]:

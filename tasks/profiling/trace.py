@@ -61,6 +61,11 @@ class Trace:
             return max(self.steps, key=lambda thread: len(self.steps[thread]))
         return max(self.threads, key=self._weight, default=None)
 
+    def events(self) -> Iterator[Span | Kernel]:
+        for spans in self.threads.values():
+            yield from spans
+        yield from self.kernels
+
     def runs_backward(self, thread: Thread) -> bool:
         """Whether it is one of autograd's own threads, for which the main thread waits."""
         operators = (span for span in self.threads[thread] if span.place.category == "operator")

@@ -40,6 +40,7 @@ class FurtherPass:
 
     def run(self, report: Report) -> None:
         report("profiling", {"is_profiling": True})
+        self._trial._turns.insist()
         patience = _PATIENCE_SECONDS + _PATIENCE * (time.monotonic() - self._start)
         faulthandler.dump_traceback_later(patience, exit=True, file=2)
         try:

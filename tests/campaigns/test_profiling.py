@@ -45,8 +45,10 @@ def own_loop(trial, count):
         work(0.05)
         yield Iteration(time.perf_counter() - start)
 
-def afterwards(trial):
-    return [Iteration(0.001) for _ in range(3) if not work(0.002)]
+def afterwards(trial, zipped=False):
+    if zipped:
+        return (row for rows in zip(*(trial.measure(tiny, series=name) for name in "ab")) for row in rows)
+    return [Iteration(0.01) for _ in range(3) if not work(0.01)]
 
 runs = []
 
@@ -78,6 +80,7 @@ def results(tmp_path_factory):
         "lone": python("own_loop", args={"count": 1}),
         "program": {"kind": "command", "run": [sys.executable, "-c", parent], "files": ["bench.py"], **common},
         "afterwards": python("afterwards"),
+        "zipped": python("afterwards", args={"zipped": True}),
         "foreign": {"kind": "command", "run": ["true"], **common},
         **{then: python("once", args={"then": then}, timeout=3) for then in ("raises", "dies", "hangs")},
     }
@@ -126,6 +129,7 @@ def test_profiled_iterations_take_turns_and_are_in_no_figure(results):
     ("step", "reason"),
     [
         ("afterwards", "No iteration could be watched"),
+        ("zipped", "No iteration could be watched"),
         ("foreign", "Only Python programs are profiled"),
         ("raises", "raised SystemExit"),
         ("dies", "did not end. The process"),

@@ -159,7 +159,7 @@ def test_traces_of_different_jobs_are_refused():
         read_traces([process("a", 1), process("b", 2), process("c", 3, rank=1)])
 
 
-WHOLE = b'{"traceEvents": [{"ph": "X", "cat": "cpu_op", "name": "caf\xe9", "ts": 1, "dur": 2}], "traceName": "x"}'
+WHOLE = b'{"traceEvents": [{"ph": "X", "cat": "cpu_op", "name": "op\xe9", "ts": 1, "dur": 2}], "traceName": "x"}'
 
 
 @pytest.mark.parametrize(
@@ -185,7 +185,7 @@ def test_a_cut_or_foreign_file_is_named(content, message):
 
 def test_a_byte_order_mark_and_a_name_that_is_not_utf8_are_read():
     Path("trace.json").write_bytes(b"\xef\xbb\xbf" + WHOLE)
-    assert imported("select name from profiles where calls = 1", "trace.json") == [("caf\ufffd",)]
+    assert imported("select name from profiles where calls = 1", "trace.json") == [("op\ufffd",)]
 
 
 @pytest.mark.parametrize(

@@ -39,6 +39,9 @@ class Turns:
     def end_series(self) -> None:
         """A series has had its last iteration."""
 
+    def insist(self) -> None:
+        """Look for no further reason to run alone. What is timed has been checked."""
+
     def leave(self) -> None:
         """The benchmark has ended well."""
 

@@ -59,7 +59,7 @@ def _add_file(file: Path, started: dict[tuple[int, str], list[_Process]]) -> Non
     steps, job = _steps(trace), _first(file, "distributedInfo", dict)
     rank = job["rank"] if isinstance(job.get("rank"), int) else 0
     processes = started[rank, (trace.main_thread or ("", ""))[0]]
-    work = sum(span.end - span.start for spans in (*trace.threads.values(), trace.kernels) for span in spans)
+    work = sum(event.end - event.start for event in trace.events())
     if any((steps[0], work) in process.traces for process in processes):  # A copy, perhaps in another encoding.
         return
     numbers, device_name = {step.number for step in steps} - {-1}, _device_name(file, trace)
@@ -74,11 +74,10 @@ def _add_file(file: Path, started: dict[tuple[int, str], list[_Process]]) -> Non
 
 def _steps(trace: Trace) -> list[Step]:
     """The trace's steps, or else one for all of it. A loop that ends while it is traced leaves an empty last step."""
-    spans = [span for spans in trace.threads.values() for span in spans]
     if not (steps := sorted(trace.steps.get(trace.main_thread or ("", ""), []))):
-        everything = [*spans, *trace.kernels]
-        return [Step(min(each.start for each in everything), max(each.end for each in everything) + 1, -1)]
-    work = [span.start for span in spans if span.place.category == "operator" and "Synchronize" not in span.place.name]
+        return [Step(min(each.start for each in trace.events()), max(each.end for each in trace.events()) + 1, -1)]
+    operators = (each for each in trace.events() if each.place.category == "operator")
+    work = [each.start for each in operators if "Synchronize" not in each.place.name]
     if len(steps) > 1 and work and max(work) < steps[-1].start:
         steps.pop()
     return [*(step._replace(end=min(step.end, following.start)) for step, following in pairwise(steps)), steps[-1]]

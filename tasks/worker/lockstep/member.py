@@ -86,6 +86,9 @@ class Member(Turns):
         if self._is_owner():
             self._check_helpers(process_tree())
 
+    def insist(self) -> None:
+        self.insists = True
+
     def leave(self) -> None:
         """Wait until all have measured, as leaving is work too. One that took no turns frees its memory at once."""
         self._setting_up.close()
