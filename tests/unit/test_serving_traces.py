@@ -79,6 +79,7 @@ def test_each_format_gives_its_times_and_lengths(text, name, flags):
         (line(0, 64, ids=[[1]]), "hash_ids must be a list"),
         (AZURE + "\nyesterday,1,1", ":4: TIMESTAMP must be a time, not 'yesterday'"),
         (AZURE + "\n2023-11-17 00:00:02,1", ":4: this row has 2 cells"),
+        (AZURE + "\n2023-11-17 00:00:02,2.000,1", ":4: ContextTokens must be a number of tokens, not '2.000'"),
         ("a,b\n1,2", ":1: this is the start of no known trace"),
         ("", "no known trace"),
         (AZURE.split()[0], "has no request"),

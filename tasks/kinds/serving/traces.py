@@ -111,6 +111,8 @@ def _finite(value: float) -> float:
 
 
 def _tokens(value: Any) -> int:
+    if isinstance(value, str) and value.rstrip().endswith(".000"):  # A spreadsheet may mean thousands.
+        raise ValueError
     if not (0 <= (number := float(value)) <= MOST_TOKENS and number.is_integer()):
         raise ValueError
     return int(number)
