@@ -29,7 +29,6 @@ import numpy as np
 import paced_server
 import psutil
 
-from benchloom._analysis.report.reading import rows
 from benchloom._store.views import open_runs, run_folders
 from benchloom.tasks.processes.environment import free_port
 
@@ -88,7 +87,8 @@ def measured(url: str, **keys: Any) -> tuple[dict[str, float], list[SimpleNamesp
     """The figures of one `benchloom trial`, and its measured requests."""
     with ran(benchloom(url, **keys)) as folder, open_runs(run_folders(folder / "results")) as connection:
         figures = dict(connection.execute("select metric, value from summary").fetchall())
-        return figures, rows(connection, "from requests where not warmup order by due_seconds")
+        requests = connection.sql("from requests where not warmup order by due_seconds").to_arrow_table()
+        return figures, [SimpleNamespace(**row) for row in requests.to_pylist()]
 
 
 def accuracy(_: argparse.Namespace) -> None:

@@ -33,5 +33,6 @@ select
     stage['plan']['median_seconds'] as plan_seconds,
     stage['save']['median_seconds'] as save_seconds,
     case_key,
+    (tokens_dropped + tokens_cut) / nullif(tokens_in, 0) as left_out_share,
 from _pivot(['pack'])
 join stages using (run_id, case_key)

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from benchloom._core.kinds import Kind
     from benchloom._core.rows import Iteration, Metric
     from benchloom._core.step import Step, TimedStep
+    from benchloom._core.summary_table import SummaryTable
     from benchloom._core.trial import Trial
     from benchloom._store.views import connect
     from benchloom.tasks.packing.planning.plan import plan_packs
@@ -22,6 +23,7 @@ __all__ = [
     "Metric",
     "Model",
     "Step",
+    "SummaryTable",
     "ThroughputCallback",
     "TimedStep",
     "Trial",
@@ -36,6 +38,7 @@ _MODULES = {
     **dict.fromkeys(("Step", "TimedStep"), "_core.step"),
     "Data": "_core.data_source",
     "Kind": "_core.kinds",
+    "SummaryTable": "_core.summary_table",
     "ThroughputCallback": "_callback.throughput",
     "Trial": "_core.trial",
     "connect": "_store.views",

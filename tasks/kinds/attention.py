@@ -12,6 +12,7 @@ from benchloom._core.kinds import Kind
 from benchloom._core.metric_names import FLOPS, TIMES
 from benchloom._core.rows import Row
 from benchloom._core.step import Count, TimedStep
+from benchloom._core.summary_table import WITH_TIME
 from benchloom._core.trial import Trial
 
 if TYPE_CHECKING:
@@ -25,6 +26,7 @@ _QUERIES_CHECKED = 64
 class Attention(TimedStep):
     reports = (*TIMES, *FLOPS, "tokens_per_second")
     measures_hardware = True
+    summary_table = WITH_TIME
 
     lengths: Annotated[list[Count], Field(min_length=1)] | None = None
     batch_size: Count = 2

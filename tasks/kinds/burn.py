@@ -12,6 +12,7 @@ from benchloom._core.metric_names import FLOPS, TIMES
 from benchloom._core.peaks import Precision
 from benchloom._core.rows import Iteration, Row
 from benchloom._core.step import Count, Seconds, TimedStep
+from benchloom._core.summary_table import WITH_TIME
 from benchloom._core.trial import Trial
 
 _SIZE = {"cpu": 512, "cuda": 8192}
@@ -22,6 +23,7 @@ _PRODUCTS = 8
 class Burn(TimedStep):
     reports = (*TIMES, *FLOPS)
     measures_hardware = True
+    summary_table = WITH_TIME
 
     duration: Seconds | None = 60
     size: Count | None = None

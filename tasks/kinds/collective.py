@@ -9,6 +9,7 @@ from benchloom._core.kinds import Kind
 from benchloom._core.metric_names import TIMES
 from benchloom._core.rows import Metric, Row
 from benchloom._core.step import Count, TimedStep
+from benchloom._core.summary_table import SummaryTable
 from benchloom._core.trial import Trial
 
 Operation = Literal["all-reduce", "all-gather", "reduce-scatter", "broadcast", "all-to-all"]
@@ -19,6 +20,9 @@ _SIZES = {"cpu": [2**12, 2**22], "cuda": [2**12, 2**20, 2**24, 2**28, 2**30]}
 class Collective(TimedStep):
     reports = (*TIMES, "bus_bytes_per_second", "algorithm_bytes_per_second")
     measures_hardware = True
+    summary_table = SummaryTable(
+        columns={"median_seconds": "time", "algorithm_bytes_per_second": "algorithm bandwidth"}
+    )
 
     operations: Annotated[list[Operation], Field(min_length=1)] | None = None
     sizes: Annotated[list[Count], Field(min_length=1)] | None = None

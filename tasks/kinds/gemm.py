@@ -11,6 +11,7 @@ from benchloom._core.metric_names import FLOPS, TIMES
 from benchloom._core.peaks import Precision
 from benchloom._core.rows import Row
 from benchloom._core.step import Count, TimedStep
+from benchloom._core.summary_table import WITH_TIME
 from benchloom._core.trial import Trial
 
 _SIZES = {"cpu": [512, 1024], "cuda": [4096, 8192]}
@@ -19,6 +20,7 @@ _SIZES = {"cpu": [512, 1024], "cuda": [4096, 8192]}
 class Gemm(TimedStep):
     reports = (*TIMES, *FLOPS)
     measures_hardware = True
+    summary_table = WITH_TIME
 
     sizes: Annotated[list[Count], Field(min_length=1)] | None = None
     precision: Literal[Precision, "all"] = "float32"

@@ -13,6 +13,7 @@ from benchloom._core.kinds import Kind
 from benchloom._core.metric_names import BYTES, TIMES
 from benchloom._core.rows import Details, Flag, Row
 from benchloom._core.step import TimedStep
+from benchloom._core.summary_table import WITH_TIME
 from benchloom._core.trial import Trial
 from benchloom.tasks.hardware.numa import bound_to, cpus_near
 
@@ -29,6 +30,7 @@ _SIZE_BYTES = {"cpu": 2**28, "cuda": 2**30}
 class MemoryBandwidth(TimedStep):
     reports = (*TIMES, *BYTES)
     measures_hardware = True
+    summary_table = WITH_TIME
 
     operations: Annotated[list[Operation], Field(min_length=1)] | None = None
     size_bytes: Annotated[int, Field(ge=4)] | None = None

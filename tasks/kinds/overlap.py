@@ -12,6 +12,7 @@ from benchloom._core.kinds import Kind
 from benchloom._core.metric_names import TIMES
 from benchloom._core.rows import Flag, Iteration, Metric, Rerun, Row
 from benchloom._core.step import Count, TimedStep
+from benchloom._core.summary_table import SummaryTable
 from benchloom._core.trial import Trial
 
 _SIZE = {"cpu": 384, "cuda": 4096}
@@ -23,6 +24,7 @@ _FEWEST_ROUNDS, _WIDEST_MARGIN = 5, 0.25
 class Overlap(TimedStep):
     reports = (*TIMES, "hidden_share")
     measures_hardware = True
+    summary_table = SummaryTable(columns={"median_seconds": "time", "hidden_share": "hidden"})
 
     size: Count | None = None
     size_bytes: Annotated[int, Field(ge=4)] | None = None

@@ -7,6 +7,7 @@ from benchloom._core.kinds import Kind
 from benchloom._core.metric_names import FLOPS, TIMES
 from benchloom._core.rows import Row
 from benchloom._core.step import Count, TimedStep
+from benchloom._core.summary_table import WITH_TIME
 from benchloom._core.trial import Trial
 
 _SHAPES = {"cpu": (384, 384, 500), "cuda": (12288, 12288, 16000)}
@@ -15,6 +16,7 @@ _SHAPES = {"cpu": (384, 384, 500), "cuda": (12288, 12288, 16000)}
 class ShardingMatmul(TimedStep):
     reports = (*TIMES, *FLOPS)
     measures_hardware = True
+    summary_table = WITH_TIME
 
     n: Count | None = None
     k: Count | None = None

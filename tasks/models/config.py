@@ -9,6 +9,7 @@ from benchloom.tasks.models.presets import PRESETS
 
 Attention = Literal["auto", "eager", "sdpa", "flex_attention", "flash_attention_2", "flash_attention_3"]
 Length = Annotated[int, Field(ge=2, lt=2**31)]
+CHANGED_MODEL = {"architecture": "The key architecture changed the model, so these are not the figures of {model}."}
 
 
 class ModelStep(Batched, TimedStep):

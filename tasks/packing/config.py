@@ -9,6 +9,7 @@ from benchloom._core.inputs import Tokenizer
 from benchloom._core.metric_names import SAMPLES, TIMES
 from benchloom._core.paths import paths
 from benchloom._core.step import Count, Natural, Step
+from benchloom._core.summary_table import SummaryTable
 
 Strategy = Literal["optimal", "greedy", "best-fit"]
 PLAIN = "plain"
@@ -55,6 +56,18 @@ class Pack(Step):
         *(*TIMES, *SAMPLES, "packs", "fill", "lower_bound", "greedy_packs", "samples_reworded", "samples_broken"),
         *("samples_in", "samples_packed", "samples_dropped", "samples_cut", "samples_reasoning_hidden"),
         *("tokens_in", "tokens", "tokens_dropped", "tokens_cut"),
+    )
+    summary_table = SummaryTable(
+        columns={
+            "packs": "packs",
+            "lower_bound": "fewest possible",
+            "samples_packed": "samples",
+            "samples_dropped": "dropped",
+        },
+        chief="fill",
+        sentence="The packs are {fill} full.",
+        caveats={"left_out_share": "The packs leave out {left_out_share} of the data's tokens."},
+        view="pack_summary",
     )
     multi_rank: ClassVar[bool] = False
     has_output: ClassVar[bool] = True

@@ -111,7 +111,7 @@ def test_roles_decide_the_verdicts_and_results_read_the_same_without_the_kind(tm
     ]
     assert query("results", "from micro_summary") == []
     assert command("report").exit_code == 0
-    assert ">Moves<" in max(Path("results").glob("runs/*/report.html")).read_text()
+    assert "Moves ↑" in max(Path("results").glob("runs/*/report.html")).read_text()
 
 
 def test_diagnosis_and_verdicts_judge_a_series_by_the_same_speed():

@@ -95,7 +95,7 @@ def test_a_damaged_trial_stays_out_when_summarised_again_and_returns_with_its_fi
     file = RESULTS / f"runs/r2/iterations/{trials[0]}-00002.parquet"
     file.rename("away")
     write_summaries(RESULTS / "runs/r2")
-    assert summarise(RESULTS / "runs/r2").steps[0].notes[0].startswith("Damaged in 1 of")
+    assert summarise(RESULTS / "runs/r2").steps[0].caveats[0].text.startswith("Damaged in 1 of")
     rows = query(
         RESULTS, f"select status, (select count(*) from iterations) from trials where trial_id = '{trials[0]}'"
     )

@@ -4,6 +4,7 @@ import json
 
 import pytest
 from fleets import command, store, trial
+from report_pages import remarks, texts
 from train_cases import case
 
 from benchloom._analysis.summary import summarise, write_summaries
@@ -19,7 +20,7 @@ def summary(*trials, **options):
 
 
 def column(step, name):
-    return [row[step.table.columns.index(name)] for row in step.table.rows]
+    return [row[step.table.columns.index(name)] for row in texts(step.table)]
 
 
 def unplaced(*arguments, **options):
@@ -74,7 +75,9 @@ def test_cases_sort_as_numbers_and_a_failed_one_keeps_its_row():
     assert column(step, "tokens per second")[-1] == "failed"
     assert step.result.startswith("Against the baseline, v=16 is faster. Could not tell whether v=4 differs")
     assert step.result.endswith("That leaves out 1 case with no result.")
-    assert step.notes == ["Failed in 1 of 10 trials (v=64): Out of memory.\nThe run's folder has its log: logs/a.log"]
+    assert remarks(step) == [
+        "Failed in 1 of 10 trials (v=64): Out of memory.\nThe run's folder has its log: logs/a.log"
+    ]
 
 
 def test_what_a_faster_case_pays_is_named():
@@ -83,7 +86,7 @@ def test_what_a_faster_case_pays_is_named():
         return [each | {"metrics": [row]} for each in trials]
 
     step = summary(*with_memory(1e9, case("a", STEADY)), *with_memory(3e9, case("b", HALVED, against="a")))
-    assert step.notes == ["Peak memory is worse than the baseline's for v=b (ratio 3.000)."]
+    assert remarks(step) == ["Peak memory is worse than the baseline's for v=b (ratio 3.000)."]
 
 
 def test_cases_whose_baseline_failed_are_not_ranked():
@@ -95,12 +98,12 @@ def test_cases_whose_baseline_failed_are_not_ranked():
 def test_a_step_that_measured_nothing_says_why():
     step = summary(unplaced(status="unsupported", error="fio is not installed."))
     assert (step.table, step.result) == (None, "Nothing was measured, so there is no result.")
-    assert step.notes == ["Unsupported in 1 of 1 trial: fio is not installed."]
+    assert remarks(step) == ["Unsupported in 1 of 1 trial: fio is not installed."]
 
 
 def test_many_nodes_fold_into_the_middle_and_the_worst():
     step = summary(*(trial(f"node{n}", gpu, 2 if (n, gpu) == (10, 1) else 1) for n in range(12) for gpu in range(2)))
-    assert step.table.rows == [("8192", "middle of 24", "1 TFLOP/s", "500 GFLOP/s on node10 cuda:1", "1 s")]
+    assert texts(step.table) == [("8192", "middle of 24", "1 TFLOP/s", "500 GFLOP/s on node10 cuda:1", "1 s")]
     assert step.result.startswith("node10 cuda:1 is furthest behind, 50% from the median at 8192.")
 
 
@@ -108,7 +111,7 @@ def test_a_sweep_shows_its_largest_sizes_and_all_shows_the_rest():
     names = [f"{operation}/{4**n}" for operation in ("all-reduce", "broadcast") for n in range(6)]
     step = summary(*(unplaced(1, kind="collective", series=name, work={"bytes": 2e9}) for name in names))
     assert column(step, "series") == ["all-reduce/1024", "broadcast/1024"]
-    assert "only the largest" in step.notes[0]
+    assert "only the largest" in remarks(step)[0]
     everything = command("show", "--all").stdout
     assert everything.index("broadcast/4:") < everything.index("broadcast/16:")
 
@@ -118,14 +121,14 @@ def test_a_kind_from_another_package_shows_its_own_figures():
     step = summary(unplaced(0.5, kind="sort", series="", work={"samples": 50}, metrics=[words], flags=["odd"]))
     assert (column(step, "samples per second"), column(step, "distinct words")) == (["100 samples/s"], ["7"])
     assert step.result == "It measured 100 samples/s, in one repeat, which gives no interval."
-    assert step.notes[0].startswith("odd: ")
+    assert remarks(step)[0].startswith("odd: ")
 
 
 def test_an_imported_run_has_a_row_per_figure_up_to_a_limit():
     metrics = [{"metric": f"copy_{n}_bw", "value": n + 1, "unit": "GB/s", "better": "higher"} for n in range(30)]
     step = summary(unplaced(kind="superbench", series="", metrics=metrics))
-    assert step.table.rows[:3] == [("copy_0_bw", "1 GB/s"), ("copy_1_bw", "2 GB/s"), ("copy_2_bw", "3 GB/s")]
-    assert "the first 24 of 30 rows" in step.notes[0]
+    assert texts(step.table)[:3] == [("copy_0_bw", "1 GB/s"), ("copy_1_bw", "2 GB/s"), ("copy_2_bw", "3 GB/s")]
+    assert "the first 24 of 30 rows" in remarks(step)[0]
 
 
 def test_an_imported_node_whose_figures_are_its_devices_has_no_row():

@@ -7,9 +7,8 @@ from fleets import command
 from report_pages import cells, chromium, opened, traces
 from servings import answered, stored
 
-from benchloom._analysis.report.frontier import frontier
 from benchloom._analysis.report.page import write_report
-from benchloom._analysis.report.reading import rows
+from benchloom._analysis.report.serving import serving
 from benchloom._core.rows import Request
 from benchloom._store.views import open_runs
 
@@ -54,18 +53,7 @@ def test_the_report_draws_latency_against_throughput(run):
         assert search["text"] == ["", "4 requests/s", ""]
         [trade] = traces(page, "#serving figure:has(h3:has-text('users: throughput'))")
         assert (trade["x"], trade["y"]) == (pytest.approx([100] * 3), pytest.approx([55, 176, 352]))
-        best = [
-            "concurrency=8 highest load in limits",
-            "176",
-            "400 ms",
-            "400 ms",
-            "10 ms",
-            "10 ms",
-            "100%",
-            "0%",
-            "56.82",
-        ]
-        assert best in cells(page, "#serving")
+        assert ["8", "176 tokens/s", "", "400 ms", "10 ms", "100%", "56.82"] in cells(page, "#results")
 
 
 def test_the_frontier_has_a_line_for_each_set_up_with_intervals_per_gpu():
@@ -77,12 +65,9 @@ def test_the_frontier_has_a_line_for_each_set_up_with_intervals_per_gpu():
         }
         for gpus, users, repeat in product((1, 2), (1, 4), range(3))
     ]
-    with open_runs([stored(*trials).folder], only=["serving_summary"]) as connection:
-        cases = rows(connection, "from serving_summary order by concurrency")
-    curves = [[case for case in cases if f"gpus={gpus}" in case.case] for gpus in (1, 2)]
-    for case in cases:
-        case.curve = case.case
-    [view] = frontier(curves)
+    with open_runs([stored(*trials).folder]) as connection:
+        *_, frontier = serving(connection)
+    [view] = frontier.views
     one, two = view["lines"]
     assert (one["x"], one["y"]) == (pytest.approx([99, 25], rel=0.01), pytest.approx([55, 88], rel=0.01))
     assert two["y"] == pytest.approx([value / 2 for value in one["y"]])

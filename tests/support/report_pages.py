@@ -51,6 +51,7 @@ def opened(browser, path, **options):
 
 def cells(page, selector):
     """The text of each row of the tables there, with its white space made single."""
+    page.locator(f"{selector} details:has(table)").evaluate_all("all => all.forEach(each => { each.open = true })")
     rows = page.locator(f"{selector} tr:has(td)").evaluate_all(
         "rows => rows.map(row => [...row.cells].map(cell => cell.innerText || cell.textContent))"
     )
@@ -66,3 +67,12 @@ def choose(page, selector, view):
     figure = page.locator(f"{selector} figure")
     figure.locator("select").select_option(label=view)
     figure.and_(page.locator(f'[data-drawn="{view}"]')).wait_for()
+
+
+def texts(table):
+    """The rows of a document's table, as a terminal shows them."""
+    return [tuple(map(str, row)) for row in table.rows]
+
+
+def remarks(step):
+    return [each.text for each in (*step.caveats, *step.notes)]

@@ -8,7 +8,6 @@ from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
-from benchloom._analysis.report.reading import rows
 from benchloom._campaign.plan import make_plan
 from benchloom._campaign.source import Source
 from benchloom._core.rows import Request
@@ -76,7 +75,7 @@ class Served:
 
     def rows(self, sql):
         with open_runs([self.folder], only=views_in(sql)) as connection:
-            return rows(connection, sql)
+            return [SimpleNamespace(**row) for row in connection.sql(sql).to_arrow_table().to_pylist()]
 
     @cached_property
     def requests(self):

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from commands import query
 from fleets import command, store
+from report_pages import remarks, texts
 from train_cases import case
 
 from benchloom._analysis.summary import summarise
@@ -86,14 +87,14 @@ def test_the_summary_shows_time_cost_and_warning_together_and_hides_the_work():
     )
     [step] = summarise(run.folder).steps
     assert step.table.columns[-2:] == ["epoch time", "epoch cost"]
-    assert [row[-2:] for row in step.table.rows] == [
+    assert [row[-2:] for row in texts(step.table)] == [
         ("1 h", "2.50"),
         ("30 min", ""),
         ("3.6 s", "0.0025"),
         ("1 h", ""),
     ]
     warning = "Packing dropped or cut 37% of the data's tokens, and an epoch leaves them out. Raise max_length."
-    assert step.notes == [f"v=a; v=b: {warning}"]
+    assert remarks(step) == [f"v=a; v=b: {warning}"]
 
 
 def auto(name, size, **row):
@@ -124,9 +125,8 @@ def test_another_size_chosen_is_listed_beside_the_verdicts():
     assert differences == [("batch size chosen", "24", "16")]
 
 
-def test_the_report_has_the_size_chosen_and_the_epoch_without_its_work():
+def test_the_report_has_the_size_chosen_and_the_epoch():
     run = store(*auto("a", 24, flags=["no-padding"]))
     command("report")
     page = (run.folder / "report.html").read_text()
-    assert all(text in page for text in ("<code>24 (auto)</code>", "Time of an epoch", "Raise batch_size."))
-    assert "epoch_flops" not in page
+    assert all(text in page for text in ("batch_size: 24 (auto)", "Time of an epoch", "Raise batch_size."))

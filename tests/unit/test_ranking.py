@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from fleets import command, store
+from report_pages import remarks, texts
 from scipy import stats
 from train_cases import case
 
@@ -36,7 +37,7 @@ def test_cases_are_ranked_by_the_time_of_an_epoch():
         recipe("f", status="unsupported", error="This GPU has no bfloat16.", against="a"),
     )
     assert ranking.title == "Ranking of tune"
-    assert ranking.table.rows == [
+    assert texts(ranking.table) == [
         ("c", "30 min", "28.5 to 31.5", "16", "200 tokens/s", "12.5 GB", "1.25"),
         ("b", "1 h", "0.95 to 1.05", "16", "100 tokens/s", "12.5 GB", "2.50"),
         ("d", "2 h", "all repeats equal", "16", "50 tokens/s", "12.5 GB", "5.00"),
@@ -51,7 +52,7 @@ def test_cases_are_ranked_by_the_time_of_an_epoch():
         "Their epochs hold different data, so that ratio is not one of speed alone. Compare their tokens/s. "
         "With v=c, an epoch takes 30 min and costs 1.25."
     )
-    assert ranking.notes[-1].startswith("v=c: Packing dropped or cut 37% of the data's tokens")
+    assert remarks(ranking)[-1].startswith("v=c: Packing dropped or cut 37% of the data's tokens")
 
 
 @pytest.mark.parametrize(

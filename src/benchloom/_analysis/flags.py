@@ -1,5 +1,8 @@
 """What each flag of a trial means, and then what to do about it."""
 
+# These say how a figure came about. Any other flag changes how it must be read, and so is a caveat.
+ONLY_NOTES = ("cached-tokens", "no-telemetry", "power-capped", "waived-tests")
+
 FLAGS = {
     "allocator-retries": "The GPU's memory was so full that steps waited for it to be freed. Lower batch_size.",
     "attention-loop": (

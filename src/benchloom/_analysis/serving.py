@@ -1,70 +1,120 @@
 """Latency against throughput, as the summary and the report show it for `serving`."""
 
-from collections.abc import Callable
-from types import SimpleNamespace
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from duckdb import DuckDBPyConnection
 
-from benchloom._analysis.report.reading import rows
 from benchloom._analysis.sorting import in_order
+from benchloom._analysis.steps.reading import Line
+from benchloom._analysis.stored import Placed
 from benchloom._core.tables import Table
 from benchloom._core.units import counted, quantity
+from benchloom._store.typed import fetch
 
-if TYPE_CHECKING:
-    from benchloom._analysis.steps.reading import Line
-
-VIEWS = ("serving_summary", "request_stages", "request_turns", "server_stages", "trials")
 _GOOD_SHARE = 0.99
 _MOST_ROWS, _MOST_TURNS = 40, 8
 # Each repeat of a search tries loads of its own, so one of them stands for the case.
 _SEARCHES = """
-    select step, params, case_id, placed_node as node, placed_device as device, request_stages.*
+    select step, params, case_key, placed_node as node, placed_device as device, request_stages.*
     from request_stages
     join trials using (trial_id)
     where 'auto' in (config ->> 'rate', config ->> 'speed', config ->> 'concurrency')
-    qualify repeat = min(repeat) over (partition by case_id, placed_node, placed_device)
+    qualify repeat = min(repeat) over (partition by case_key)
 """
 # For each case, the lightest load that missed its limits, in the repeat where the most requests did.
 _MISSED = f"""
     select
-        step, params, case_id, placed_node as node, placed_device as device, rate, speed, concurrency, good_share,
+        step, params, case_key, placed_node as node, placed_device as device, rate, speed, concurrency, good_share,
         server_stages.* replace (coalesce(server_stages.cached_share, request_stages.cached_share) as cached_share)
     from request_stages
     join server_stages using (trial_id, stage)
     join trials using (trial_id)
     where round(good_share, 9) < {_GOOD_SHARE} and most_waiting is not null
     qualify row_number() over (
-        partition by case_id, placed_node, placed_device order by rate, concurrency, good_share, repeat
+        partition by case_key order by rate, concurrency, good_share, repeat
     ) = 1
 """
 
 
-def search_stages(connection: DuckDBPyConnection) -> list[SimpleNamespace]:
+@dataclass(frozen=True)
+class Load(Placed):
+    rate: float | None
+    speed: float | None
+    concurrency: int | None
+    good_share: float | None
+
+    @property
+    def weight(self) -> float | None:
+        return self.speed or self.rate or self.concurrency
+
+    @property
+    def load(self) -> str:
+        if self.speed:
+            return f"speed {quantity(self.speed)}"
+        return quantity(self.rate, "requests/s") if self.rate else counted(self.concurrency or 1, "user")
+
+
+@dataclass(frozen=True)
+class Point(Load):
+    """How a server fared under one load."""
+
+    tokens_per_second: float | None
+    requests_per_second: float | None
+    ttft_p50_seconds: float | None
+    ttft_p99_seconds: float | None
+    tpot_p50_seconds: float | None
+    tpot_p99_seconds: float | None
+    latency_p50_seconds: float | None
+    latency_p99_seconds: float | None
+
+
+@dataclass(frozen=True)
+class Stage(Point):
+    is_chosen: bool
+
+    @property
+    def is_best(self) -> bool:
+        return self.is_chosen and keeps_limits(self.good_share)
+
+
+@dataclass(frozen=True)
+class _Missed(Load):
+    most_running: float | None
+    most_waiting: float
+    mean_queue_seconds: float | None
+    most_kv_cache_share: float | None
+    preemptions: float | None
+    cached_share: float | None
+
+
+@dataclass(frozen=True)
+class _Turn(Placed):
+    turn: int
+    requests: int
+    mean_input_tokens: float | None
+    ttft_p50_seconds: float | None
+    ttft_p99_seconds: float | None
+    cached_share: float | None
+    ideal_cached_share: float | None
+
+
+def search_stages(connection: DuckDBPyConnection) -> list[Stage]:
     """The stages of each search's first repeat, from the lowest load to the highest."""
-    stages = rows(connection, _SEARCHES)
-    for stage in stages:
-        stage.is_best = stage.is_chosen and keeps_limits(stage.good_share)
-    return _in_order(stages, lambda stage: stage.rate or stage.concurrency)
-
-
-def load(point: SimpleNamespace) -> str:
-    if point.speed:
-        return f"speed {quantity(point.speed)}"
-    return quantity(point.rate, "requests/s") if point.rate else counted(point.concurrency or 1, "user")
+    return sorted(fetch(connection, Stage, _SEARCHES), key=lambda each: in_order(each.step, each.name, each.weight))
 
 
 def keeps_limits(good_share: float | None) -> bool:
     return good_share is not None and round(good_share, 9) >= _GOOD_SHARE
 
 
-def conclusion(lines: list["Line"]) -> str:
+def conclusion(lines: list[Line]) -> str:
     worst = max((line.figures["error_share"].value for line in lines if "error_share" in line.figures), default=0)
     failed = f"{'Up to ' * (len(lines) > 1)}{quantity(worst, metric='error_share')} of requests failed."
     return " ".join(filter(None, [_within_limits(lines), _found(lines), _cached(lines), failed if worst else ""]))
 
 
-def _within_limits(lines: list["Line"]) -> str:
+def _within_limits(lines: list[Line]) -> str:
     """Name the case with the most throughput of those that kept their limits. A search's own figure says that."""
     judged = [line for line in lines if "good_share" in line.figures]
     if not judged or all({"max_rate_per_second", "max_concurrency"} & line.figures.keys() for line in judged):
@@ -76,11 +126,10 @@ def _within_limits(lines: list["Line"]) -> str:
     if any("tokens_per_second" not in line.figures for line in kept):
         return ""
     best = max(kept, key=lambda line: line.figures["tokens_per_second"].value)
-    name = " ".join(filter(None, [best.case, best.place]))
-    return f"Within the limits, {name} measured the most: {best.worded('tokens_per_second')}."
+    return f"Within the limits, {best.of.name} measured the most: {best.worded('tokens_per_second')}."
 
 
-def _found(lines: list["Line"]) -> str:
+def _found(lines: list[Line]) -> str:
     if len(lines) > 1:
         return ""
     if "max_speed" in lines[0].figures:
@@ -88,7 +137,7 @@ def _found(lines: list["Line"]) -> str:
     return "No more users kept the limits for 99% of requests." if "max_concurrency" in lines[0].figures else ""
 
 
-def _cached(lines: list["Line"]) -> str:
+def _cached(lines: list[Line]) -> str:
     """The hit rate beside that of an unlimited cache, over the cases that have both."""
     names = ("cached_share", "ideal_cached_share")
     if not (known := [line.figures for line in lines if line.figures.keys() >= set(names)]):
@@ -99,11 +148,12 @@ def _cached(lines: list["Line"]) -> str:
 
 
 def tables(connection: DuckDBPyConnection) -> list[Table]:
-    return [_searches(connection), by_turn(connection), causes(connection)]
+    return [table for table in (_searches(connection), _by_turn(connection), _causes(connection)) if table.rows]
 
 
-def by_turn(connection: DuckDBPyConnection) -> Table:
-    turns = _in_order(rows(connection, f"from request_turns where turn <= {_MOST_TURNS}"), lambda each: each.turn)
+def _by_turn(connection: DuckDBPyConnection) -> Table:
+    turns = fetch(connection, _Turn, f"from request_turns where turn <= {_MOST_TURNS}")
+    turns.sort(key=lambda each: in_order(each.step, each.name, each.turn))
     columns = ["conversations", "case", "turn", "requests", "input tokens", "TTFT p50", "TTFT p99", "cached", "at best"]
     cells = [
         [
@@ -117,14 +167,14 @@ def by_turn(connection: DuckDBPyConnection) -> Table:
     return _table(columns, turns, cells)
 
 
-def causes(connection: DuckDBPyConnection) -> Table:
+def _causes(connection: DuckDBPyConnection) -> Table:
     """What the server's queue and cache did while it missed the limits."""
-    stages = _in_order(rows(connection, _MISSED), lambda stage: stage.stage)
+    stages = sorted(fetch(connection, _Missed, _MISSED), key=lambda each: in_order(each.step, each.name))
     columns = ["missed limits", "case", "load", "in limits", "most running", "most queued", "mean wait"]
     columns += ["fullest KV cache", "preempted", "cached"]
     cells = [
         [
-            load(stage),
+            stage.load,
             _percent(stage.good_share),
             *map(quantity, (stage.most_running, stage.most_waiting)),
             quantity(stage.mean_queue_seconds, "s"),
@@ -144,7 +194,7 @@ def _searches(connection: DuckDBPyConnection) -> Table:
     columns = ["search", "case", "load tried", "tokens/s", "TTFT p99", "TPOT p99", "in limits", "in the first repeat"]
     cells = [
         [
-            load(stage).replace(" requests", ""),
+            stage.load.replace(" requests", ""),
             quantity(stage.tokens_per_second),
             *(quantity(seconds, "s") for seconds in (stage.ttft_p99_seconds, stage.tpot_p99_seconds)),
             _percent(stage.good_share),
@@ -155,18 +205,11 @@ def _searches(connection: DuckDBPyConnection) -> Table:
     return _table(columns, shown, cells, numbers=5)
 
 
-def _table(columns: list[str], cases: list[SimpleNamespace], cells: list[list[str]], numbers: int = 0) -> Table:
+def _table(columns: list[str], cases: Sequence[Placed], cells: list[list[str]], numbers: int = 0) -> Table:
     """Each row begins with its step and its case. By default, all other columns are numbers."""
-    named = [
-        [case.step, " ".join(filter(None, [case.case, case.node, case.device])), *own]
-        for case, own in zip(cases, cells, strict=True)
-    ]
+    named = [[case.step, case.name, *own] for case, own in zip(cases, cells, strict=True)]
     right = range(2, 2 + numbers if numbers else len(columns))
     return Table(columns, named[:_MOST_ROWS], right=right, grouped=True).without_empty_columns()
-
-
-def _in_order(found: list[SimpleNamespace], last: Callable[[SimpleNamespace], float]) -> list[SimpleNamespace]:
-    return sorted(found, key=lambda each: in_order(each.step, each.case, each.node, each.device, last(each)))
 
 
 def _percent(share: float | None) -> str:

@@ -1,8 +1,11 @@
-"""Sorts as people do: 1, 4, 16, and node2 before node10."""
+"""Groups rows, and sorts them as people do: 1, 4, 16, and node2 before node10."""
 
 import re
-from typing import Any
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any, TypeVar
 
+Row = TypeVar("Row")
 _NUMBER = re.compile(r"(\d{1,300}(?:\.\d+)?)", re.ASCII)
 
 
@@ -19,3 +22,11 @@ def _key(value: Any) -> tuple[int, Any]:
     if isinstance(value, dict | list):
         return 3, in_order(*(value.values() if isinstance(value, dict) else value))
     return 2, [float(part) if index % 2 else part for index, part in enumerate(_NUMBER.split(str(value)))]
+
+
+def grouped(rows: Iterable[Row], key: Callable[[Row], Hashable]) -> list[list[Row]]:
+    """The rows that agree in this key, in the order in which each group first appears."""
+    groups = defaultdict(list)
+    for row in rows:
+        groups[key(row)].append(row)
+    return list(groups.values())

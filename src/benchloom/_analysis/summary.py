@@ -1,99 +1,141 @@
-"""A run's summary, as the terminal, summary.md and Prefect's artifact show it."""
+"""A run's answer, which the terminal, summary.md, Prefect's artifact and the report all draw."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from types import SimpleNamespace
+from typing import NamedTuple
 
 from benchloom._analysis import expectations as expect
 from benchloom._analysis import serving
+from benchloom._analysis.document import Block, Paragraph, Section
+from benchloom._analysis.markdown import markdown
 from benchloom._analysis.steps.details import every_figure, every_trouble
-from benchloom._analysis.steps.notes import notes, trials_by_step
-from benchloom._analysis.steps.reading import VIEWS, StepLines, read_steps
+from benchloom._analysis.steps.notes import remarks
+from benchloom._analysis.steps.reading import StepLines, read_steps
 from benchloom._analysis.steps.result import result
 from benchloom._analysis.steps.table import step_table
+from benchloom._analysis.stored import Attempt, Figure, Lead, read_attempts, read_figures, read_leads, reading
 from benchloom._analysis.verdicts.compare import DEFAULT_MARGIN, Comparisons
 from benchloom._analysis.verdicts.comparison import Comparison
-from benchloom._core.tables import Table, escaped, markdown
+from benchloom._core.tables import Table
+from benchloom._core.units import counted
 from benchloom._store import run_paths
+from benchloom._store.baseline import baseline_of
 from benchloom._store.files import write_text
 from benchloom._store.summary import keep_views
-from benchloom._store.views import open_runs
+from benchloom._store.typed import fetch
 
 _MOST_EXPECTATIONS = 12
+_RUN = """
+    select
+        status,
+        against is not null as is_gate,
+        (select count(distinct trial_id) from ranks anti join trials using (trial_id)) as unfinished,
+    from runs
+"""
+
+
+class _Run(NamedTuple):
+    status: str
+    is_gate: bool
+    unfinished: int
 
 
 @dataclass(frozen=True)
-class StepSummary:
+class StepAnswer:
+    name: str
     title: str
     table: Table | None  # None if the step's one case has no result.
     result: str
-    notes: list[str]
+    caveats: list[Paragraph]  # They stand beside the result wherever that is shown.
+    notes: list[Paragraph]
     is_ranking: bool
 
-    def markdown(self) -> str:
-        table = markdown(self.table) if self.table else ""
-        bullets = "".join(f"- {escaped(note)}\n" for note in self.notes)
-        return "\n".join(filter(None, [f"### {escaped(self.title)}\n", table, f"{escaped(self.result)}\n", bullets]))
+    @property
+    def section(self) -> Section:
+        return Section(self.title, [*filter(None, [self.table]), Paragraph(self.result), *self.caveats, *self.notes])
 
 
 @dataclass(frozen=True)
-class Summary:
-    caveat: str | None  # Why the steps may not be the whole campaign.
-    steps: list[StepSummary]
+class Answer:
+    status: str
+    is_gate: bool  # Whether the run was to be compared with another run, or with another revision.
+    caveats: list[Paragraph]  # Why the steps may not be the whole campaign.
+    steps: list[StepAnswer]
     tables: list[Table]  # About the whole run.
+    # What it was worked out from, of which the report shows more.
+    figures: list[Figure]
+    attempts: list[Attempt]
+    leads: list[Lead]
+    expectations: list[expect.Expectation]
+    server_tables: list[Table]
 
-    def markdown(self) -> str:
-        opening = [f"**{escaped(self.caveat)}**\n"] if self.caveat else []
-        return "\n".join([*opening, *(step.markdown() for step in self.steps), *map(markdown, self.tables)])
+    @property
+    def blocks(self) -> list[Block]:
+        return [*self.caveats, *(step.section for step in self.steps), *self.tables]
 
 
-def write_summaries(run: Path, comparisons: Comparisons | None = None) -> None:
+def write_summaries(run: Path, comparisons: Comparisons | None = None) -> Answer:
     keep_views([run])
-    write_text(run / run_paths.SUMMARY_TEXT, summarise(run, comparisons).markdown())
+    answer = summarise(run, comparisons)
+    write_text(run / run_paths.SUMMARY_TEXT, markdown(answer.blocks))
+    return answer
 
 
-def summarise(run: Path, comparisons: Comparisons | None = None, *, everything: bool = False) -> Summary:
-    """Summarise each step, and then `expect`. With `everything`, tables of all figures and failures come between."""
-    with open_runs([run], only=["runs", *VIEWS, *serving.VIEWS, *expect.VIEWS]) as connection:
-        status = connection.execute("select min(status) from runs").fetchall()[0][0]
-        tables = [every_figure(connection), every_trouble(connection)] if everything else []
-        tables += serving.tables(connection)
-        tables.append(expect.as_table(expect.expectations(connection), None if everything else _MOST_EXPECTATIONS))
-        trials, steps = trials_by_step(connection), read_steps(connection)
-    has_baselines = any(line.is_baseline for step in steps for line in step.lines)
+def summarise(run: Path, comparisons: Comparisons | None = None, *, everything: bool = False) -> Answer:
+    """Answer each step, and then `expect`. With `everything`, tables of all figures and failures come between."""
+    with reading(run) as connection:
+        [row], figures, attempts = fetch(connection, _Run, _RUN), read_figures(connection), read_attempts(connection)
+        steps, bounds = list(read_steps(connection, figures)), expect.expectations(connection)
+        leads = read_leads(connection) if any(each.node for each in figures) else []
+        of_servers = serving.tables(connection) if any(step.has_loads for step in steps) else []
+    has_baselines = any(line.of.has_baseline for step in steps for line in step.lines)
     comparison = (comparisons or Comparisons(run)).of_cases if has_baselines else None
-    summaries = [_summary(step, trials[step.name], comparison) for step in steps]
-    return Summary(_caveat(status, bool(steps)), summaries, [table for table in tables if table.rows])
-
-
-def _caveat(status: str, has_steps: bool) -> str | None:
-    if status in ("ok", "failed"):
-        return None if has_steps else "This run has no trials."
-    state = "is still running" if status == "running" else f"ended as {status}"
-    return f"This run {state}, {'so only its finished trials count here' if has_steps else 'with no finished trial'}."
-
-
-def _summary(step: StepLines, trials: list[SimpleNamespace], comparison: Comparison | None) -> StepSummary:
-    verdicts = [row for row in comparison.rows if row.step == step.name] if comparison else []
-    only_prepares = comparison and step.name in comparison.run_once
-    by_figure = {
-        ((row.case_id, row.node, row.device), row.series, row.metric): row
-        for row in verdicts
-        if row.verdict or not only_prepares
-    }
-    for line in step.lines:
-        line.verdict = by_figure.get((line.key, line.series, line.chief.metric)) if line.chief else None
-    table, omissions = step_table(step)
-    return StepSummary(
-        f"Ranking of {step.name}" if step.ranking else step.name + f" ({step.kind})" * (step.kind != step.name),
-        table if step.measured or step.lines[0].params else None,
-        result(step, comparison.margin if comparison else DEFAULT_MARGIN),
-        [*notes(step, trials, verdicts), *_pointer(omissions)],
-        step.ranking is not None,
+    tables = [every_figure(figures), every_trouble(attempts)] if everything else []
+    tables += [*of_servers, expect.as_table(bounds, None if everything else _MOST_EXPECTATIONS)]
+    return Answer(
+        row.status,
+        row.is_gate or baseline_of(run) is not None,
+        [Paragraph(text, "headline", "warn") for text in _unfinished(row, has_steps=bool(steps))],
+        [_answer(step, attempts, leads, comparison) for step in steps],
+        [table for table in tables if table.rows],
+        figures,
+        attempts,
+        leads,
+        bounds,
+        of_servers,
     )
 
 
-def _pointer(omissions: list[str]) -> Iterator[str]:
+def _unfinished(run: _Run, *, has_steps: bool) -> Iterator[str]:
+    if run.status not in ("ok", "failed"):
+        state = "is still running" if run.status == "running" else f"ended as {run.status}"
+        scope = "so only its finished trials count here" if has_steps else "with no finished trial"
+        begun = f" That leaves out {counted(run.unfinished, 'trial')} that had begun." if run.unfinished else ""
+        yield f"This run {state}, {scope}.{begun}"
+    elif not has_steps:
+        yield "This run has no trials."
+
+
+def _answer(step: StepLines, attempts: list[Attempt], leads: list[Lead], comparison: Comparison | None) -> StepAnswer:
+    verdicts = [row for row in comparison.rows if row.step == step.name] if comparison else []
+    only_prepares = comparison and step.name in comparison.run_once
+    by_figure = {(row.case_key, row.series, row.metric): row for row in verdicts if row.verdict or not only_prepares}
+    lines = [
+        replace(line, verdict=by_figure.get((line.of.case_key, line.series, line.chief.metric))) if line.chief else line
+        for line in step.lines
+    ]
+    step = replace(step, lines=lines)
+    table, omissions = step_table(step)
+    said = remarks(step, [each for each in attempts if each.step == step.name], verdicts)
     if omissions:
-        yield " ".join([*omissions, "`benchloom show --all` prints every figure."])
+        said.append(Paragraph(" ".join([*omissions, "`benchloom show --all` prints every figure."]), "note"))
+    return StepAnswer(
+        step.name,
+        f"Ranking of {step.name}" if step.ranking else step.name + f" ({step.kind})" * (step.kind != step.name),
+        table if step.measured or lines[0].of.case else None,
+        result(step, leads, comparison.margin if comparison else DEFAULT_MARGIN),
+        [each for each in said if each.role == "caveat"],
+        [each for each in said if each.role == "note"],
+        step.ranking is not None,
+    )

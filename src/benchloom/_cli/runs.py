@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from benchloom._analysis.report.words import moment
+from benchloom._analysis.words import moment
 from benchloom._cli.output import Format, show
 from benchloom._cli.sql import query_table, stored_runs
 from benchloom._core.tables import Table

@@ -3,15 +3,15 @@
 import shlex
 import sys
 from pathlib import Path
-from typing import TextIO
 
-from benchloom._analysis.summary import StepSummary, Summary, summarise
+from benchloom._analysis.markdown import markdown
+from benchloom._analysis.summary import summarise
 from benchloom._analysis.verdicts.compare import Comparisons
 from benchloom._cli.compare import show_comparison
-from benchloom._cli.output import WIDTH, Format, draw, draw_figures, paragraph, program, say, short, show
+from benchloom._cli.output import Format, program, say, short, show
 from benchloom._cli.sql import query_table
+from benchloom._cli.terminal import draw_blocks
 from benchloom._store import run_paths
-from benchloom._store.baseline import baseline_of
 from benchloom._store.files import results_folder
 from benchloom._store.names import run_or_folder
 from benchloom._store.views import open_runs
@@ -29,52 +29,25 @@ def show_summary(
 
     A format for programs gets the run's raw rows of `summary`. Rankings and a gate's answer then go to standard error.
     """
-    summary = summarise(run, comparisons, everything=everything)
-    is_gate = strict or _is_gate(run)
+    answer = summarise(run, comparisons, everything=everything)
+    is_gate = strict or answer.is_gate
     has_verdicts = is_gate or (everything and bool(comparisons.chief.rows))
     if format == Format.markdown:
         if has_verdicts:
             print(comparisons.chief.markdown())
-        sys.stdout.write(summary.markdown())
+        sys.stdout.write(markdown(answer.blocks))
     elif format == Format.table:
-        _draw_summary(summary)
+        draw_blocks(answer.blocks, sys.stdout)
     else:
         with open_runs([run], only=["summary"]) as connection:
             show(query_table(connection, "from summary order by step, series, metric, params, node, device"), format)
-        for step in (step for step in summary.steps if step.is_ranking):
-            _draw_step(step, sys.stderr)
+        draw_blocks((step.section for step in answer.steps if step.is_ranking), sys.stderr)
     say(_where_to_go(run, everything))
     if has_verdicts and format == Format.table:
         print()
         show_comparison(comparisons.chief, format)
     elif is_gate:
         say(comparisons.chief.headline)
-
-
-def _is_gate(run: Path) -> bool:
-    with open_runs([run], only=["runs"]) as connection:
-        return bool(baseline_of(run) or connection.execute("from runs where against is not null").fetchall())
-
-
-def _draw_summary(summary: Summary) -> None:
-    if summary.caveat:
-        print(paragraph(summary.caveat, sys.stdout), end="\n\n")
-    for step in summary.steps:
-        _draw_step(step, sys.stdout)
-    for table in summary.tables:
-        draw(table, sys.stdout, WIDTH)
-        print()
-    sys.stdout.flush()  # Where both streams go to one file, the summary comes before what follows it.
-
-
-def _draw_step(step: StepSummary, stream: TextIO) -> None:
-    print(paragraph(step.title, stream), file=stream)
-    if step.table:
-        draw_figures(step.table, stream)
-    print(paragraph(step.result, stream, "  "), file=stream)
-    for note in step.notes:
-        print(paragraph(note, stream, "  ! "), file=stream)
-    print(file=stream)
 
 
 def _where_to_go(run: Path, everything: bool) -> str:

@@ -62,6 +62,11 @@ class _Installed(Mapping[str, Kind]):
             raise InputError(f"The kind '{name}' is both {' and '.join(e.value for e in entries)}. Uninstall one.")
         return entries[name]
 
+    def built_in(self, name: str) -> Kind | None:
+        """Load no other package's code."""
+        is_own = any(entry.module.startswith("benchloom.") for entry in self._entries.select(name=name))
+        return self[name] if is_own else None
+
     def code(self, name: str) -> Code:
         kind, entry = self[name], self.entry(name)
         return Code(kind.run if isinstance(kind.run, str) else f"{entry.module}:{entry.attr}.run", kind.needs_torch)

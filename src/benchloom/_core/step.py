@@ -17,6 +17,7 @@ from pydantic import (
 from benchloom._core.expect import Expect
 from benchloom._core.labels import Labels
 from benchloom._core.runtime_env import RuntimeEnv
+from benchloom._core.summary_table import SummaryTable
 from benchloom._core.unions import must_be
 
 _TIME = r"(\d+(?:\.\d+)?) ?(ms|s|m|h)?"
@@ -60,6 +61,7 @@ class Step(Strict):
     ] = ()  # They cannot change a figure, so a resume or a comparison ignores them.
     by_products: ClassVar[tuple[str, ...]] = ()  # Metrics or series that get no verdict in this kind.
     reports: ClassVar[tuple[str, ...] | None] = None  # All metrics that it can have in `summary`, if that is known.
+    summary_table: ClassVar[SummaryTable | None] = None  # Without one, the figures that have a label are shown.
     axes_key: ClassVar[str | None] = None  # A mapping that takes each axis of the matrix which is no key of the step.
     runs_program: ClassVar[bool] = False  # Its first rank starts a program for the whole trial.
     program_advice: ClassVar[str] = "Install it, or add its folder to PATH."  # For a node that lacks one.
@@ -93,7 +95,9 @@ class Step(Strict):
     def traits(cls) -> dict[str, Any]:
         """What readers of results must know of the kind. Each trial stores it, so they need not have the kind."""
         neutral = ["timeout", "retries", "expect", "spread", *cls.neutral_keys]
-        return {"percentiles": True, "neutral_keys": neutral, "by_products": list(cls.by_products), **cls._traits}
+        table = {"summary_table": cls.summary_table.stored()} if cls.summary_table else {}
+        traits = {"percentiles": True, "neutral_keys": neutral, "by_products": list(cls.by_products)}
+        return traits | table | cls._traits
 
     @classmethod
     def takes_gpu(cls, settings: Mapping[str, Any]) -> bool:

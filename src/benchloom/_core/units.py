@@ -44,6 +44,8 @@ def quantity(value: float | None, unit: str | None = None, metric: str = "", dig
         return ""
     if not math.isfinite(value):
         return "NaN" if math.isnan(value) else "∞" if value > 0 else "-∞"
+    if unit == "money" and value >= 0:
+        return cost(value)
     factor, suffix = _scale(value or 1, unit, metric, digits)
     text = _rounded(value / factor, digits)
     return (">99.9" if (text, suffix) == ("100", "%") and value < 1 and digits == DIGITS else text) + suffix

@@ -2,16 +2,20 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
-from benchloom._analysis.report.page import prepare, write_report
-from benchloom._analysis.summary import write_summaries
+from benchloom._analysis.report.html import prepare
+from benchloom._analysis.report.page import write_report
+from benchloom._analysis.summary import Answer, write_summaries
 from benchloom._analysis.verdicts.compare import Comparisons
 from benchloom._core.errors import StorageError
 from benchloom._runs.progress import log
+from benchloom._store import run_paths
 from benchloom._store.definitions import all_views, needed_by
+from benchloom._store.files import write_text
 from benchloom._store.writer import RunWriter, storing
 
 
@@ -45,11 +49,27 @@ def prepare_ending() -> None:
 def _end(run: RunWriter, status: str, comparisons: Comparisons | None, *, with_report: bool) -> None:
     run.set_status(status)
     with storing(run.folder):
-        write_summaries(run.folder, comparisons)
+        answer = write_summaries(run.folder, comparisons)
     log.info("Run %s ended as %s", run.id, status)
-    if not with_report:
-        return
+    if with_report and (page := _report(run.folder, comparisons, answer)):
+        log.info("Its report is %s", page)
+
+
+def note_strict_faults(run: Path, faults: list[str], comparisons: Comparisons) -> None:
+    """A run's rows do not say that it was strict, so without this note its report could call it ok."""
+    note = run / run_paths.FAULTS
+    if faults or note.exists():
+        with storing(run):
+            if faults:
+                write_text(note, " ".join(faults))
+            else:
+                note.unlink()
+        _report(run, comparisons)
+
+
+def _report(run: Path, comparisons: Comparisons | None, answer: Answer | None = None) -> Path | None:
     try:
-        log.info("Its report is %s", write_report(run.folder, comparisons=comparisons))
+        return write_report(run, comparisons=comparisons, answer=answer)
     except Exception as error:  # The results are whole, and `benchloom report` can try again.
         log.warning("Its report was not written: %s: %s", type(error).__name__, error)
+        return None

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from benchloom._analysis import expectations
 from benchloom._analysis.verdicts.comparison import Comparison, Conclusion
+from benchloom._runs.ending import note_strict_faults
 from benchloom._runs.request import RunRequest
 from benchloom._runs.run import Run
 from benchloom._store import run_paths
@@ -19,6 +20,12 @@ class Judgement(NamedTuple):
 
 def judged(request: RunRequest, run: Run, compare_to: str | None) -> Judgement:
     """A comparison, if one was asked for, is also written to the run's summaries."""
+    judgement = _judged(request, run, compare_to)
+    note_strict_faults(run.folder, judgement.faults if request.order.strict else [], run.comparisons)
+    return judgement
+
+
+def _judged(request: RunRequest, run: Run, compare_to: str | None) -> Judgement:
     strict = request.order.strict
     faults = [f"{len(run.failed)} of {run.planned} trials did not pass in run {run.id}."] if run.failed else []
     if request.plan.has_expectations:

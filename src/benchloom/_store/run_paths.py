@@ -18,6 +18,7 @@ SUMMARY = "summary"
 SUMMARY_TEXT = f"{SUMMARY}/summary.md"
 VERDICTS_TEXT = f"{SUMMARY}/verdicts.md"
 BASELINE = f"{SUMMARY}/compared_to.txt"
+FAULTS = f"{SUMMARY}/faults.txt"  # Why a run with --strict did not pass, which its rows cannot tell.
 CHECKSUMS = f"{SUMMARY}/checksums.json"
 EXPLANATION = "explanation"  # A results folder, for the trials that profile a slowdown after the run.
 LEFT_OUT = f"{EXPLANATION}/left_out.json"

@@ -21,6 +21,7 @@ from benchloom._core.kinds import Kind
 from benchloom._core.metric_names import SAMPLES, TIMES
 from benchloom._core.paths import paths
 from benchloom._core.step import Count, Natural, ProfiledStep, Step
+from benchloom._core.summary_table import SummaryTable
 from benchloom.tasks.decoding.presets import PRESETS, Preset
 
 _REFUSED_OPTIONS = {
@@ -80,6 +81,17 @@ class Seq2seq(Batched, ProfiledStep):
         *(*TIMES, *SAMPLES, "samples", "tokens", "loading_seconds", "waiting_seconds", "runtime_seconds", "loss"),
         *("perplexity", "bleu", "rouge1", "rouge2", "rougeL", "rougeLsum", "truncated_inputs", "truncated_outputs"),
         *("redone_batches", "padding_share", "data_share"),
+    )
+    summary_table = SummaryTable(
+        columns={
+            "bleu": "BLEU",
+            "rougeL": "ROUGE-L",
+            "identical_share": "same outputs",
+            "peak_memory_bytes": "peak memory",
+        },
+        most_columns=3,
+        view="seq2seq_summary",
+        relative=("identical_share",),
     )
     without_ray: ClassVar[dict[str, Any]] = {**Step.without_ray, "detokenizers": 0}
     by_products = ("tokens_per_second",)  # The tokens are its answer, not its task.

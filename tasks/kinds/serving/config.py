@@ -23,6 +23,7 @@ from benchloom._core.inputs import File, HubInput, Input, Reads, Tokenizer, loca
 from benchloom._core.kinds import Kind
 from benchloom._core.paths import paths
 from benchloom._core.step import Count, Natural, Seconds, Strict
+from benchloom._core.summary_table import SummaryTable
 from benchloom._core.unions import must_be
 from benchloom.tasks.kinds.serving.engines import completed, default_command, without_threads
 from benchloom.tasks.packing.config import Columns
@@ -131,6 +132,18 @@ class Serving(ProgramStep):
         *(f"{name}_p{share}_seconds" for name in ("ttft", "tpot", "latency", "gap") for share in (50, 99)),
         *("first_answer_p50_seconds", "good_share", "cached_share", "client_lag_p99_seconds", "startup_seconds"),
         *("max_concurrency", "max_speed", "ideal_cached_share", "joules_per_token"),
+    )
+    summary_table = SummaryTable(
+        columns={
+            "tokens_per_second": "speed",
+            "ttft_p99_seconds": "TTFT p99",
+            "tpot_p99_seconds": "TPOT p99",
+            "good_share": "in limits",
+            "cost_per_million_tokens": "cost of 1M tokens",
+            "joules_per_token": "energy of a token",
+        },
+        sentence="The highest rate that kept the limits for 99% of requests is {max_rate_per_second}.",
+        view="serving_summary",
     )
     by_products = ("requests_per_second", "client_lag_p99_seconds", "startup_seconds")
     neutral_keys = (

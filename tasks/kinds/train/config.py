@@ -9,8 +9,9 @@ from benchloom._core.kinds import Kind
 from benchloom._core.metric_names import FLOPS, SAMPLES, TIMES
 from benchloom._core.references import TakesOutputs, referenced_step
 from benchloom._core.step import Count, Strict
+from benchloom._core.summary_table import SummaryTable
 from benchloom._core.unions import must_be
-from benchloom.tasks.models.config import Attention, Length, ModelStep
+from benchloom.tasks.models.config import CHANGED_MODEL, Attention, Length, ModelStep
 from benchloom.tasks.packing.config import Columns
 
 RANDOM = "random"
@@ -35,6 +36,18 @@ class Train(ModelStep):
         *(*TIMES, *FLOPS, *SAMPLES, "peak_memory_bytes", "loss", "padding_share", "data_share", "rank_lag_seconds"),
         *("skipped_updates", "epoch", "epoch_seconds", "epoch_samples", "epoch_flops", "epoch_padded_tokens"),
         *("epoch_left_out_share", "train_*", "init_*"),
+    )
+    summary_table = SummaryTable(
+        columns={
+            "peak_memory_bytes": "peak memory",
+            "epoch_seconds": "epoch time",
+            "epoch_cost": "epoch cost",
+            "mfu": "MFU",
+        },
+        most_columns=3,
+        caveats=CHANGED_MODEL,
+        view="train_summary",
+        warns=True,
     )
     neutral_keys = ("price_per_gpu_hour", "must_fit")
     _traits: ClassVar[dict[str, Any]] = {"trains": True}

@@ -24,13 +24,6 @@ class Finding(NamedTuple):
         """Word its `value` or its `fleet`. The check ends in the metric's name."""
         return quantity(figure, self.unit, (self.check or "").rpartition(" ")[2])
 
-    @property
-    def sentence(self) -> str:
-        """The detail with both figures, for a reader who has no columns for them."""
-        if self.fleet is None:
-            return self.detail
-        return f"{self.worded(self.value)}, where the fleet has {self.worded(self.fleet)}: {self.detail}"
-
 
 def check_name(step: str | None, params: str | None, *more: str | None) -> str:
     axes = describe_params(json.loads(params or "{}"))

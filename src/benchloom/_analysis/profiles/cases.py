@@ -57,6 +57,11 @@ class Pair(NamedTuple):
     baseline: ProfiledCase | None = None  # None for a single case.
 
 
+class _Reason(NamedTuple):
+    case_key: CaseKey
+    reason: str | None
+
+
 def profiled_cases(connection: DuckDBPyConnection, run_ids: Sequence[str]) -> list[ProfiledCase]:
     """`run_ids` are those of a run, and then of the trials that profiled it afterwards."""
     cases = fetch(connection, ProfiledCase, _CASES, run_ids[0], run_ids)
@@ -65,7 +70,7 @@ def profiled_cases(connection: DuckDBPyConnection, run_ids: Sequence[str]) -> li
 
 def reasons_for_none(connection: DuckDBPyConnection, run_ids: Sequence[str]) -> dict[str, str]:
     """By case, the first line of what a trial said when it could not take its profile."""
-    rows = connection.execute(_REASONS, [run_ids, run_ids[0]]).fetchall()
+    rows = fetch(connection, _Reason, _REASONS, run_ids, run_ids[0])
     return {key: "The profiler failed: " + reason.strip().partition("\n")[0] for key, reason in rows if reason}
 
 

@@ -1,6 +1,7 @@
 """Asks the view `_explanations` about the profiles of one run, or of two."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 from duckdb import DuckDBPyConnection
 
@@ -39,8 +40,13 @@ def _with_later_run(run: Path) -> list[Path]:
     return [run, later] if (later := later_run(run)) else [run]
 
 
+class _StoredRun(NamedTuple):
+    filename: str
+    run_id: str
+
+
 def _run_id(connection: DuckDBPyConnection, folder: Path) -> str:
-    ids = dict(connection.execute("select filename, run_id from stored.runs").fetchall())
+    ids = dict(fetch(connection, _StoredRun, "select filename, run_id from stored.runs"))
     if found := next((run_id for file, run_id in ids.items() if run_paths.run_of(file).samefile(folder)), None):
         return str(found)
     raise InputError(f"The run in {folder} is damaged. Restore its {run_paths.ROW}, or name another.")

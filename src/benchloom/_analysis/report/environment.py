@@ -1,15 +1,21 @@
 """The hardware and software that a run had."""
 
-import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 from duckdb import DuckDBPyConnection
 
-from benchloom._analysis.report.reading import grouped, rows
+from benchloom._analysis.document import Block, Cell, Link, Paragraph, Section
+from benchloom._analysis.sorting import grouped
+from benchloom._analysis.words import some
+from benchloom._core.tables import Table
+from benchloom._core.units import counted
+from benchloom._store.typed import JsonObject, fetch
 
+_Owners = dict[str, dict[str, list[str]]]  # By fact and value, the nodes or steps that have it.
+
+_MOST_VALUES = 6
 _FACTS = {
     "Processor": ("cpu", "model"),
     "Usable threads": ("cpu", "usable_threads"),
@@ -20,10 +26,6 @@ _FACTS = {
     "Kernel": ("system", "kernel"),
     "Python": ("python",),
 }
-_DEVICES = """
-    select device_name as name, count(distinct (node, device)) as count from ranks
-    where device_name is not null group by name order by count desc, name
-"""
 # A step's `runtime_env` can give its trials other packages than their node has.
 _VERSIONS = """
     with used as (select distinct step, versions from trials where json_type(versions) = 'OBJECT')
@@ -32,27 +34,48 @@ _VERSIONS = """
 """
 
 
-def environment(connection: DuckDBPyConnection) -> SimpleNamespace:
-    """Each fact's values, the commonest first, with the nodes or steps that have them."""
-    nodes = rows(connection, "select node, info from nodes order by numbered(node)")
-    facts: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
-    packages: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
-    for node in nodes:
-        info = json.loads(node.info or "{}")
+class _Node(NamedTuple):
+    node: str
+    info: JsonObject
+
+
+class _Version(NamedTuple):
+    name: str
+    version: str
+    steps: list[str]
+
+
+def environment(connection: DuckDBPyConnection, campaign_link: str | None) -> list[Block]:
+    nodes = fetch(connection, _Node, "from nodes order by node")
+    facts: _Owners = defaultdict(lambda: defaultdict(list))
+    packages: _Owners = defaultdict(lambda: defaultdict(list))
+    for node, info in nodes:
         for name, value in _facts(info):
-            facts[name][value].append(node.node)
+            facts[name][value].append(node)
         for name, value in ((_at(info, "packages") or {}) | (_at(info, "libraries") or {})).items():
             if value:
-                packages[name][value].append(node.node)
-    for versions in grouped(rows(connection, _VERSIONS), "name"):
+                packages[name][value].append(node)
+    for versions in grouped(fetch(connection, _Version, _VERSIONS), lambda each: each.name):
         if {each.version for each in versions} != packages[versions[0].name].keys():
             packages[versions[0].name] = {each.version: [f"step {step}" for step in each.steps] for each in versions}
-    return SimpleNamespace(
-        nodes=[node.node for node in nodes],
-        devices=rows(connection, _DEVICES),
-        facts=_commonest_first(facts),
-        packages=_commonest_first(packages),
-    )
+    blocks: list[Block] = []
+    if nodes:
+        names = some((each.node for each in nodes), 8)
+        links = [Link("Every setting is in campaign.yaml.", campaign_link)] if campaign_link else []
+        blocks.append(Paragraph(f"The run had {counted(len(nodes), 'node')}: {names}.", "aside", links=links))
+    listings = {"Hardware and system": facts, "Packages": packages}
+    return [*blocks, *(Section(title, [_table(owners)]) for title, owners in listings.items() if owners)]
+
+
+def _table(facts: _Owners) -> Table:
+    """Each fact's values, the commonest first. Where there are several, each says who has it."""
+    rows: list[tuple[str, str | Cell]] = []
+    for name, values in facts.items():
+        for value, owners in sorted(values.items(), key=lambda item: -len(item[1]))[:_MOST_VALUES]:
+            rows.append((name, Cell(str(value), note=some(owners, 3) if len(values) > 1 else "")))
+        if len(values) > _MOST_VALUES:
+            rows.append((name, f"and {counted(len(values) - _MOST_VALUES, 'other value')}"))
+    return Table(["", ""], rows)
 
 
 def _facts(info: Any) -> Iterator[tuple[str, str]]:
@@ -69,7 +92,3 @@ def _at(info: Any, *path: str) -> Any:
     for key in path:
         info = info.get(key) if isinstance(info, dict) else None
     return info
-
-
-def _commonest_first(facts: dict[str, dict[str, list[str]]]) -> dict[str, list[tuple[str, list[str]]]]:
-    return {name: sorted(values.items(), key=lambda item: -len(item[1])) for name, values in facts.items()}

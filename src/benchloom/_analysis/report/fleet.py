@@ -1,110 +1,100 @@
 """Nodes against their peers: what `benchloom diagnose` finds, and a heat map."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 from pathlib import Path
-from types import SimpleNamespace
-from typing import Any
 
 from duckdb import DuckDBPyConnection
 
+from benchloom._analysis.diagnosis.findings import DEFECTIVE, Finding
 from benchloom._analysis.diagnosis.of_run import run_findings
-from benchloom._analysis.report.charts import Chart
-from benchloom._analysis.report.reading import grouped, pages, rows
-from benchloom._analysis.report.words import joined, metric_name, quantity
+from benchloom._analysis.document import Block, Cell, Paragraph, Section, left_out
+from benchloom._analysis.sorting import grouped, in_order
+from benchloom._analysis.stored import Lead
+from benchloom._analysis.words import joined, metric_name, shortened
 from benchloom._core.errors import InputError
+from benchloom._core.tables import Table
+from benchloom._store.typed import fetch_column
 
-_MOST_PLACES, _PLACES_PER_VIEW, _MOST_CHECKS = 1000, 32, 36
-
-# Peers are those of `diagnose`: the same hardware, and for a link between two GPUs, the same two.
-# SuperBench's ranks can differ by design, so there a rank's peers are the same rank on other nodes.
-_CELLS = f"""
-    with readings as (
-        select case_id, step, params, node, coalesce(device, '') as device, model, series, metric, better, value
-        from (
-            from _readings where kind != 'superbench'
-            union all by name
-            select *, device as model from summary where kind = 'superbench' and better is not null
-        )
-    ),
-    compared as (
-        select
-            *,
-            case when device != '' then 'Devices' when node like '%+%' then 'Pairs of nodes' else 'Nodes' end as map,
-            (value / median(value) over peers - 1) * if(better = 'lower', -1, 1) as lead,
-        from readings
-        window peers as (partition by model, case_id, series, metric, if(series like 'peer/%', device, ''))
-        qualify count(*) over peers > 1 and median(value) over peers > 0 and isfinite(lead)
-    ),
-    spots as (
-        select
-            map, node, device, count(*) over (partition by map) as places,
-            row_number() over (partition by map order by min(lead), numbered(node), numbered(device)) as y,
-        from compared group by map, node, device
-    ),
-    checks as (
-        select
-            map, case_id, series, metric, count(*) over (partition by map) as checks,
-            row_number() over (partition by map order by min(lead), case_id, series, metric) as worst,
-        from compared group by map, case_id, series, metric
-    )
-    select
-        map, step, params, series, metric, unit, places, checks,
-        list((y, node, device, value, round(100 * lead, 1)) order by y) as cells,
-    from compared
-    join spots using (map, node, device)
-    join checks using (map, case_id, series, metric)
-    join (select case_id, series, metric, min(unit) as unit from summary group by all) using (case_id, series, metric)
-    join steps using (step)
-    where y <= {_MOST_PLACES} and worst <= {_MOST_CHECKS}
-    group by map, place, step, params, series, metric, unit, places, checks
-    order by map, place, numbered(params), numbered(series), numbered(metric)
-"""
+_MOST_NODES, _FINDINGS_IN_SIGHT, _MOST_FINDINGS = 100, 3, 30
+_MOST_PLACES, _PLACES_IN_SIGHT, _MOST_CHECKS = 1000, 32, 36
+_DARKEST = 0.2  # The lead or lag that gets the full colour.
+_ABOUT = (
+    "A cell says how far one figure is from the median of its peers, which have the same hardware. Red and minus are "
+    "worse, and blue and plus are better, whichever way the metric points. The rows and columns that lag most come "
+    "first. A cell is blank where there is no figure, or no peer."
+)
+_UNPLACED = "select step from _cases group by step having count(node) = 0"
 
 
-def heat_maps(connection: DuckDBPyConnection) -> list[Chart]:
-    return [_heat_map(checks) for checks in grouped(rows(connection, _CELLS), "map")]
-
-
-def findings(connection: DuckDBPyConnection, run: Path) -> list[list[SimpleNamespace]]:
-    """By node, the defective first. A step that ran on any one node says nothing about that node, and is left out."""
-    unplaced = {
-        row.step for row in rows(connection, "select step from trials group by step having count(placed_node) = 0")
-    }
+def findings(connection: DuckDBPyConnection, run: Path) -> list[Finding]:
+    """The defective first. A step that ran on any one node says nothing about that node, and is left out."""
+    unplaced = fetch_column(connection, str, _UNPLACED)
     try:
         found = [each for each in run_findings(run) if (each.check or "").partition("[")[0] not in unplaced]
     except InputError:  # There is nothing to compare.
         return []
-    distinct = (SimpleNamespace(**each._asdict() | {"detail": each.sentence}) for each in dict.fromkeys(found))
-    return grouped(sorted(distinct, key=lambda finding: finding.verdict), "verdict", "node")
+    return sorted(dict.fromkeys(found), key=lambda each: in_order(each.verdict, each.node))
 
 
-def _heat_map(checks: list[SimpleNamespace]) -> Chart:
-    first = checks[0]
-    names = {y: joined(node, device) for check in checks for y, node, device, *_ in check.cells}
-    notes = []
-    if len(names) < first.places:
-        notes.append(f"Shows the {len(names):,} furthest behind of {first.places:,}.")
-    if len(checks) < first.checks:
-        notes.append(f"Shows the {len(checks)} of {first.checks:,} metrics where one lags most.")
-    columns = [_column(check) for check in checks]
-    views = [
-        {"name": page, "note": " ".join(notes), "rows": [names[y] for y in ys], **_grid(columns, ys)}
-        for page, ys in pages(sorted(names), _PLACES_PER_VIEW, "rows")
+def findings_table(found: list[Finding], run_id: str) -> Iterator[Block]:
+    """Each node's first findings are in sight, and its others are folded away."""
+    nodes = grouped(found, lambda each: (each.verdict, each.node))[:_MOST_NODES]
+    first = [each for own in nodes for each in own[:_FINDINGS_IN_SIGHT]]
+    more = [each for own in nodes for each in own[_FINDINGS_IN_SIGHT:_MOST_FINDINGS]]
+    if first:
+        yield Paragraph("Each node, GPU and link is compared with the others of the same hardware.", "aside")
+        yield _findings(first)
+    if more:
+        yield Section(f"More findings on the same nodes ({len(more):,})", [_findings(more)], is_folded=True)
+    yield from left_out(len(first) + len(more), len(found), f"diagnose {run_id}")
+
+
+def _findings(found: list[Finding]) -> Table:
+    rows = [
+        (
+            Cell(each.verdict, "bad" if each.verdict == DEFECTIVE else "warn"),
+            Cell(joined(each.node, each.device), note=each.uuid or ""),
+            each.check,
+            each.worded(each.value),
+            each.worded(each.fleet),
+            shortened(each.detail, 400),
+        )
+        for each in found
     ]
-    return Chart("heat", first.map, views)
+    return Table(["verdict", "where", "check", "value", "the fleet's", "detail"], rows, (3, 4)).without_empty_columns()
 
 
-def _column(check: SimpleNamespace) -> SimpleNamespace:
-    return SimpleNamespace(
-        heading={"where": joined(check.step, check.case, check.series), "metric": metric_name(check.metric)},
-        values={y: quantity(value, check.unit, check.metric) for y, _, _, value, _ in check.cells},
-        leads={y: lead for y, *_, lead in check.cells},
-    )
+def heat_maps(leads: list[Lead]) -> list[Block]:
+    sections = [Section(_what_is_placed(own[0]), list(_heat_map(own))) for own in grouped(leads, _what_is_placed)]
+    return [Paragraph(_ABOUT, "aside"), *sections] if sections else []
 
 
-def _grid(columns: list[SimpleNamespace], ys: Sequence[int]) -> dict[str, Any]:
-    return {
-        "columns": [column.heading for column in columns],
-        "values": [[column.values.get(y) for column in columns] for y in ys],
-        "leads": [[column.leads.get(y) for column in columns] for y in ys],
+def _what_is_placed(lead: Lead) -> str:
+    return "Devices" if lead.device else "Pairs of nodes" if lead.nodes[1:] else "Nodes"
+
+
+def _check(lead: Lead) -> str:
+    return joined(lead.step, lead.case, lead.series, metric_name(lead.metric))
+
+
+def _heat_map(leads: list[Lead]) -> Iterator[Block]:
+    leads = sorted(leads, key=lambda each: in_order(each.lead, each.place))
+    places, checks = grouped(leads, lambda each: each.place), list(dict.fromkeys(map(_check, leads)))
+    headings = checks[:_MOST_CHECKS]
+    rows = [_row(own, headings) for own in places[:_MOST_PLACES]]
+    right = range(1, len(headings) + 1)
+    yield Table(["", *headings], rows[:_PLACES_IN_SIGHT], right)
+    if others := rows[_PLACES_IN_SIGHT:]:
+        yield Section(f"The next {len(others):,}", [Table(["", *headings], others, right)], is_folded=True)
+    if len(rows) < len(places):
+        yield Paragraph(f"Shows the {len(rows):,} furthest behind of {len(places):,}.", "note")
+    if len(headings) < len(checks):
+        yield Paragraph(f"Shows the {len(headings)} of {len(checks):,} metrics where one lags most.", "note")
+
+
+def _row(leads: list[Lead], headings: list[str]) -> list[str | Cell]:
+    cells = {
+        _check(each): Cell(f"{each.lead:+z.1%}", note=each.worded, shade=max(-1, min(each.lead / _DARKEST, 1)))
+        for each in leads
     }
+    return [leads[0].place, *(cells.get(heading, "") for heading in headings)]

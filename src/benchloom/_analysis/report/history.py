@@ -2,77 +2,133 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
-from types import SimpleNamespace
-from typing import Any
 
 import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from benchloom._analysis.report.charts import COLOURS, Chart
-from benchloom._analysis.report.reading import NUMBERED, grouped, pages, rows
-from benchloom._analysis.report.words import interval, joined, metric_name, moment, quantity
+from benchloom._analysis.document import Block, Cell, Chart, Paragraph, Tone, left_out
+from benchloom._analysis.report.charts import View, pages, with_axis
+from benchloom._analysis.report.overview import Run
+from benchloom._analysis.sorting import grouped, in_order
+from benchloom._analysis.stored import Amount
+from benchloom._analysis.words import joined, metric_name, moment
 from benchloom._core.errors import InputError
+from benchloom._core.tables import Table
+from benchloom._core.units import interval, ratio
 from benchloom._store import run_paths
+from benchloom._store.typed import fetch
 from benchloom._store.views import open_runs, run_folders
 
 _MOST_RUNS, _MOST_LINES, _MOST_STEPS = 50, 300, 100
 _MOST_BYTES, _BYTES_PER_OPENING = 50_000_000, 20_000  # Opening a file takes about as long as reading so much.
 
-_SET_UP = """
-    create temp table points as
-        select *, dense_rank() over (order by case_id, node, device, series, metric) as line
-        from history join (select case_id, series, metric, priority from _roles where run_id = $1 and is_chief)
-            using (case_id, series, metric)
-        window alike as (partition by case_id, node, device, series, metric)
-        qualify bool_or(run_id = $1) over alike and count(*) over alike > 1
-"""
 # Lines that stepped come first. Then every metric gets one line, a second, and so on while there is room.
 _POINTS = f"""
-    with lines as (
+    with points as (
+        select *, dense_rank() over (order by case_key, series, metric) as line
+        from history join (select case_id, series, metric, priority from _roles where run_id = $1 and is_chief)
+            using (case_id, series, metric)
+        window alike as (partition by case_key, series, metric)
+        qualify bool_or(run_id = $1) over alike and count(*) over alike > 1
+    ),
+    lines as (
         select
             line,
-            count(*) over () as total,
+            count(*) over () as all_lines,
             count(*) over (partition by step, series, metric) as alike,
-            row_number() over (
-                partition by step, series, metric
-                order by bool_or(stepped) desc, numbered(params), numbered(node), numbered(device)
-            ) as turn,
-        from points group by line, priority, step, params, node, device, series, metric
+            row_number() over (partition by step, series, metric order by bool_or(stepped) desc, line) as turn,
+        from points group by line, priority, step, series, metric
         order by bool_or(stepped) desc, turn, priority, line limit {_MOST_LINES}
     )
-    from points join lines using (line)
-    order by step, priority, metric, numbered(series), turn, started_at, run_id
-"""
-_STEPS = f"""
-    select *, count(*) over () as total from points where stepped
-    order by started_at desc, step, priority, line limit {_MOST_STEPS}
+    from points join lines using (line) order by started_at, run_id
 """
 
 
-def history(run: Path, facts: SimpleNamespace) -> SimpleNamespace | None:
-    """None where no figure of this run is in another. An unreadable neighbour costs only this section."""
+@dataclass(frozen=True)
+class _Point(Amount):
+    run_id: str
+    started_at: datetime
+    git_commit: str | None
+    hardware: str | None
+    series: str
+    better: str | None
+    ci_low: float | None
+    ci_high: float | None
+    stepped: bool
+    step_ratio: float | None
+    priority: int | None
+    line: int
+    alike: int
+    all_lines: int
+
+
+def history(run: Path, facts: Run) -> list[Block]:
+    """Nothing where no figure of this run is in another. An unreadable neighbour costs only this section."""
     others = _neighbours(run, facts)
     if not (read := _affordable(others)):
-        return None
+        return []
     try:
-        with open_runs([run, *read]) as connection:
-            connection.execute(NUMBERED).execute(_SET_UP, [facts.run_id])
-            runs = rows(connection, "select run_id, started_at from runs order by started_at, run_id")
-            points, steps = (rows(connection, query) for query in (_POINTS, _STEPS))
+        with open_runs([run, *read], only=["history", "_roles"]) as connection:
+            points = fetch(connection, _Point, _POINTS, facts.run_id)
     except (InputError, duckdb.IOException, duckdb.InvalidInputException) as error:
-        return SimpleNamespace(charts=[], problem=str(error).partition("\n")[0])
-    charts = [Chart("history", each[0].step, list(_views(each, runs, facts))) for each in grouped(points, "step")]
-    counts = {"runs": len(runs), "all_runs": len(others) + 1, "lines": len({point.line for point in points})}
-    return (
-        SimpleNamespace(charts=charts, problem=None, steps=steps, all_lines=points[0].total, **counts)
-        if points
-        else None
+        cause = str(error).partition("\n")[0]
+        return [Paragraph(f"The campaign's other runs could not be read. {cause}", "headline", "warn")]
+    if not points:
+        return []
+    runs = {point.run_id: moment(point.started_at) for point in points}
+    steps = sorted(grouped(points, lambda point: point.step), key=lambda step: in_order(step[0].step))
+    charts = [Chart("history", step[0].step, list(_views(step, runs, facts.run_id))) for step in steps]
+    return [*_about(points, len(runs), len(read) + 1, len(others) + 1), *_new_levels(points), *charts]
+
+
+def _about(points: list[_Point], runs: int, runs_read: int, all_runs: int) -> Iterator[Paragraph]:
+    yield Paragraph(
+        f"This run's chief figures over {runs} runs of its campaign, with 95% intervals. "
+        "A diamond marks the first run at a new level, whether code, settings or hardware moved it.",
+        "aside",
     )
+    if runs_read < all_runs:
+        text = f"Shows, and judges levels by, the {runs_read} nearest in time of {all_runs:,} runs."
+        yield Paragraph(f'{text} `benchloom sql "from history"` has them all.', "note")
+    if points[0].all_lines > _MOST_LINES:
+        yield Paragraph(f"Draws {_MOST_LINES} of {points[0].all_lines:,} lines, those that stepped first.", "note")
 
 
-def _neighbours(run: Path, facts: SimpleNamespace) -> list[Path]:
+def _new_levels(points: list[_Point]) -> list[Block]:
+    steps = sorted(
+        (each for each in points if each.stepped), key=lambda each: (-each.started_at.timestamp(), *_order(each))
+    )
+    cells = [
+        (
+            Cell(moment(each.started_at), note=each.run_id),
+            (each.git_commit or "")[:10],
+            joined(each.step, each.name),
+            joined(metric_name(each.metric), each.series),
+            each.worded,
+            Cell(ratio(each.step_ratio), _tone(each)),
+        )
+        for each in steps[:_MOST_STEPS]
+    ]
+    table = Table(["new level from", "commit", "step and case", "metric", "value", "new level over old"], cells, (4, 5))
+    cut = left_out(len(cells), len(steps), 'sql "from history where stepped"')
+    return [table.without_empty_columns(), *cut] if cells else []
+
+
+def _tone(point: _Point) -> Tone:
+    if not (point.better and point.step_ratio):
+        return "plain"
+    return "good" if (point.step_ratio > 1) == (point.better == "higher") else "bad"
+
+
+def _order(point: _Point) -> list[tuple[int, object]]:
+    return in_order(point.step, point.priority is None, point.priority, point.metric, point.series, point.name)
+
+
+def _neighbours(run: Path, facts: Run) -> list[Path]:
     """The campaign's other runs, the nearest in time first."""
     distances = {}
     for folder in run_folders(run_paths.results_of(run)):
@@ -93,27 +149,25 @@ def _affordable(folders: list[Path]) -> list[Path]:
     return folders
 
 
-def _views(
-    points: list[SimpleNamespace], runs: list[SimpleNamespace], facts: SimpleNamespace
-) -> Iterator[dict[str, Any]]:
-    places = {each.run_id: index for index, each in enumerate(runs)}
-    for group in grouped(points, "metric", "series"):
-        first, lines = group[0], grouped(group, "line")
-        note = f"Shows {len(lines)} of {first.alike:,} lines, those that stepped first."
-        for page, shown in pages(lines, COLOURS, "lines"):
+def _views(points: list[_Point], runs: dict[str, str], run_id: str) -> Iterator[View]:
+    """`runs` has each run's date by its id, from the earliest on."""
+    places = {each: index for index, each in enumerate(runs)}
+    lines = sorted(grouped(points, lambda point: point.line), key=lambda line: _order(line[0]))
+    for alike in grouped(lines, lambda line: (line[0].metric, line[0].series)):
+        first = alike[0][0]
+        note = f"Shows {len(alike)} of {first.alike:,} lines, those that stepped first."
+        for page, shown in pages(alike):
             yield {
                 "name": joined(metric_name(first.metric), first.series, page),
-                "note": note if len(lines) < first.alike else "",
-                "axis": metric_name(first.metric),
-                "unit": first.unit or "",
-                "metric": first.metric,
-                "runs": [moment(each.started_at) for each in runs],
-                "current": places[facts.run_id],
-                "lines": [_line(line, places) for line in shown],
-            }
+                "note": note if len(alike) < first.alike else "",
+                "runs": list(runs.values()),
+                "current": places[run_id],
+            } | with_axis(
+                [_line(line, places) for line in shown], metric_name(first.metric), first.unit or "", first.metric
+            )
 
 
-def _line(points: list[SimpleNamespace], places: dict[str, int]) -> dict[str, Any]:
+def _line(points: list[_Point], places: dict[str, int]) -> View:
     return {
         "name": joined(points[0].case, points[0].node, points[0].device),
         "x": [places[point.run_id] for point in points],
@@ -125,10 +179,10 @@ def _line(points: list[SimpleNamespace], places: dict[str, int]) -> dict[str, An
     }
 
 
-def _hover(point: SimpleNamespace) -> list[str]:
+def _hover(point: _Point) -> list[str]:
     ends = interval(point.value, point.ci_low, point.ci_high, point.unit, point.metric)
     return [
-        joined(quantity(point.value, point.unit, point.metric), ends and f"95% interval: {ends}"),
-        f"run {point.run_id}",
+        joined(point.worded, ends and f"95% interval: {ends}"),
+        joined(moment(point.started_at), f"run {point.run_id}"),
         joined(point.git_commit and f"commit {point.git_commit[:10]}", point.hardware),
     ]

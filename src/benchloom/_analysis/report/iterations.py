@@ -1,16 +1,25 @@
 """Each iteration's time and loss, thinned to what a browser can draw."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from types import SimpleNamespace
-from typing import Any
+from typing import NamedTuple
 
 from duckdb import DuckDBPyConnection
 
-from benchloom._analysis.report.charts import COLOURS, Chart
-from benchloom._analysis.report.reading import grouped, pages, reading, rows
-from benchloom._analysis.report.words import counted, joined
+from benchloom._analysis.document import Block, Chart, Paragraph
+from benchloom._analysis.report.charts import COLOURS, View, pages, with_axis
+from benchloom._analysis.sorting import grouped, in_order
+from benchloom._analysis.stored import Placed
+from benchloom._analysis.words import joined
+from benchloom._core.units import counted
+from benchloom._store.typed import fetch
+from benchloom._store.views import open_runs
 
+_ABOUT = (
+    "A line is one trial that passed. Hollow points on a dotted line are its warm-up, which no figure includes. "
+    "Drag to zoom, and double-click to go back. A series of one iteration is not drawn."
+)
 _MOST_LINES, _MOST_POINTS, _MOST_POINTS_PER_LINE = 3000, 150_000, 1000
 
 # Every case gets its slowest trial, then its fastest, and so on inwards while there is room.
@@ -29,14 +38,13 @@ _LINES = f"""
             )
             group by trial_id, series
         )
-        join (
-            select trial_id, case_id, step, params, placed_node, placed_device, repeat from trials where status = 'ok'
-        ) using (trial_id)
-        join steps using (step)
+        join (select trial_id, case_key, repeat from trials where status = 'ok') using (trial_id)
+        join _cases using (case_key)
+        join _steps using (run_id, step)
         window alike as (partition by case_id, series);
     create temp table lines as
         select *, (row_number() over ())::integer as line from candidates where turn <= {COLOURS}
-        order by turn, place, numbered(series), numbered(params) limit {_MOST_LINES};
+        order by turn, place, series, params limit {_MOST_LINES};
 """
 # A stretch of iterations keeps its lowest and its highest, so a spike still shows, and each point is a real one.
 # The ranks are combined by the number of their line: `job_iterations` groups by three texts, in thrice the memory.
@@ -63,10 +71,15 @@ _POINTS = """
             ])) as point,
         from readings group by line, metric, warmup, stretch
     ),
-    points as (select line, metric, list_sort(list(point)) as points from stretches group by all)
-    select step, params, placed_node, placed_device, repeat, series, metric, trials, length, points
-    from lines join points using (line)
-    order by place, metric = 'loss', numbered(series), numbered(params), numbered(placed_node), placed_device, repeat
+    points as (
+        select
+            line, metric,
+            list(point.iteration order by point) as iterations,
+            list(point.warmup order by point) as warmups,
+            list(point.value order by point) as values,
+        from stretches group by line, metric
+    )
+    select * rename (place as step_place) from lines join points using (line)
 """
 _COUNTS = """
     select
@@ -76,56 +89,84 @@ _COUNTS = """
 """
 
 
-def iterations(connection: DuckDBPyConnection, baseline: Path | None) -> SimpleNamespace:
-    """A chart per step, and the number of series of cases that found no room. `baseline` is a run to overlay."""
-    connection.execute(_LINES)
-    [counts] = rows(connection, _COUNTS)
+class _Counts(NamedTuple):
+    lines: int
+    left_out: int  # The series of cases that found no room.
+
+
+@dataclass(frozen=True)
+class _Line(Placed):
+    step_place: int
+    repeat: int
+    series: str
+    metric: str
+    trials: int
+    length: int
+    iterations: list[int]
+    warmups: list[bool]
+    values: list[float]
+
+
+class _Group(NamedTuple):
+    """The lines of one case in one run."""
+
+    name: str
+    lines: list[_Line]
+
+
+def iterations(connection: DuckDBPyConnection, baseline: Path | None) -> list[Block]:
+    """A chart per step. `baseline` is a run to overlay."""
+    [counts] = fetch(connection.execute(_LINES), _Counts, _COUNTS)
     most = min(_MOST_POINTS // max(counts.lines * (2 if baseline else 1), 1), _MOST_POINTS_PER_LINE)
-    own = rows(connection, _POINTS, most)
-    steps = grouped(_overlaid(own, baseline, most) if baseline else own, "step")
-    charts = [Chart("iterations", lines[0].step, list(_views(lines, most))) for lines in steps]
-    return SimpleNamespace(charts=charts, left_out=counts.left_out)
+    groups = _groups(connection, most, "this run" if baseline else "")
+    if baseline:
+        with open_runs([baseline]) as other:
+            before = {_what(group): [group] for group in _groups(other.execute(_LINES), most, "baseline")}
+        groups = [each for group in groups for each in (group, *before.get(_what(group), ()))]
+    steps = grouped(groups, lambda group: group.lines[0].step)
+    charts = [Chart("iterations", step[0].lines[0].step, list(_views(step, most))) for step in steps]
+    cut = f'{counts.left_out:,} series found no room here. `benchloom sql "from job_iterations"` has them all.'
+    return [Paragraph(_ABOUT, "aside"), *[Paragraph(cut, "note")] * bool(counts.left_out), *charts] if charts else []
 
 
-def _overlaid(own: list[SimpleNamespace], baseline: Path, most: int) -> Iterator[SimpleNamespace]:
-    """Each case is followed by the same case of the baseline, so that the two share a page."""
-    with reading(baseline) as connection:
-        before = rows(connection.execute(_LINES), _POINTS, most)
-    for line in before:
-        line.case = joined(line.case, "baseline")
-    for line in own:
-        line.case = joined(line.case, "this run")
-    for lines in grouped(own + before, "step", "metric", "series", "params"):
-        yield from lines if lines[0].case.endswith("this run") else ()
+def _groups(connection: DuckDBPyConnection, most: int, run: str) -> list[_Group]:
+    lines = fetch(connection, _Line, _POINTS, most)
+    lines.sort(key=lambda each: in_order(each.step_place, each.metric == "loss", each.series, each.name, each.repeat))
+    cases = grouped(lines, lambda each: (each.step, each.metric, each.series, each.params))
+    return [_Group(joined(own[0].case, run), own) for own in cases]
 
 
-def _views(lines: list[SimpleNamespace], most: int) -> Iterator[dict[str, Any]]:
-    names = {"seconds": "Time", "loss": "Loss"} if any(line.metric == "loss" for line in lines) else {}
-    for group in grouped(lines, "metric", "series"):
-        is_loss = group[0].metric == "loss"
-        for page, cases in pages(grouped(group, "case"), COLOURS, "cases"):
-            yield {
-                "name": joined(names.get(group[0].metric), group[0].series, page),
-                "note": " ".join(_omissions(list(cases), most)),
-                "axis": "Loss" if is_loss else "Time per iteration",
-                "unit": "" if is_loss else "s",
-                "lines": [_line(line, alone=len(cases) == 1) for case in cases for line in case],
-            }
+def _what(group: _Group) -> tuple[str | None, ...]:
+    first = group.lines[0]
+    return first.step, first.metric, first.series, first.params
 
 
-def _line(line: SimpleNamespace, alone: bool) -> dict[str, Any]:
+def _views(groups: list[_Group], most: int) -> Iterator[View]:
+    names = {"seconds": "Time", "loss": "Loss"} if any(each.lines[0].metric == "loss" for each in groups) else {}
+    for alike in grouped(groups, lambda group: (group.lines[0].metric, group.lines[0].series)):
+        first = alike[0].lines[0]
+        axis, unit = ("Loss", "") if first.metric == "loss" else ("Time per iteration", "s")
+        for page, cases in pages(alike, "cases"):
+            lines = [_line(line, case.name, alone=len(cases) == 1) for case in cases for line in case.lines]
+            note = " ".join(_omissions([case.lines for case in cases], most))
+            yield {"name": joined(names.get(first.metric), first.series, page), "note": note} | with_axis(
+                lines, axis, unit
+            )
+
+
+def _line(line: _Line, case: str, *, alone: bool) -> View:
     """A colour tells cases apart, or the trials of a case that is alone."""
-    trial = joined(line.case, line.placed_node, line.placed_device, f"repeat {line.repeat}")
+    trial = joined(case, line.node, line.device, f"repeat {line.repeat}")
     return {
-        "group": trial if alone else line.case,
+        "group": trial if alone else case,
         "name": trial,
-        "x": [point["iteration"] for point in line.points],
-        "y": [float(f"{point['value']:.5g}") for point in line.points],
-        "warmup": [int(point["warmup"]) for point in line.points],
+        "x": line.iterations,
+        "y": [float(f"{value:.5g}") for value in line.values],
+        "warmup": list(map(int, line.warmups)),
     }
 
 
-def _omissions(cases: list[list[SimpleNamespace]], most: int) -> Iterator[str]:
+def _omissions(cases: list[list[_Line]], most: int) -> Iterator[str]:
     shown, trials = sum(map(len, cases)), sum(case[0].trials for case in cases)
     if shown < trials:
         yield f"Shows {shown:,} of {counted(trials, 'trial')}: each case's slowest, and its fastest if there is room."

@@ -1,35 +1,104 @@
-"""What the page opens with: which run this is, and how its trials went."""
+"""What the page opens with: which run this is, whether it passed, and how its trials went."""
 
-import json
-from datetime import UTC, datetime
-from types import SimpleNamespace
+from collections import Counter
+from collections.abc import Iterator
+from datetime import datetime
+from pathlib import Path
+from typing import NamedTuple
 
 from duckdb import DuckDBPyConnection
 
-from benchloom._analysis.report.reading import rows
-from benchloom._analysis.report.words import moment
+from benchloom._analysis.diagnosis.findings import DEFECTIVE, Finding
+from benchloom._analysis.document import Cell, Page, Paragraph, Section, Tone
+from benchloom._analysis.expectations import MET, MISSED, NOT_JUDGED
+from benchloom._analysis.summary import Answer
+from benchloom._analysis.verdicts.comparison import Comparison, Conclusion
+from benchloom._analysis.words import moment, some
+from benchloom._core.units import counted, duration
+from benchloom._store import run_paths
+from benchloom._store.typed import JsonObject, fetch
 
 _RUN = """
-    with counts as (
-        select
-            count(*) as trials,
-            count(*) filter (status = 'ok') as passed,
-            count(*) filter (status not in ('ok', 'unsupported')) as failed,
-            count(*) filter (status = 'unsupported') as unsupported,
-            count(*) filter (len(flags) > 0) as flagged,
-            (select count(*) from trials) - count(*) as retried,
-            (select count(distinct trial_id) from ranks anti join trials using (trial_id)) as unfinished,
-            count(distinct (placed_node, placed_device)) filter (placed_node is not null) > 1 as is_fleet,
-            coalesce(bool_or(baseline_case_id != case_id), false) as has_baselines,
-        from _last_trials
-    )
-    from runs, counts
+    select
+        *,
+        (select count(*) from nodes) as nodes,
+        (select list(distinct device_name) filter (device_name is not null) from ranks) as devices,
+        (select count(distinct (node, device)) > 1 from _cases where node is not null) as is_fleet,
+        exists (from _pairs) as has_baselines,
+        exists (from _loads) as has_servers,
+    from runs
 """
 
 
-def overview(connection: DuckDBPyConnection) -> SimpleNamespace:
-    [run] = rows(connection, _RUN)
-    run.tags = json.loads(run.tags or "{}")
-    run.started, run.written = moment(run.started_at), moment(datetime.now(UTC))
-    run.seconds = (run.ended_at - run.started_at).total_seconds() if run.ended_at and run.started_at else None
-    return run
+class Run(NamedTuple):
+    run_id: str
+    campaign: str
+    tags: JsonObject
+    git_commit: str | None
+    git_dirty: bool | None
+    started_at: datetime | None
+    ended_at: datetime | None
+    nodes: int
+    devices: list[str] | None
+    is_fleet: bool
+    has_baselines: bool
+    has_servers: bool
+
+
+def read_run(connection: DuckDBPyConnection) -> Run:
+    return fetch(connection, Run, _RUN)[0]
+
+
+def page(
+    folder: Path, run: Run, answer: Answer, compared: list[Comparison], findings: list[Finding], sections: list[Section]
+) -> Page:
+    headlines = list(_headlines(folder, answer, compared))
+    tiles = list(_tiles(answer, findings))
+    status = _status(answer.status, {each.tone for each in headlines})
+    return Page(run.campaign, status, list(filter(None, _facts(run))), [*answer.caveats, *headlines], tiles, sections)
+
+
+def _headlines(folder: Path, answer: Answer, compared: list[Comparison]) -> Iterator[Paragraph]:
+    """What the run was to check. A bad one made it exit with 1."""
+    if (note := folder / run_paths.FAULTS).is_file():
+        yield Paragraph(f"It did not pass --strict. {note.read_text('utf-8', errors='replace')}", "headline", "bad")
+    elif missed := sum(each.outcome == MISSED for each in answer.expectations):
+        yield Paragraph(f"It missed {counted(missed, 'expectation')}.", "headline", "bad")
+    for each in (each for each in compared if each.is_gate):
+        tone: Tone = "bad" if each.regressed else "good" if each.conclusion == Conclusion.UNCHANGED else "warn"
+        yield Paragraph(f"Against {each.baseline_name}. {each.headline}", "headline", tone)
+
+
+def _status(status: str, checks: set[Tone]) -> Cell:
+    """The stored status says only whether the trials passed."""
+    if status != "ok":
+        return Cell(status, "warn" if status in ("running", "cancelled") else "bad")
+    if "bad" in checks:
+        return Cell("did not pass", "bad")
+    return Cell("undecided", "warn") if "warn" in checks else Cell(status, "good")
+
+
+def _facts(run: Run) -> Iterator[str | None]:
+    yield from (f"Run {run.run_id}", moment(run.started_at))
+    if run.started_at and run.ended_at:
+        yield duration((run.ended_at - run.started_at).total_seconds())
+    yield from (counted(run.nodes, "node") if run.nodes else None, some(run.devices or (), 2))
+    yield run.git_commit and f"commit {run.git_commit[:10]}{' with uncommitted changes' if run.git_dirty else ''}"
+    yield from (f"{key}={value}" for key, value in run.tags.items())
+
+
+def _tiles(answer: Answer, findings: list[Finding]) -> Iterator[Cell]:
+    last = [each for each in answer.attempts if not each.was_retried]
+    statuses, outcomes = Counter(each.status for each in last), Counter(each.outcome for each in answer.expectations)
+    has_failed = statuses["ok"] + statuses["unsupported"] < len(last)
+    yield Cell(f"{statuses['ok']:,} of {len(last):,}", "bad" if has_failed else "plain", "trials passed")
+    if outcomes:
+        tone: Tone = "bad" if outcomes[MISSED] else "warn" if outcomes[NOT_JUDGED] else "good"
+        yield Cell(f"{outcomes[MET]:,} of {outcomes.total():,}", tone, "expectations met")
+    counts: list[tuple[int, Tone, str]] = [
+        (len({each.node for each in findings if each.verdict == DEFECTIVE and each.node}), "bad", "found defective"),
+        (statuses["unsupported"], "plain", "cannot run on this hardware"),
+        (len(answer.attempts) - len(last), "warn", "tried again"),
+        (sum(bool(each.flags) for each in last), "warn", "with a flag"),
+    ]
+    yield from (Cell(f"{count:,}", tone, what) for count, tone, what in counts if count)

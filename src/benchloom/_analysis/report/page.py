@@ -1,46 +1,52 @@
-"""Puts the sections together as one HTML file."""
+"""A run's report: its answer first, and then all that stands behind it."""
 
 import os
-from functools import cache
-from importlib import resources
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any
+from urllib.parse import quote
 
-import jinja2
-from markupsafe import Markup
-
-from benchloom._analysis.expectations import expectations
-from benchloom._analysis.report import charts, fleet, trouble, words
+from benchloom._analysis.document import Block, Page, Paragraph, Section
+from benchloom._analysis.report import fleet, overview, trouble, verdicts
 from benchloom._analysis.report.bandwidth import bandwidth
 from benchloom._analysis.report.environment import environment
 from benchloom._analysis.report.history import history
+from benchloom._analysis.report.html import html
 from benchloom._analysis.report.iterations import iterations
-from benchloom._analysis.report.overview import overview
 from benchloom._analysis.report.packing import packing
-from benchloom._analysis.report.reading import reading
 from benchloom._analysis.report.results import results
 from benchloom._analysis.report.serving import serving
-from benchloom._analysis.report.verdicts import verdicts
+from benchloom._analysis.stored import reading
+from benchloom._analysis.summary import Answer, summarise
 from benchloom._analysis.verdicts.compare import Comparisons
 from benchloom._core.errors import InputError
-from benchloom._core.tables import printable
+from benchloom._core.tables import Table
 from benchloom._store import run_paths
 from benchloom._store.files import write_text
 
+_TERMS = {
+    "Step": "One benchmark of the campaign, such as training a model.",
+    "Case": "A step with one choice of the settings that it varies.",
+    "Trial": "One repeat of a case, in fresh processes.",
+    "Iteration": "One timed piece of a trial's work. With several processes, the slowest gives its time.",
+    "Series": "One of several things that a trial times, such as a message size.",
+    "Warm-up": "The first iterations, which fill caches and compile. They count towards no figure.",
+    "95% interval": "The range that holds the true mean in 95 of 100 runs. More repeats narrow it.",
+    "95% sequential interval": "The wider one of repeats: auto. It holds after all repeats at once in 95 of 100 runs.",
+    "Baseline": "The case or the earlier run that something is compared with.",
+    "k, M, G, T": "Powers of 1,000. KiB, MiB and GiB are powers of 1,024.",
+}
 
-def prepare() -> None:
-    """Do the part of the work that is the same for every page."""
-    for name in _templates().list_templates(extensions=["html"]):
-        _templates().get_template(name)
-    charts.library()
 
-
-def write_report(run: Path, *, comparisons: Comparisons | None = None, output: Path | None = None) -> Path:
-    """Write the page of the run in this folder, and return its path."""
+def write_report(
+    run: Path, *, comparisons: Comparisons | None = None, output: Path | None = None, answer: Answer | None = None
+) -> Path:
+    """Write the page of the run in this folder, and return its path. Give the `answer` if it is already worked out."""
     run, output = (Path(os.path.normpath(path.absolute())) for path in (run, output or run / run_paths.REPORT))
     if os.path.isdir(output):
         raise InputError(f"{output} is a folder. Give --output the name of a file, such as {output / 'report.html'}.")
-    text = _templates().get_template("page.html").render(_sections(run, comparisons or Comparisons(run), output.parent))
+    comparisons = comparisons or Comparisons(run)
+    text = html(_page(run, answer or summarise(run, comparisons), comparisons, output.parent))
     try:
         write_text(output, text)
     except OSError as error:
@@ -48,47 +54,36 @@ def write_report(run: Path, *, comparisons: Comparisons | None = None, output: P
     return output
 
 
-def _sections(run: Path, comparisons: Comparisons, page_folder: Path) -> dict[str, Any]:
+def _page(run: Path, answer: Answer, comparisons: Comparisons, page_folder: Path) -> Page:
+    link = partial(_link, run, page_folder)
     with reading(run) as connection:
-        facts = overview(connection)
-        judged = verdicts(run, comparisons, facts.has_baselines)
-        return {
-            "run": facts,
-            "campaign_link": trouble.link(run, run_paths.CAMPAIGN, page_folder),
-            "failures": trouble.failures(connection, run, page_folder),
-            "expectations": expectations(connection),
-            "flags": trouble.flags(connection),
-            "not_finite": trouble.not_finite(connection),
-            "results": results(connection),
-            "iterations": iterations(connection, None if judged.problem else comparisons.baseline),
-            "serving": serving(connection),
-            "packing": packing(connection),
-            "bandwidth": bandwidth(connection),
-            "heat_maps": fleet.heat_maps(connection),
-            "findings": fleet.findings(connection, run) if facts.is_fleet else [],
-            "environment": environment(connection),
-            "history": history(run, facts),
-            "verdicts": judged,
+        facts = overview.read_run(connection)
+        compared, gone = verdicts.readable(run, comparisons, has_baselines=facts.has_baselines)
+        findings = fleet.findings(connection, run) if facts.is_fleet else []
+        sections: dict[str, Sequence[Block]] = {
+            "Answers": [Section(step.title, [Paragraph(step.result), *step.caveats]) for step in answer.steps],
+            "Node findings": list(fleet.findings_table(findings, facts.run_id)),
+            "Expectations": trouble.expectations(answer.expectations),
+            "Results": results(connection, answer),
+            "Verdicts": [*gone, *verdicts.sections(compared)],
+            "Failures": trouble.failures(answer.attempts, link),
+            "Not finite": trouble.not_finite(connection),
+            "Serving": [*serving(connection), *answer.server_tables] if facts.has_servers else [],
+            "Iterations": iterations(connection, None if gone else comparisons.baseline),
+            "Packing": packing(connection),
+            "Bandwidth": bandwidth(connection),
+            "Heat map": fleet.heat_maps(answer.leads),
+            "History": history(run, facts),
+            "Environment": environment(connection, link(run_paths.CAMPAIGN)),
+            "Terms": [Table(["", ""], list(_TERMS.items()))],
         }
+    shown = [Section(title, blocks) for title, blocks in sections.items() if blocks]
+    return overview.page(run, facts, answer, compared, findings, shown)
 
 
-@cache
-def _templates() -> jinja2.Environment:
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("benchloom._analysis.report"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        finalize=_shown,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    folder = resources.files("benchloom._analysis.report.templates")
-    style, script = (Markup((folder / name).read_text("utf-8")) for name in ("page.css", "charts.js"))
-    templates.globals |= {"style": style, "script": script, "words": words, "charts": charts}
-    return templates
-
-
-def _shown(value: Any) -> Any:
-    if isinstance(value, str) and not isinstance(value, Markup):
-        return printable(value)
-    return "" if value is None else value
+def _link(run: Path, page_folder: Path, name: str | None) -> str | None:
+    """The way from the page to a file of the run, if it is one."""
+    path = os.path.normpath(run / (name or ""))
+    if not (Path(path).is_relative_to(run) and os.path.isfile(path)):
+        return None
+    return quote(os.fsencode(os.path.relpath(path, page_folder)))

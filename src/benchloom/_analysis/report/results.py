@@ -1,44 +1,26 @@
-"""The `summary` view as a table per step."""
+"""Each step's table and notes, with its chief settings and every figure that it has."""
 
-from types import SimpleNamespace
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from duckdb import DuckDBPyConnection
 
-from benchloom._analysis.report.reading import grouped, rows
+from benchloom._analysis.document import Block, Cell, Paragraph, Section, left_out
+from benchloom._analysis.sorting import grouped, in_order
+from benchloom._analysis.steps.table import MOST_PLACES, with_bars
+from benchloom._analysis.stored import Figure
+from benchloom._analysis.summary import Answer
+from benchloom._analysis.words import joined
+from benchloom._core.tables import Table
+from benchloom._core.units import counted
+from benchloom._store.typed import fetch
 
-_MOST_PLACES, _MOST_ROWS, _FEWEST_ROWS_PER_STEP = 8, 5000, 20
-
-# Of many nodes or GPUs, three stand for the rest. Each is a row of `summary`, with its own interval.
-_FIGURES = f"""
-    with ranked as (
-        select
-            *,
-            count(*) over alike as places,
-            row_number() over (alike order by value, node, device) as rank,
-            if(
-                places > {_MOST_PLACES},
-                case rank when 1 then 'lowest' when places then 'highest' when (places + 1) // 2 then 'middle' end,
-                ''
-            ) as stands_for,
-            is_chief as chief,
-        from summary join (select * exclude (better) from _roles) using (run_id, case_id, series, metric)
-        where not (kind = 'train' and metric in ('epoch_flops', 'epoch_padded_tokens', 'epoch_samples'))
-        window alike as (partition by case_id, series, metric)
-    )
-    select
-        step, steps.kind, params, node, device, series, metric, unit, better, value, ci_low, ci_high, repeats, flags,
-        places, stands_for, chief, label,
-        count(*) over (partition by step) as total,
-        row_number() over (
-            partition by step
-            order by not chief, priority, metric, numbered(series), numbered(params),
-                if(stands_for = '', 0, rank), numbered(node), numbered(device)
-        ) as line,
-    from ranked join steps using (step)
-    where stands_for is not null
-    qualify line <= greatest({_FEWEST_ROWS_PER_STEP}, {_MOST_ROWS} // (select count(distinct step) from summary))
-    order by place, line
-"""
+_MOST_ROWS, _FEWEST_ROWS_PER_STEP = 5000, 20
+_ABOUT = (
+    "Each figure is a mean over repeats, each in a fresh process, without warm-up. "
+    "The interval says how well that mean is known. One repeat gives none."
+)
+_ARROWS: dict[str | None, str] = {"higher": " ↑", "lower": " ↓"}
 _SETTINGS = """
     with settings as (
         select
@@ -58,38 +40,57 @@ _SETTINGS = """
 """
 
 
-def results(connection: DuckDBPyConnection) -> list[SimpleNamespace]:
-    """A row per step, with its figures and the chief settings that all its cases share."""
-    settings = {group[0].step: group for group in grouped(rows(connection, _SETTINGS), "step")}
-    steps = grouped(rows(connection, _FIGURES), "step")
-    return [_step(figures, settings.get(figures[0].step, [])) for figures in steps]
+class _Setting(NamedTuple):
+    """One that all cases of the step share."""
+
+    step: str
+    key: str
+    value: str
 
 
-def _step(figures: list[SimpleNamespace], settings: list[SimpleNamespace]) -> SimpleNamespace:
-    # Bars compare a step's cases, or else its series.
-    has_cases = len({(row.case, row.node, row.device) for row in figures}) > 1
-    for group in grouped(figures, "metric", "series") if has_cases else grouped(figures, "metric", "unit"):
-        _draw_bars(group)
-    chief, others = [row for row in figures if row.chief], [row for row in figures if not row.chief]
-    return SimpleNamespace(
-        name=figures[0].step,
-        kind=figures[0].kind,
-        settings=settings,
-        flags=[flag for flag in figures[0].flags if all(flag in row.flags for row in figures)],
-        chief=chief or others,
-        others=others if chief else [],
-        shown=len(figures),
-        total=figures[0].total,
-        sampled=any(row.stands_for for row in figures),
-    )
+def results(connection: DuckDBPyConnection, answer: Answer) -> list[Block]:
+    settings = fetch(connection, _Setting, _SETTINGS)
+    figures = {own[0].step: own for own in grouped(answer.figures, lambda each: each.step)}
+    most, sections = max(_FEWEST_ROWS_PER_STEP, _MOST_ROWS // (len(figures) or 1)), []
+    for step in answer.steps:
+        shared = joined(*(f"{each.key}: {each.value}" for each in settings if each.step == step.name))
+        blocks = [Paragraph(shared, "aside") if shared else None, step.table, *step.notes]
+        every = [_every_figure(figures[step.name], most)] if step.name in figures else []
+        sections.append(Section(step.title, [*filter(None, blocks), *every]))
+    return [Paragraph(_ABOUT, "aside"), *sections] if sections else []
 
 
-def _draw_bars(rows: list[SimpleNamespace]) -> None:
-    """Give each row the ends of its bar and interval, in percent of one scale from zero."""
-    largest = max(row.value for row in rows)
-    # One very wide interval must not shrink all bars to nothing.
-    top = min(1.5 * largest, max(row.value if row.ci_high is None else row.ci_high for row in rows))
-    comparable = len(rows) > 1 and top > 0 and all(row.value >= 0 for row in rows)
-    for row in rows:
-        ends = (row.value, row.ci_low, row.ci_high) if row.ci_low is not None else (row.value,)
-        row.bar = [round(100 * min(max(end / top, 0), 1), 1) for end in ends] if comparable else None
+def _every_figure(figures: list[Figure], most: int) -> Section:
+    rows = list(_representatives(figures))
+    shown = rows[:most]
+    cells = [
+        (
+            Cell(figure.label + _ARROWS.get(figure.better, ""), note=figure.metric * (figure.metric != figure.label)),
+            figure.series,
+            Cell(joined(figure.case, figure.node, figure.device), note=stands_for),
+            value,
+            figure.interval,
+            figure.repeats,
+        )
+        for (figure, stands_for), value in zip(shown, with_bars([figure for figure, _ in shown]), strict=True)
+    ]
+    table = Table(["metric", "series", "case", "mean", "95% interval", "repeats"], cells, right=(3, 4, 5))
+    blocks: list[Block] = [table.without_empty_columns(), *left_out(len(shown), len(rows), "show --all")]
+    return Section(f"Every figure ({counted(len(rows), 'row')})", blocks, is_folded=True)
+
+
+def _representatives(figures: list[Figure]) -> Iterator[tuple[Figure, str]]:
+    """Of many nodes or GPUs, three stand for the rest, and say so."""
+    for group in sorted(grouped(figures, lambda each: (each.metric, each.series, each.params)), key=_order):
+        if len(group) <= MOST_PLACES:
+            yield from ((each, "") for each in sorted(group, key=lambda each: in_order(each.place)))
+        else:
+            group.sort(key=lambda each: each.merit)
+            names = ("worst", "middle", "best") if group[0].better else ("lowest", "middle", "highest")
+            for index, name in zip((0, len(group) // 2, -1), names, strict=True):
+                yield group[index], f"{name} of {len(group):,}"
+
+
+def _order(group: list[Figure]) -> list[tuple[int, object]]:
+    first = group[0]
+    return in_order(not first.is_chief, first.priority is None, first.priority, first.metric, first.series, first.axes)

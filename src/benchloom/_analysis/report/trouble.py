@@ -1,60 +1,21 @@
-"""What failed, and what makes a figure doubtful."""
+"""What failed, what was expected and not met, and what was no number."""
 
-import os
-from pathlib import Path
-from types import SimpleNamespace
-from urllib.parse import quote
+from collections.abc import Callable
+from typing import NamedTuple
 
 from duckdb import DuckDBPyConnection
 
-from benchloom._analysis.report.reading import rows
+from benchloom._analysis.document import Block, Cell, Link, Paragraph, Tone, left_out
+from benchloom._analysis.expectations import Expectation, as_table
+from benchloom._analysis.sorting import grouped, in_order
+from benchloom._analysis.stored import Attempt
+from benchloom._analysis.words import case_name, joined, metric_name, shortened
+from benchloom._core.tables import Table
+from benchloom._core.units import counted, quantity
+from benchloom._store.typed import fetch
 
-_MOST_ROWS, _MOST_TRIALS, _LONGEST_ERROR = 100, 8, 4000
-
-# A broken image fails alike on every node, and is one row.
-_FAILURES = f"""
-    with attempts as (
-        select
-            trials.*,
-            if(last.trial_id = trials.trial_id, null, last.status) as retried_as,
-            split_part(coalesce(trials.error, ''), chr(10), 1) as cause,
-        from trials
-        join _last_trials as last
-            on (last.case_id, last.repeat, last.placed_node, last.placed_device)
-            is not distinct from (trials.case_id, trials.repeat, trials.placed_node, trials.placed_device)
-        where trials.status != 'ok'
-    )
-    select
-        step,
-        params,
-        status,
-        retried_as,
-        cause,
-        count(*) as count,
-        first(error order by numbered(placed_node), placed_device, repeat, attempt) as error,
-        list(
-            {{node: placed_node, device: placed_device, repeat: repeat, attempt: attempt, log: log}}
-            order by numbered(placed_node), placed_device, repeat, attempt
-        )[:{_MOST_TRIALS}] as trials,
-        count(*) over () as total,
-    from attempts join steps using (step)
-    group by place, step, params, status, retried_as, cause
-    order by retried_as is not null, status = 'unsupported', status = 'blocked', place, numbered(params), cause
-    limit {_MOST_ROWS}
-"""
-_FLAGS = f"""
-    select
-        step,
-        flag,
-        count(*) as count,
-        list(distinct placed_node order by placed_node) filter (placed_node is not null) as nodes,
-        count(*) over () as total,
-    from (select *, unnest(flags) as flag from _last_trials) join steps using (step)
-    group by place, step, flag
-    order by place, flag
-    limit {_MOST_ROWS}
-"""
-_NOT_FINITE = f"""
+_MOST_ROWS, _MOST_TRIALS, _LONGEST_CAUSE, _LONGEST_ERROR = 100, 8, 400, 4000
+_NOT_FINITE = """
     with timed as (
         from (
             select trial_id, series, seconds, loss, flops from iterations
@@ -62,44 +23,75 @@ _NOT_FINITE = f"""
         )
         unpivot (value for metric in (seconds, loss, flops))
     )
-    select
-        step, params, series, metric,
-        count(*) as count, list_sort(list(distinct value)) as found, count(*) over () as total,
+    select step, params, series, metric, count(*) as times, list_sort(list(distinct value)) as found
     from (select trial_id, series, metric, value from metrics union all by name from timed)
-    join trials using (trial_id) join steps using (step)
+    join trials using (trial_id)
     where not isfinite(value)
-    group by place, step, params, series, metric
-    order by place, numbered(params), numbered(series), metric
-    limit {_MOST_ROWS}
+    group by step, params, series, metric
 """
 
 
-def failures(connection: DuckDBPyConnection, run: Path, page_folder: Path) -> list[SimpleNamespace]:
-    found = rows(connection, _FAILURES)
-    for row in found:
-        row.cause, row.error = _shortened(row.cause, 400), _shortened(row.error or "", _LONGEST_ERROR)
-        row.trials = [SimpleNamespace(**trial, link=link(run, trial["log"], page_folder)) for trial in row.trials]
-    return found
+class _NotFinite(NamedTuple):
+    step: str
+    params: str | None
+    series: str | None
+    metric: str
+    times: int
+    found: list[float]
 
 
-def flags(connection: DuckDBPyConnection) -> list[SimpleNamespace]:
-    return rows(connection, _FLAGS)
+def expectations(found: list[Expectation]) -> list[Block]:
+    return [as_table(found, _MOST_ROWS)] if found else []
 
 
-def not_finite(connection: DuckDBPyConnection) -> list[SimpleNamespace]:
-    return rows(connection, _NOT_FINITE)
+def failures(attempts: list[Attempt], link: Callable[[str | None], str | None]) -> list[Block]:
+    """A broken image fails alike on every node, and is one row. `link` gives the way to a file of the run."""
+    failed = (each for each in attempts if each.status != "ok")
+    groups = grouped(failed, lambda each: (each.step, each.params, each.status, _fate(each), each.cause))
+    rows = [_failure(alike, link) for alike in groups[:_MOST_ROWS]]
+    table = Table(["status", "step and case", "error", "trials, with their logs"], rows).without_empty_columns()
+    about = Paragraph(
+        "Trials that did not pass add nothing to any figure. Those that ended alike share a row.", "aside"
+    )
+    return [about, table, *left_out(len(rows), len(groups), "show --all")] if rows else []
 
 
-def link(run: Path, name: str | None, page_folder: Path) -> str | None:
-    """The way from the page to a file of the run, if it is one."""
-    path = os.path.normpath(run / (name or ""))
-    if not (Path(path).is_relative_to(run) and os.path.isfile(path)):
-        return None
-    return quote(os.fsencode(os.path.relpath(path, page_folder)))
+def _fate(attempt: Attempt) -> str:
+    if not attempt.was_retried:
+        return ""
+    return "tried again in vain" if attempt.passed_in is None else "tried again, and passed"
 
 
-def _shortened(text: str, most: int) -> str:
-    """A traceback says most at its two ends."""
-    if len(text) <= most:
-        return text
-    return f"{text[: most // 2]} [{len(text) - most:,} characters left out] {text[-most // 2 :]}"
+def _failure(alike: list[Attempt], link: Callable[[str | None], str | None]) -> tuple[str | Cell, ...]:
+    first, *_ = shown = sorted(alike, key=lambda each: in_order(each.place, each.repeat, each.attempt))[:_MOST_TRIALS]
+    tone: Tone = "plain" if first.status == "unsupported" else "bad" if first.passed_in is None else "warn"
+    links = [
+        Link(joined(each.place, f"repeat {each.repeat}", f"retry {each.attempt}" * bool(each.attempt)), link(each.log))
+        for each in shown
+    ]
+    return (
+        Cell(
+            first.status, tone, joined(counted(len(alike), "attempt" if first.was_retried else "trial"), _fate(first))
+        ),
+        joined(first.step, first.case),
+        Cell(
+            shortened(first.cause, _LONGEST_CAUSE), more=shortened(first.error, _LONGEST_ERROR) * ("\n" in first.error)
+        ),
+        Cell("", links=links, note=f"and {len(alike) - len(shown):,} more" if alike[_MOST_TRIALS:] else ""),
+    )
+
+
+def not_finite(connection: DuckDBPyConnection) -> list[Block]:
+    found = sorted(fetch(connection, _NotFinite, _NOT_FINITE), key=lambda each: in_order(*each[:4]))
+    rows = [
+        (
+            joined(each.step, case_name(each.params), each.series),
+            metric_name(each.metric),
+            Cell(" ".join(map(quantity, each.found)), "bad"),
+            f"{each.times:,}",
+        )
+        for each in found[:_MOST_ROWS]
+    ]
+    about = Paragraph("These values were not finite numbers. They are stored, and are in no figure or chart.", "aside")
+    table = Table(["step and case", "metric", "was", "values"], rows, right=(3,))
+    return [about, table, *left_out(len(rows), len(found), 'sql "from metrics"')] if rows else []

@@ -1,160 +1,189 @@
 """Reads a run as steps, each with the lines of its table."""
 
 import json
-from collections import defaultdict
-from dataclasses import dataclass, field
-from types import SimpleNamespace
-from typing import Any
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
+from typing import NamedTuple
 
 from duckdb import DuckDBPyConnection
 
-from benchloom._analysis.ranking import Key, Ranking, rankings
-from benchloom._analysis.report.reading import grouped, rows
-from benchloom._analysis.sorting import in_order
-from benchloom._analysis.steps.layouts import LAYOUTS, RANKING, Layout
+from benchloom._analysis import ranking as ranked
+from benchloom._analysis.ranking import Ranking
+from benchloom._analysis.sorting import grouped, in_order
+from benchloom._analysis.stored import Amount, Figure, Placed
 from benchloom._analysis.verdicts.rows import VerdictRow
-from benchloom._campaign.cases import describe_params
-from benchloom._core.units import cost, quantity
+from benchloom._core.case_key import CaseKey
+from benchloom._core.kinds import KINDS
+from benchloom._core.summary_table import SummaryTable
+from benchloom._store.definitions import all_views
+from benchloom._store.typed import fetch
 
-_KINDS_VIEWS = [each.view for each in LAYOUTS.values() if each.view]
-VIEWS = ("summary", "_roles", "_last_trials", "_ranking", "verdicts", *_KINDS_VIEWS)
 _PASSED = "no figure"
+_FIELD = re.compile(r"\{(\w+)\}")
 _CASES = f"""
+    with outcomes as (
+        select
+            case_key,
+            if(bool_or(status = 'ok'), '{_PASSED}', first(status order by repeat)) as status,
+            coalesce(min(config::varchar), '{{}}') as config,
+            max(declared ->> 'summary_table') as summary_table,
+        from _last_trials join _traits using (trial_id)
+        group by case_key
+    )
     select
-        step, kind, params, case_id, placed_node as node, placed_device as device,
-        min(baseline_case_id) as baseline_case_id,
-        if(bool_or(status = 'ok'), '{_PASSED}', first(status order by repeat)) as status,
-    from _last_trials
-    group by step, kind, params, case_id, node, device
-    order by min(min(started_at)) over (partition by step), step
+        *,
+        case_key in (select baseline_key from _pairs) as is_baseline,
+        case_key in (select case_key from _pairs) as has_baseline,
+        case_key in (select case_key from _loads) as has_load,
+    from _cases join outcomes using (case_key) join _steps using (run_id, step)
+    order by place
 """
-_FIGURES = """
-    select
-        case_id, node, device, series, metric, unit, better, value, ci_low, ci_high, repeats,
-        coalesce(label, metric) as label, speed_rank, is_chief, purpose,
-    from summary join (select * exclude (better) from _roles) using (run_id, case_id, series, metric)
-    order by is_own desc, priority, metric
+_AMOUNTS = """
+    select *
+    from (
+        from (select case_key, try_cast(columns(lambda name: name in $1) as double) from query_table($2))
+        unpivot (value for metric in (columns(* exclude (case_key))))
+    )
+    join _cases using (case_key)
+    left join _metrics on regexp_full_match(metric, name)
 """
 
 
-@dataclass
+@dataclass(frozen=True)
+class _Case(Placed):
+    kind: str
+    status: str
+    is_baseline: bool
+    has_baseline: bool
+    config: str
+    summary_table: str | None
+    has_load: bool
+
+
+class _Warning(NamedTuple):
+    case_key: CaseKey
+    warning: str | None
+
+
+@dataclass(frozen=True)
 class Line:
     """One row of a table: a case's chief figure in one place and series. A case with no result has only a status."""
 
-    case_id: str
-    params: dict[str, Any]
-    node: str | None
-    device: str | None
-    status: str
-    series: str = ""
-    chief: SimpleNamespace | None = None
-    figures: dict[str, SimpleNamespace] = field(default_factory=dict)  # All that its series has, by metric.
-    is_baseline: bool = False
+    of: _Case
+    chief: Figure | None = None
+    figures: Mapping[str, Amount] = field(default_factory=dict)  # All that its series has, by metric.
+    caveats: Sequence[str] = ()
     verdict: VerdictRow | None = None
-    warning: str | None = None
 
     @property
-    def key(self) -> Key:
-        return self.case_id, self.node, self.device
+    def series(self) -> str:
+        return self.chief.series if self.chief else ""
 
     @property
-    def case(self) -> str:
-        return describe_params(self.params)
-
-    @property
-    def place(self) -> str:
-        return " ".join(filter(None, [self.node, self.device]))
-
-    @property
-    def is_score(self) -> bool:
-        """Whether its figure is no speed. Where a series has no speed, each score gets a line."""
-        return bool(self.chief and self.chief.speed_rank is None)
+    def score(self) -> str | None:
+        """Its figure's label, if that is no speed. Where a series has no speed, each score gets a line."""
+        return self.chief.label if self.chief and self.chief.speed_rank is None else None
 
     def worded(self, metric: str) -> str:
-        if not (figure := self.figures.get(metric)):
-            return ""
-        is_cost = metric.endswith("_cost") or metric.startswith("cost_per_")
-        return cost(figure.value) if is_cost else quantity(figure.value, figure.unit, metric)
+        return self.figures[metric].worded if metric in self.figures else ""
+
+    def filled(self, sentence: str) -> str | None:
+        """Put in the figures and keys that a kind's sentence names. An imported or older run may lack one."""
+        values = json.loads(self.of.config) | {metric: each.worded for metric, each in self.figures.items()}
+        is_whole = values.keys() >= set(_FIELD.findall(sentence))
+        return _FIELD.sub(lambda name: str(values[name[1]]), sentence) if is_whole else None
 
 
-@dataclass
+@dataclass(frozen=True)
 class StepLines:
     name: str
     kind: str
-    layout: Layout
+    table: SummaryTable
     lines: list[Line]
     ranking: Ranking | None
+    has_loads: bool  # Whether it drives a server.
 
     @property
     def measured(self) -> list[Line]:
         return [line for line in self.lines if line.chief]
 
 
-def read_steps(connection: DuckDBPyConnection) -> list[StepLines]:
-    """Return the steps in the order in which they started."""
-    figures = {_key(group[0]): group for group in grouped(rows(connection, _FIGURES), "case_id", "node", "device")}
-    ranked, steps = rankings(connection), []
-    views: dict[str, dict[Key, SimpleNamespace]] = defaultdict(dict)
-    for cases in grouped(rows(connection, _CASES), "step"):
-        name, kind, ranking = cases[0].step, cases[0].kind, ranked.get(cases[0].step)
-        layout = RANKING if ranking else LAYOUTS.get(kind, Layout())
-        if layout.view and layout.view not in views:
-            views[layout.view] = {_key(row): row for row in rows(connection, f"from {layout.view}")}
-        lines = _step_lines(cases, figures, views[layout.view or ""], layout, ranking)
-        steps.append(StepLines(name, kind, layout, lines, ranking))
-    return steps
+def read_steps(connection: DuckDBPyConnection, figures: list[Figure]) -> Iterator[StepLines]:
+    """Yield the steps in the order in which they started."""
+    by_case = {own[0].case_key: own for own in grouped(figures, lambda each: each.case_key)}
+    rankings, from_view = ranked.rankings(connection), cache(partial(_from_view, connection))
+    for cases in grouped(fetch(connection, _Case, _CASES), lambda case: case.step):
+        first, table = cases[0], _table_of(cases)
+        if ranking := rankings.get(first.step):
+            table = replace(ranked.TABLE, caveats=table.caveats)
+        amounts, warnings = from_view(table.view, (*table.columns, *table.caveats), warns=table.warns)
+        lines = []
+        for case in cases:
+            if ranking and (status := ranking.statuses.get(case.case_key)):
+                lines.append(Line(replace(case, status=status)))
+            else:
+                own = by_case.get(case.case_key, [])
+                lines += _lines(case, table, own, amounts.get(case.case_key, []), warnings.get(case.case_key)) or [
+                    Line(case)
+                ]
+        yield StepLines(first.step, first.kind, table, _in_order(lines, ranking), ranking, first.has_load)
 
 
-def _step_lines(
-    cases: list[SimpleNamespace],
-    figures: dict[Key, list[SimpleNamespace]],
-    view: dict[Key, SimpleNamespace],
-    layout: Layout,
-    ranking: Ranking | None,
+def _table_of(cases: list[_Case]) -> SummaryTable:
+    """Earlier releases and imports stored none. They get today's table if their kind is a built-in one."""
+    if stored := next((case.summary_table for case in cases if case.summary_table), None):
+        return SummaryTable.from_stored(json.loads(stored))
+    return ((kind := KINDS.built_in(cases[0].kind)) and kind.config.summary_table) or SummaryTable()
+
+
+def _from_view(
+    connection: DuckDBPyConnection, view: str | None, names: Sequence[str], *, warns: bool
+) -> tuple[dict[CaseKey, list[Amount]], dict[CaseKey, str | None]]:
+    """The figures of these names that a kind's view has, and its warnings."""
+    if view not in all_views():
+        return {}, {}
+    amounts = fetch(connection, Amount, _AMOUNTS, list(names), view)
+    warnings = dict(fetch(connection, _Warning, "from query_table(?)", view)) if warns else {}
+    return {own[0].case_key: own for own in grouped(amounts, lambda each: each.case_key)}, warnings
+
+
+def _lines(
+    case: _Case, table: SummaryTable, figures: list[Figure], amounts: list[Amount], warning: str | None
 ) -> list[Line]:
-    baselines = {case.baseline_case_id for case in cases if case.baseline_case_id != case.case_id}
-    lines = []
-    for case in cases:
-        key, unplaced = _key(case), ranking and ranking.statuses.get(_key(case))
-        common = case.case_id, json.loads(case.params or "{}"), case.node, case.device, unplaced or case.status
-        own = [] if unplaced else figures.get(key, [])
-        given = vars(view[key]) if key in view and own else {}
-        names = layout.others.keys() - (layout.relative if case.baseline_case_id in (None, case.case_id) else ())
-        extra = {name: _plain(name, given[name]) for name in names if given.get(name) is not None}
-        warning = given.get("warning") if layout.warns else None
-        series = {group[0].series: {each.metric: each for each in group} for group in grouped(own, "series")}
-        lines += [
-            Line(*common, chief.series, chief, extra | series[chief.series], key[0] in baselines, warning=warning)
-            for chief in _chiefs(own, layout)
-        ] or [Line(*common)]
-    hosts = {line.node for line in lines if line.chief and line.device}  # An imported node has a trial of its own too.
-    lines = [line for line in lines if line.status != _PASSED or line.chief or line.device or line.node not in hosts]
-    if ranking:
-        return sorted(lines, key=lambda line: ranking.order[line.key])
-    return sorted(lines, key=lambda line: in_order(line.series, _label(line), line.params, line.place))
+    extra = [each for each in amounts if case.has_baseline or each.metric not in table.relative]
+    by_series = {
+        series[0].series: {each.metric: each for each in (*extra, *series)}
+        for series in grouped(figures, lambda each: each.series)
+    }
+    lines = (Line(case, chief, by_series[chief.series]) for chief in _chiefs(figures, table))
+    return [replace(line, caveats=list(filter(None, [*_caveats(line, table), warning]))) for line in lines]
 
 
-def _chiefs(figures: list[SimpleNamespace], layout: Layout) -> list[SimpleNamespace]:
+def _caveats(line: Line, table: SummaryTable) -> Iterator[str | None]:
+    for name, sentence in table.caveats.items():
+        if line.figures[name].value if name in line.figures else json.loads(line.of.config).get(name):
+            yield line.filled(sentence)
+
+
+def _chiefs(figures: list[Figure], table: SummaryTable) -> list[Figure]:
     """Choose the figures that get a line: each series' chief speed or, if it has no speed, each of its scores."""
-    if named := [each for each in figures if each.metric == layout.chief]:
+    if named := [each for each in figures if each.metric == table.chief]:
         return named
     speeds, scores = [], []
-    for series in grouped(figures, "series"):
+    for series in grouped(figures, lambda each: each.series):
         if timed := [each for each in series if each.speed_rank is not None]:
-            speeds.append(min(timed, key=lambda each: each.speed_rank))
+            speeds.append(min(timed, key=lambda each: each.speed_rank or 0))
         else:
             scores += [each for each in series if each.is_chief and each.purpose == "score"]
     return speeds + scores or figures
 
 
-def _key(row: SimpleNamespace) -> Key:
-    return row.case_id, getattr(row, "node", None), getattr(row, "device", None)
-
-
-def _plain(name: str, value: float) -> SimpleNamespace:
-    return SimpleNamespace(metric=name, value=float(value), unit=None)
-
-
-def _label(line: Line) -> str | None:
-    """Scores that share a series have a line each, and those of one name belong together."""
-    return line.chief.label if line.chief and line.is_score else None
+def _in_order(lines: list[Line], ranking: Ranking | None) -> list[Line]:
+    if ranking:
+        return sorted(lines, key=lambda line: ranking.order[line.of.case_key])
+    # An imported node has a trial of its own beside those of its devices, and that needs no line.
+    hosts = {(line.of.node, None, _PASSED) for line in lines if line.chief and line.of.device}
+    lines = [line for line in lines if line.chief or (line.of.node, line.of.device, line.of.status) not in hosts]
+    return sorted(lines, key=lambda line: in_order(line.series, line.score, line.of.axes, line.of.place))

@@ -1,10 +1,10 @@
 """The sentence that gives a step's result. It claims a difference only where a verdict does."""
 
 from collections import defaultdict
-from contextlib import suppress
-from statistics import median
 
+from benchloom._analysis import serving
 from benchloom._analysis.steps.reading import Line, StepLines
+from benchloom._analysis.stored import Lead
 from benchloom._analysis.verdicts.rows import VerdictRow
 from benchloom._campaign.cases import describe_params
 from benchloom._core.units import counted, quantity, ratio
@@ -26,7 +26,7 @@ def outcome(row: VerdictRow) -> str:
     return UNSURE if row.word in ("inconclusive", "no verdict") else row.word
 
 
-def result(step: StepLines, margin: float) -> str:
+def result(step: StepLines, leads: list[Lead], margin: float) -> str:
     lines, missing = step.measured, len(step.lines) - len(step.measured)
     if step.ranking:
         return " ".join(step.ranking.sentences)
@@ -36,23 +36,40 @@ def result(step: StepLines, margin: float) -> str:
     if len(compared) == 1:
         text = _one_verdict(_name(compared[0][0], lines), compared[0][1], margin)
     elif compared:
-        text = _many_verdicts(compared, margin)
+        text = ("" if step.has_loads else _best(lines)) + _many_verdicts(compared, margin)
+    elif len(lines) == 1:
+        text = (step.table.sentence and lines[0].filled(step.table.sentence)) or _lone_figure(lines[0])
     else:
-        text = _lone_figure(step) if len(lines) == 1 else _furthest_behind(lines) or _range(lines)
-    if step.layout.conclusion:
-        text = f"{text} {step.layout.conclusion(lines)}".rstrip()
-    noun = "placement" if step.lines[0].node else "case"
+        text = _furthest_behind(step, leads) or _range(lines)
+    if step.has_loads:
+        text = f"{text} {serving.conclusion(lines)}".rstrip()
+    noun = "placement" if step.lines[0].of.node else "case"
     return f"{text} That leaves out {counted(missing, noun)} with no result." if missing else text
 
 
 def _name(line: Line, lines: list[Line]) -> str:
     """Name a line by what tells it from the others."""
-    parts = [line.case]
+    parts = [line.of.case]
     if any(other.series != line.series for other in lines):
-        parts.append(f"at {line.series}" if line.case and line.series else line.series)
-    if line.chief and line.is_score and any(each.chief and each.chief.metric != line.chief.metric for each in lines):
-        parts.append(f"in {line.chief.label}" if any(parts) else line.chief.label)
-    return " ".join(filter(None, [*parts, line.place and f"on {line.place}"]))
+        parts.append(f"at {line.series}" if line.of.case and line.series else line.series)
+    if line.score and any(other.score != line.score for other in lines):
+        parts.append(f"in {line.score}" if any(parts) else line.score)
+    return " ".join(filter(None, [*parts, line.of.place and f"on {line.of.place}"]))
+
+
+def _best(lines: list[Line]) -> str:
+    """Name the case with the best figure, and its lead, if all cases give the same figure and a verdict backs it."""
+    if len({(line.series, line.score, line.of.place) for line in lines}) > 1 or "revision" in lines[0].of.axes:
+        return ""
+    best = max(lines, key=lambda line: line.chief.merit if line.chief else 0)
+    opening = f"{best.of.case} measured best, at {_figure(best)}"
+    if best.verdict and best.verdict.verdict == "faster":
+        return f"{opening}. {_one_verdict('It', best.verdict, 0)} "
+    rivals = [(line, line.verdict) for line in lines if line.verdict and line.verdict.baseline_params == best.of.axes]
+    if rivals and all(row.verdict == "slower" for _, row in rivals):
+        nearest, row = max(rivals, key=lambda each: each[0].chief.merit if each[0].chief else 0)
+        return f"{opening}. {_one_verdict(nearest.of.case, row, 0)} "
+    return ""
 
 
 def _one_verdict(name: str, row: VerdictRow, margin: float) -> str:
@@ -68,7 +85,7 @@ def _one_verdict(name: str, row: VerdictRow, margin: float) -> str:
 def _evidence(row: VerdictRow) -> str:
     if row.ratio is None:
         return ""
-    ends = "" if row.ci_low is None else f" (95% interval: {ratio(row.ci_low)} to {ratio(row.ci_high)})"
+    ends = "" if row.ci_low is None else f" ({row.interval_name}: {row.interval})"
     return f": the ratio is {ratio(row.ratio)}{ends}"
 
 
@@ -106,12 +123,8 @@ def _advice(rows: list[VerdictRow]) -> str:
     return "One repeat gives no interval, so raise repeats." if is_single else "Raise repeats."
 
 
-def _lone_figure(step: StepLines) -> str:
-    [line] = step.measured
-    with suppress(KeyError):  # An imported or older run may lack a figure that the sentence names.
-        if step.layout.sentence:
-            return step.layout.sentence.format_map({metric: line.worded(metric) for metric in line.figures})
-    return f"{line.case or 'It'} measured {_figure(line)}{_ending([line])}"
+def _lone_figure(line: Line) -> str:
+    return f"{line.of.case or 'It'} measured {_figure(line)}{_ending([line])}"
 
 
 def _ending(lines: list[Line]) -> str:
@@ -119,29 +132,21 @@ def _ending(lines: list[Line]) -> str:
     return ", in one repeat, which gives no interval." if is_single else "."
 
 
-def _furthest_behind(lines: list[Line]) -> str | None:
-    """Name the node or GPU that lags its peers most. Only `diagnose` judges it, as it knows their hardware."""
-    peers = defaultdict(list)
-    for line in lines:
-        if line.chief and line.chief.better and line.place:
-            peers[line.case_id, line.series, line.chief.metric].append((line, line.chief))
-    lags = [
-        ((chief.value / middle - 1) * (1 if chief.better == "lower" else -1), line)
-        for group in peers.values()
-        if len(group) > 1 and (middle := median(chief.value for _, chief in group)) > 0
-        for line, chief in group
-    ]
-    if not lags:
-        return None
-    lag, line = max(lags, key=lambda each: each[0])
-    what = ", ".join(filter(None, [line.case, line.series, line.chief.label if line.chief and line.is_score else None]))
-    lead = f"{line.place} is furthest behind, {quantity(100 * lag, digits=2)}% from the median{what and f' at {what}'}"
-    return f"{lead if lag > 0 else 'None is behind the median'}. `benchloom diagnose` judges the devices."
+def _furthest_behind(step: StepLines, leads: list[Lead]) -> str | None:
+    """Name the node or GPU that lags its peers most. Only `diagnose` judges whether that is a defect."""
+    lines = {(line.of.case_key, line.series, line.chief.metric): line for line in step.lines if line.chief}
+    for each in leads:
+        if line := lines.get((each.case_key, each.series, each.metric)):
+            what = ", ".join(filter(None, [each.case, each.series, line.score]))
+            lag = f"{quantity(-100 * each.lead, digits=2)}% from the median{what and f' at {what}'}"
+            finding = f"{each.place} is furthest behind, {lag}" if each.lead < 0 else "None is behind the median"
+            return f"{finding}. `benchloom diagnose` judges the devices."
+    return None
 
 
 def _range(lines: list[Line]) -> str:
     chiefs = [(line.chief, line) for line in lines if line.chief]
-    ending = _ending(lines) + " No case was tested against another." * (len({line.case_id for line in lines}) > 1)
+    ending = _ending(lines) + " No case was tested against another." * (len({line.of.params for line in lines}) > 1)
     if len({(chief.metric, chief.unit) for chief, _ in chiefs}) > 1:
         return f"It measured {counted(len(lines), 'figure')}{ending}"
     low, high = (extreme(chiefs, key=lambda each: each[0].value)[1] for extreme in (min, max))
@@ -154,7 +159,7 @@ def _range(lines: list[Line]) -> str:
 def _figure(line: Line) -> str:
     """Word the chief figure, with its name if no unit says what it is."""
     assert line.chief
-    value = line.worded(line.chief.metric)
+    value = line.chief.worded
     if line.chief.metric == "median_seconds":
         return f"{value} an iteration"
     return value if line.chief.unit else f"{line.chief.label} = {value}"

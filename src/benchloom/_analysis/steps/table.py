@@ -2,16 +2,22 @@
 
 import json
 import re
-from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections import Counter
+from collections.abc import Sequence
 
+from benchloom._analysis.document import Cell, Mark
+from benchloom._analysis.sorting import grouped
 from benchloom._analysis.steps.reading import Line, StepLines
 from benchloom._analysis.steps.result import outcome
+from benchloom._analysis.stored import Figure
+from benchloom._analysis.verdicts.rows import TONES
 from benchloom._core.tables import Table
-from benchloom._core.units import interval, ratio, scale
+from benchloom._core.units import ratio, scale
 
-_MOST_PLACES = 4
-_MOST_SERIES, _MOST_ROWS, _MOST_AXES = 6, 24, 4
+MOST_PLACES = 4  # Of more nodes, GPUs or pairs than this, a few stand for the rest.
+_MOST_SERIES, _MOST_ROWS, _MOST_AXES, _MOST_UNDECLARED = 6, 24, 4, 3
+
+_Column = tuple[str, Sequence[str | Cell]]
 
 
 def step_table(step: StepLines) -> tuple[Table, list[str]]:
@@ -28,6 +34,25 @@ def step_table(step: StepLines) -> tuple[Table, list[str]]:
     return _table(step, groups[:_MOST_ROWS]), omissions
 
 
+def with_bars(figures: list[Figure]) -> list[Cell]:
+    """Word each figure. Its bar compares it with the same figure of other cases, or else of other series."""
+    has_cases = len({each.case_key for each in figures}) > 1
+    marks = {}
+    for alike in grouped(figures, lambda each: (each.metric, each.series if has_cases else each.unit)):
+        # One very wide interval must not shrink all bars to nothing.
+        top = min(1.5 * max(each.value for each in alike), max(each.ci_high or each.value for each in alike))
+        if len(alike) > 1 and top > 0 and all(each.value >= 0 for each in alike):
+            marks |= {each: _bar(each, top) for each in alike}
+    return [Cell(each.worded, marks=marks.get(each, ())) for each in figures]
+
+
+def _bar(figure: Figure, top: float) -> list[Mark]:
+    bar = Mark("bar", 0, figure.value / top)
+    if figure.ci_low is None or figure.ci_high is None:
+        return [bar]
+    return [bar, Mark("whisker", max(figure.ci_low / top, 0), min(figure.ci_high / top, 1))]
+
+
 def _largest_sizes(lines: list[Line]) -> list[Line]:
     """Of many series like all-reduce/4096, keep the largest of each operation, which shows what a device sustains."""
     names = dict.fromkeys(line.series for line in lines)
@@ -38,35 +63,28 @@ def _largest_sizes(lines: list[Line]) -> list[Line]:
 
 def _folded(lines: list[Line]) -> list[list[Line]]:
     """Make one row of the lines that differ only in their place, if those are many. The worst comes first."""
-    if len({line.place for line in lines}) <= _MOST_PLACES:
+    if len({line.of.place for line in lines}) <= MOST_PLACES:
         return [[line] for line in lines]
-    groups = _groups(lines, lambda line: (line.case_id, line.series, line.chief.metric if line.chief else line.status))
-    return [sorted(group, key=_merit) for group in groups]
-
-
-def _merit(line: Line) -> float:
-    return float(line.chief.value * (-1 if line.chief.better == "lower" else 1)) if line.chief else 0
-
-
-def _groups(lines: Iterable[Line], key: Callable[[Line], Hashable]) -> list[list[Line]]:
-    groups = defaultdict(list)
-    for line in lines:
-        groups[key(line)].append(line)
-    return list(groups.values())
+    groups = grouped(
+        lines, lambda line: (line.of.params, line.series, line.chief.metric if line.chief else line.of.status)
+    )
+    return [sorted(group, key=lambda line: line.chief.merit if line.chief else 0) for group in groups]
 
 
 def _table(step: StepLines, groups: list[list[Line]]) -> Table:
     lines = [group[len(group) // 2] for group in groups]
-    labels = dict.fromkeys(line.chief.label for line in lines if line.chief)
-    names = [
+    chiefs = [line.chief for line in lines if line.chief]
+    labels, values = {chief.label for chief in chiefs}, dict(zip(chiefs, with_bars(chiefs), strict=True))
+    names: list[_Column] = [
         *_case_columns(lines),
         ("series", [line.series for line in lines]),
         ("where", [_where(group) for group in groups]),
         ("figure", [line.chief.label if line.chief and len(labels) > 1 else "" for line in lines]),
     ]
-    figures = [
-        (_heading(next(iter(labels))) if len(labels) == 1 else "value", [_chief(line) for line in lines]),
-        ("95% interval", [_interval(line) for line in lines]),
+    heading = _heading(*labels) if len(labels) == 1 else "value"
+    figures: list[_Column] = [
+        (heading, [values[line.chief] if line.chief else line.of.status for line in lines]),
+        ("95% interval", [_interval(line.chief) if line.chief else "" for line in lines]),
         ("worst", [_worst(group) for group in groups]),
         ("ratio", [ratio(line.verdict.ratio) if line.verdict else "" for line in lines]),
         ("verdict", [_verdict(group) for group in groups]),
@@ -78,21 +96,22 @@ def _table(step: StepLines, groups: list[list[Line]]) -> Table:
     return Table(headings, rows, right, compact=True, name_columns=len(names)).without_empty_columns()
 
 
-def _case_columns(lines: list[Line]) -> list[tuple[str, list[str]]]:
-    axes = dict.fromkeys(axis for line in lines for axis in line.params)
+def _case_columns(lines: list[Line]) -> list[_Column]:
+    axes = dict.fromkeys(axis for line in lines for axis in line.of.axes)
     if len(axes) > _MOST_AXES:
-        return [("case", [line.case for line in lines])]
-    return [(axis, [_setting(line.params.get(axis, "")) for line in lines]) for axis in axes]
+        return [("case", [line.of.case for line in lines])]
+    return [(axis, [_setting(line.of.axes.get(axis, "")) for line in lines]) for axis in axes]
 
 
-def _other_columns(step: StepLines, lines: list[Line]) -> list[tuple[str, list[str]]]:
-    figures = [each for line in lines if not line.is_score for each in line.figures.values()]
-    headings = step.layout.others or {each.metric: _heading(each.label) for each in figures if each.is_chief}
-    columns = [
+def _other_columns(step: StepLines, lines: list[Line]) -> list[_Column]:
+    figures = (each for line in lines if not line.score for each in line.figures.values())
+    labelled = {each.metric: _heading(each.label) for each in figures if isinstance(each, Figure) and each.is_chief}
+    columns: list[_Column] = [
         (heading, ["" if line.chief and line.chief.metric == metric else line.worded(metric) for line in lines])
-        for metric, heading in headings.items()
+        for metric, heading in (step.table.columns or labelled).items()
     ]
-    return [column for column in columns if any(column[1])][: step.layout.most_others]
+    most = step.table.most_columns or len(step.table.columns) or _MOST_UNDECLARED
+    return [column for column in columns if any(column[1])][:most]
 
 
 def _heading(label: str) -> str:
@@ -105,29 +124,25 @@ def _setting(value: object) -> str:
 
 def _where(group: list[Line]) -> str:
     if len(group) == 1:
-        return group[0].place
-    return f"middle of {len(group):,}" if group[0].chief else f"{group[0].place} and {len(group) - 1:,} more"
+        return group[0].of.place
+    return f"middle of {len(group):,}" if group[0].chief else f"{group[0].of.place} and {len(group) - 1:,} more"
 
 
-def _chief(line: Line) -> str:
-    return line.worded(line.chief.metric) if line.chief else line.status
-
-
-def _interval(line: Line) -> str:
+def _interval(chief: Figure) -> str:
     """Leave the unit out, as the cell to the left has it."""
-    if not (chief := line.chief):
-        return ""
-    ends = interval(chief.value, chief.ci_low, chief.ci_high, chief.unit, chief.metric)
-    return ends.removesuffix(scale(chief.value, chief.unit, chief.metric)[1])
+    return chief.interval.removesuffix(scale(chief.value, chief.unit, chief.metric)[1])
 
 
 def _worst(group: list[Line]) -> str:
-    worst = group[0]
-    return f"{_chief(worst)} on {worst.place}" if group[1:] and worst.chief and worst.chief.better else ""
+    worst = group[0].chief
+    return f"{worst.worded} on {worst.place}" if group[1:] and worst and worst.better else ""
 
 
-def _verdict(group: list[Line]) -> str:
+def _verdict(group: list[Line]) -> str | Cell:
     words = Counter(outcome(line.verdict) for line in group if line.verdict)
+    if len(words) == 1:
+        [word] = words
+        return Cell(word, TONES.get(word, "plain"))
     if not words:
-        return "baseline" if group[0].is_baseline else ""
-    return next(iter(words)) if len(words) == 1 else ", ".join(f"{n} {word}" for word, n in words.most_common())
+        return "baseline" if group[0].chief and group[0].of.is_baseline else ""
+    return ", ".join(f"{n} {word}" for word, n in words.most_common())

@@ -11,9 +11,8 @@ from benchloom._analysis.sorting import in_order
 from benchloom._analysis.verdicts.cases import CUT_SHORT
 from benchloom._analysis.verdicts.environment import Difference
 from benchloom._analysis.verdicts.rows import Lost, VerdictRow, case_of
-from benchloom._campaign.cases import describe_params
+from benchloom._analysis.verdicts.table import verdict_table
 from benchloom._core.tables import Table
-from benchloom._core.units import quantity, ratio
 
 # A pull request's comment holds 65,536 characters, so each table is cut to its share.
 _TABLE_CHARACTERS = 12_000
@@ -97,9 +96,9 @@ class Comparison:
         changed = list(dict.fromkeys((row.step, case_of(row), row.changes) for row in others if row.changes))
         tables = {
             "Failed or missing": Table(["step", "case", "reason"], lost),
-            "Verdicts": _table(others),
+            "Verdicts": verdict_table(others, self.margin),
             "Why cases are incomparable": Table(["step", "case", "change"], changed).without_empty_columns(),
-            f"The same within {100 * self.margin:g}%": _table(same),
+            f"The same within {100 * self.margin:g}%": verdict_table(same, self.margin),
             "What differs between the environments": Table(["what", "baseline", "run"], self.differences),
         }
         return {title: table for title, table in tables.items() if table.rows}
@@ -189,22 +188,3 @@ def _found(reasons: Mapping[str, object]) -> list[str]:
 
 def _count_cases(rows: Sequence[VerdictRow | Lost]) -> int:
     return len({row.case_key for row in rows})
-
-
-def _table(rows: list[VerdictRow]) -> Table:
-    interval = " or ".join(sorted({row.interval_name for row in rows}))
-    columns = ("step", "case", "metric", "baseline", "value", "ratio", interval, "verdict", "note")
-    return Table(columns, list(map(_cells, rows)), range(3, 7), compact=True, name_columns=3).without_empty_columns()
-
-
-def _cells(row: VerdictRow) -> list[str]:
-    return [
-        row.step,
-        f"{case_of(row)} vs {describe_params(row.differing)}" if row.differing else case_of(row),
-        f"{row.series}: {row.metric}" if row.series else row.metric,
-        *(quantity(value, row.unit, row.metric) for value in (row.baseline_value, row.value)),
-        ratio(row.ratio),
-        " to ".join(ratio(bound) for bound in (row.ci_low, row.ci_high) if bound is not None),
-        row.word,
-        "" if row.changes else row.note,
-    ]

@@ -2,10 +2,20 @@
 
 from typing import Any, NamedTuple
 
+from benchloom._analysis.document import Tone
 from benchloom._campaign.cases import describe_params
 from benchloom._core.case_key import CaseKey
+from benchloom._core.units import ratio
 from benchloom._store.typed import JsonObject
 
+TONES: dict[str, Tone] = {
+    "slower": "bad",
+    "worse": "bad",
+    "faster": "good",
+    "better": "good",
+    "changed": "warn",
+    "incomparable": "warn",
+}
 _LEVEL = 0.05
 _OF_A_SCORE = {"faster": "better", "slower": "worse"}
 
@@ -44,6 +54,10 @@ class VerdictRow(NamedTuple):
     is_speed: bool
     machine_ratio: float | None  # Between two runs, how many times as long the machine alone makes the work take.
     machine_explains: bool
+
+    @property
+    def interval(self) -> str:
+        return " to ".join(ratio(end) for end in (self.ci_low, self.ci_high) if end is not None)
 
     @property
     def word(self) -> str:

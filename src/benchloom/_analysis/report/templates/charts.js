@@ -18,7 +18,7 @@ function axis(title, more = {}) {
     return { title: { text: text(title), standoff: 10 }, ...style, ...more };
 }
 
-// axes.py chooses the scale and the ticks, and words them.
+// charts.py chooses the scale and the ticks, and words them.
 function valueAxis({ title, type, tickvals, ticktext }) {
     return axis(title, { type, tickvals, ticktext: ticktext.map(text), rangemode: "tozero" });
 }
@@ -101,29 +101,8 @@ function withWhiskers(line, index) {
 
 function serving({ lines, limit, xaxis, yaxis }) {
     const data = lines.map((line, index) => {
-        // The stages of a search lie too close together to label them all.
-        const named = (at) => line.symbols[at] === "star" || (lines.length < 4 && !line.name.endsWith("search"));
-        return {
-            x: line.x,
-            y: line.y,
-            name: label(line.name),
-            mode: "lines+markers+text",
-            text: line.loads.map((load, at) => (named(at) ? text(load) : "")),
-            textposition: "top left",
-            cliponaxis: false,
-            line: { color: colour(index), width: 1.5 },
-            marker: { symbol: line.symbols, size: line.symbols.map((each) => (each === "star" ? 16 : 8)), opacity: 1 },
-            hovertext: line.hover.map((lines) => hover(line.name, ...lines)),
-            hoverinfo: "text",
-        };
-    });
-    const shapes = limit ? [limitLine(limit)] : [];
-    return { data, layout: { xaxis: valueAxis(xaxis), yaxis: valueAxis(yaxis), shapes } };
-}
-
-function frontier({ lines, xaxis, yaxis }) {
-    const data = lines.map((line, index) => {
-        const bars = ([arrayminus, array]) => ({ array, arrayminus, symmetric: false, color: colour(index), thickness: 1 });
+        const color = colour(index);
+        const bars = (errors) => errors && { arrayminus: errors[0], array: errors[1], symmetric: false, color, thickness: 1 };
         return {
             x: line.x,
             y: line.y,
@@ -131,16 +110,17 @@ function frontier({ lines, xaxis, yaxis }) {
             error_y: bars(line.y_errors),
             name: label(line.name),
             mode: "lines+markers+text",
-            text: line.loads.map((load) => (lines.length < 4 ? text(load) : "")),
-            textposition: "top right",
+            text: line.labels.map(text),
+            textposition: line.x_errors ? "top right" : "top left",
             cliponaxis: false,
-            line: { color: colour(index), width: 1.5 },
-            marker: { symbol: line.symbols, size: 8, opacity: 1 },
+            line: { color, width: 1.5 },
+            marker: { symbol: line.symbols, size: line.symbols.map((each) => (each === "star" ? 16 : 8)), opacity: 1 },
             hovertext: line.hover.map((lines) => hover(line.name, ...lines)),
             hoverinfo: "text",
         };
     });
-    return { data, layout: { xaxis: valueAxis(xaxis), yaxis: valueAxis(yaxis) } };
+    const shapes = limit ? [limitLine(limit)] : [];
+    return { data, layout: { xaxis: valueAxis(xaxis), yaxis: valueAxis(yaxis), shapes } };
 }
 
 function limitLine({ value, text: caption }) {
@@ -171,54 +151,7 @@ function history({ lines, runs, current, yaxis }) {
     return { data, layout: { xaxis, yaxis: valueAxis(yaxis), shapes } };
 }
 
-function heat(view) {
-    const names = (ticktext, more) =>
-        axis("", {
-            tickvals: [...ticktext.keys()],
-            ticktext,
-            ticks: "",
-            ticklabelstandoff: 6,
-            showgrid: false,
-            ...more,
-        });
-    const few = view.columns.length <= 5;
-    const headings = view.columns.map(({ where, metric }) =>
-        few ? `${label(where, 36)}<br>${label(metric, 36)}` : label(`${where} · ${metric}`, 60),
-    );
-    const rows = view.rows.map((row) => label(row, 40));
-    const xaxis = names(headings, { side: "top", tickangle: few ? 0 : -45 });
-    const height = Math.max(140, 22 * rows.length) + (few ? 70 : 260);
-    return { data: [cells(view)], layout: { xaxis, yaxis: names(rows, { autorange: "reversed" }), height } };
-}
-
-function cells({ rows, columns, values, leads }) {
-    const each = (make) =>
-        rows.map((_, y) => columns.map((_, x) => (leads[y][x] === null ? "" : make(leads[y][x], y, x))));
-    const standing = (lead) => `${Math.abs(lead)}% ${lead < 0 ? "worse" : "better"} than the median`;
-    const scale = { tickvals: [-20, 0, 20], ticktext: ["20% worse", "median", "20% better"] };
-    return {
-        type: "heatmap",
-        z: leads,
-        zmin: -20,
-        zmax: 20,
-        xgap: 2,
-        ygap: 2,
-        colorscale: theme("heat")
-            .split(" ")
-            .map((color, index) => [index / 2, color]),
-        colorbar: { thickness: 10, outlinewidth: 0, lenmode: "pixels", len: 130, y: 1, yanchor: "top", ...scale },
-        text: each((lead) => (columns.length > 20 ? "" : `${lead > 0 ? "+" : ""}${lead.toFixed(1)}%`)),
-        texttemplate: "%{text}",
-        textfont: { size: 11, color: theme("ink") },
-        hovertext: each((lead, y, x) =>
-            hover(rows[y], columns[x].where, `${columns[x].metric}: ${values[y][x]}`, lead && standing(lead)),
-        ),
-        hoverinfo: "text",
-        hoverongaps: false,
-    };
-}
-
-const KINDS = { iterations, serving, frontier, bandwidth, heat, history };
+const KINDS = { iterations, serving, bandwidth, history };
 
 async function unpack(element) {
     const packed = Uint8Array.from(atob(element.textContent), (character) => character.charCodeAt(0));
