@@ -27,7 +27,7 @@ from benchloom._core.tables import Table, markdown
 from benchloom._store.columns import FORMAT_VERSION
 from benchloom._store.files import write_parquet
 from benchloom._store.schema import SCHEMAS
-from benchloom._store.summary import keep_views
+from benchloom._store.summary import materialise_views
 from benchloom.tasks.hardware.info import system_info
 
 CASES, REPEATS, RANKS, STEPS = ["padded", "packed"], 5, 2, 500
@@ -101,7 +101,7 @@ def node_info() -> str:
 def store(results: Path, runs: int) -> None:
     folders = [store_run(results, number, REPEATS, RANKS, STEPS) for number in range(runs)]
     for start in range(0, len(folders), 100):
-        keep_views(folders[start : start + 100])
+        materialise_views(folders[start : start + 100])
 
 
 def cost(*arguments: str) -> str:

@@ -9,7 +9,7 @@ from commands import query
 from stores import ended_run
 
 from benchloom._analysis.summary import write_summaries
-from benchloom._store import survey
+from benchloom._store import listing
 from benchloom._store.writer import RunWriter
 
 FIGURE = "select run_id, value, repeats from summary where metric = 'tokens_per_second' order by run_id"
@@ -19,7 +19,7 @@ COUNTS = """select (select count(*) from trials), (select count(*) from iteratio
 
 @pytest.fixture
 def warnings(monkeypatch):
-    monkeypatch.setattr(survey, "warn", (said := []).append)
+    monkeypatch.setattr(listing, "warn", (said := []).append)
     return said
 
 

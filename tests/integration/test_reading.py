@@ -24,12 +24,12 @@ from benchloom import connect
 from benchloom._analysis.summary import summarise, write_summaries
 from benchloom._core.errors import InputError
 from benchloom._runs.attempts import last_attempts
-from benchloom._store import survey as surveying
+from benchloom._store import listing
 from benchloom._store.columns import COLUMNS
-from benchloom._store.definitions import KEPT, all_views, describe_views, views_in
+from benchloom._store.definitions import MATERIALISED, all_views, describe_views, views_in
+from benchloom._store.listing import list_runs
 from benchloom._store.names import earlier_run, find_run
-from benchloom._store.survey import survey
-from benchloom._store.views import open_runs, open_surveyed, run_folders
+from benchloom._store.views import open_listed, open_runs, run_folders
 
 RESULTS = Path("results")
 
@@ -61,7 +61,7 @@ def speeds():
 
 
 def is_kept(name):
-    return survey([RESULTS / "runs" / name], COLUMNS, thorough=False)[0].kept("summary") is not None
+    return list_runs([RESULTS / "runs" / name], COLUMNS, thorough=False)[0].materialised("summary") is not None
 
 
 def spoil_pages(path):
@@ -141,7 +141,7 @@ def test_a_kept_summary_serves_copies_but_no_other_sql(trials, monkeypatch):
     for file in RESULTS.rglob("*.parquet"):
         file.touch()
     assert is_kept("r2")
-    monkeypatch.setattr(surveying, "digest", lambda view: 0)
+    monkeypatch.setattr(listing, "digest", lambda view: 0)
     assert not is_kept("r2")
     assert speeds() == {"r1": 25, "r2": 75}
 
@@ -166,9 +166,9 @@ def test_kept_views_equal_computed_ones_whatever_happens(two_runs, warned, event
         rates = {two_runs[1][0]: 100, two_runs[1][1]: 50}
         expected = [rates.get(file.stem, 12.5) for file in run.glob("trials/*")]
         assert speeds() == pytest.approx({"r1": 25, "r2": sum(expected) / len(expected)})
-    runs = survey(run_folders(RESULTS), COLUMNS, thorough=False)
-    with open_surveyed(runs, KEPT) as kept, open_surveyed(runs, KEPT, use_kept=False) as computed:
-        for view in KEPT:
+    runs = list_runs(run_folders(RESULTS), COLUMNS, thorough=False)
+    with open_listed(runs, MATERIALISED) as kept, open_listed(runs, MATERIALISED, use_materialised=False) as computed:
+        for view in MATERIALISED:
             for sql in (f"select column_name, column_type from (describe {view})", f"from {view} order by all"):
                 assert kept.execute(sql).fetchall() == computed.execute(sql).fetchall()
     assert warned.text == ""

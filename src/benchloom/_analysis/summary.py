@@ -22,7 +22,7 @@ from benchloom._core.units import counted
 from benchloom._store import run_paths
 from benchloom._store.baseline import baseline_of
 from benchloom._store.files import write_text
-from benchloom._store.summary import keep_views
+from benchloom._store.summary import materialise_views
 from benchloom._store.typed import fetch
 
 _MOST_EXPECTATIONS = 12
@@ -76,7 +76,7 @@ class Answer:
 
 
 def write_summaries(run: Path, comparisons: Comparisons | None = None) -> Answer:
-    keep_views([run])
+    materialise_views([run])
     answer = summarise(run, comparisons)
     write_text(run / run_paths.SUMMARY_TEXT, markdown(answer.blocks))
     return answer

@@ -19,8 +19,8 @@ class Stamp(NamedTuple):
 @dataclass(frozen=True)
 class Checksums:
     files: dict[str, dict[str, list[int]]] = field(default_factory=dict)  # Stamps, by folder and name.
-    views: dict[str, int] = field(default_factory=dict)  # The digest of the SQL behind each kept view.
-    run_id: str | None = None  # This spares a survey from opening each run's row. Earlier releases left it out.
+    views: dict[str, int] = field(default_factory=dict)  # The digest of the SQL behind each materialised view.
+    run_id: str | None = None  # This spares a listing from opening each run's row. Earlier releases left it out.
 
     def as_json(self) -> str:
         """The file's text, in three lines. The last line has the checksum of the second."""
@@ -34,7 +34,7 @@ def read_checksums(run: str) -> Checksums:
     Raises ValueError or OSError if they are damaged.
     """
     try:
-        with open(f"{run}/{run_paths.CHECKSUMS}", "rb") as file:  # noqa: PTH123 - pathlib would double the time of a survey.
+        with open(f"{run}/{run_paths.CHECKSUMS}", "rb") as file:  # noqa: PTH123 - pathlib would double the time of a listing.
             _, line, last = file.read().splitlines()
     except (FileNotFoundError, NotADirectoryError):
         return Checksums()

@@ -11,13 +11,13 @@ from duckdb import DuckDBPyConnection
 from benchloom._core.errors import InputError
 from benchloom._store import definitions, run_paths
 from benchloom._store.columns import COLUMNS
-from benchloom._store.definitions import KEPT, describe_views
+from benchloom._store.definitions import MATERIALISED, describe_views
 from benchloom._store.files import results_folder
+from benchloom._store.listing import StoredRun, list_runs, warn
 from benchloom._store.lock import abandoned
 from benchloom._store.parquet import in_memory, paths, plain, scan
-from benchloom._store.survey import StoredRun, survey, warn
 
-__all__ = ["connect", "describe_views", "open_runs", "open_surveyed", "run_folders"]
+__all__ = ["connect", "describe_views", "open_listed", "open_runs", "run_folders"]
 
 _JSON_COLUMNS = {name for columns in COLUMNS.values() for name, kind in columns.items() if kind == "JSON"}
 # Up to release 0.2.0, only a trial's error said what it lacked. The views read that from its details.
@@ -80,8 +80,8 @@ def open_runs(
     tables = {table for view in views for table in definitions.tables_behind(view)}
 
     def opened(*, thorough: bool) -> DuckDBPyConnection:
-        runs = survey(folders, tables, thorough=thorough)
-        connection = open_surveyed(runs, views, as_tables=as_tables, variables=variables)
+        runs = list_runs(folders, tables, thorough=thorough)
+        connection = open_listed(runs, views, as_tables=as_tables, variables=variables)
         if "runs" in tables:
             _settle_statuses(connection, runs)
         return connection
@@ -92,18 +92,18 @@ def open_runs(
     return opened(thorough=True)
 
 
-def open_surveyed(
+def open_listed(
     runs: list[StoredRun],
     views: Collection[str],
     *,
     as_tables: Collection[str] = (),
     variables: Mapping[str, object] | None = None,
-    use_kept: bool = True,
+    use_materialised: bool = True,
 ) -> DuckDBPyConnection:
     connection = in_memory()
     for name, value in (variables or {}).items():
         connection.execute(f"set variable {name} = ?", [value])
-    _define(connection, "memory", runs, views, KEPT if use_kept else (), as_tables)
+    _define(connection, "memory", runs, views, MATERIALISED if use_materialised else (), as_tables)
     return connection
 
 
@@ -130,44 +130,45 @@ def _define(
     catalog: str,
     runs: list[StoredRun],
     views: Collection[str],
-    keepable: Iterable[str],
+    materialisable: Iterable[str],
     as_tables: Collection[str] = (),
 ) -> None:
     """Make these views over these runs in the catalog that is in use."""
     needed = definitions.needed_by(views)
-    kept = {view: {run: run.kept(view) for run in runs} for view in keepable if view in needed}
-    kept = {view: files for view, files in kept.items() if any(each is not None for each in files.values())}
-    names = definitions.needed_by(views, given=kept)
-    tables = definitions.tables_in(set(names) - kept.keys())
-    connection.execute("create schema stored; create schema kept")
+    sources = {view: {run: run.materialised(view) for run in runs} for view in materialisable if view in needed}
+    sources = {view: files for view, files in sources.items() if any(each is not None for each in files.values())}
+    names = definitions.needed_by(views, given=sources)
+    tables = definitions.tables_in(set(names) - sources.keys())
+    connection.execute("create schema stored; create schema materialised")
     for table in tables:
         _define_table(connection, table, runs)
     for name in names:
-        if name in kept:
-            query = _kept_query(connection, catalog, name, kept[name])
+        if name in sources:
+            query = _materialised_query(connection, catalog, name, sources[name])
             connection.execute(definitions.creating(name, query, as_table=name in as_tables))
         else:
             connection.execute(definitions.statement(name, as_table=name in as_tables))
 
 
-def _kept_query(
-    connection: DuckDBPyConnection, catalog: str, view: str, kept: dict[StoredRun, list[str] | None]
+def _materialised_query(
+    connection: DuckDBPyConnection, catalog: str, view: str, sources: dict[StoredRun, list[str] | None]
 ) -> str:
-    """A query for a view: the rows that runs have kept, plus the other runs' rows, computed in a separate catalog."""
-    files = [file for each in kept.values() for file in each or []]
-    others = [run for run, each in kept.items() if each is None]
+    """A query for a view: the rows that runs have stored, plus the other runs' rows, computed in a separate catalog."""
+    files = [file for each in sources.values() for file in each or []]
+    others = [run for run, each in sources.items() if each is None]
     parts = []
     if files:
         rows = f"read_parquet({paths(files)}, hive_partitioning = false)"
-        connection.execute(f"create table kept.{view} as from {rows}")
+        connection.execute(f"create table materialised.{view} as from {rows}")
         casts = [
-            f"{c}::json as {c}" if c in _JSON_COLUMNS else f'"{c}"' for c in connection.table(f"kept.{view}").columns
+            f"{c}::json as {c}" if c in _JSON_COLUMNS else f'"{c}"'
+            for c in connection.table(f"materialised.{view}").columns
         ]
-        parts.append(f"select {', '.join(casts)} from {catalog}.kept.{view}")
+        parts.append(f"select {', '.join(casts)} from {catalog}.materialised.{view}")
     if others or not files:
         inner = f"{catalog}_{view}"
         connection.execute(f"attach ':memory:' as {inner}; use {inner}")
-        _define(connection, inner, others, [view], set(KEPT) - {view})
+        _define(connection, inner, others, [view], set(MATERIALISED) - {view})
         connection.execute(f"use {catalog}")
         parts.append(f"from {inner}.main.{view}")
     return " union all ".join(parts)

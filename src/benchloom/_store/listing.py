@@ -16,7 +16,7 @@ from benchloom._core.tables import printable
 from benchloom._store import checksums, copies, parquet
 from benchloom._store.checksums import Checksums, stamp, unchanged
 from benchloom._store.columns import COLUMNS, FORMAT_VERSION, MEASURED
-from benchloom._store.definitions import KEPT, digest, tables_behind
+from benchloom._store.definitions import MATERIALISED, digest, tables_behind
 from benchloom._store.files import write_text
 from benchloom._store.run_paths import CHECKSUMS, ROW, SUMMARY, table_file
 
@@ -104,7 +104,7 @@ class StoredRun:
             if _trial_of(name) in (None, _trial_of(trial))
         }
 
-    def kept(self, view: str) -> list[str] | None:
+    def materialised(self, view: str) -> list[str] | None:
         """The stored file with the run's rows of a view.
 
         Empty if the view has no rows, and None if they must be computed.
@@ -120,12 +120,12 @@ class StoredRun:
         """Store checksums of the listed files and of their summaries. A damaged run keeps its old checksums."""
         if self._doubted or self._faulty:
             return
-        kept = [f"{view}.parquet" for view in KEPT if table_file(self.folder, SUMMARY, view).exists()]
+        summaries = [f"{view}.parquet" for view in MATERIALISED if table_file(self.folder, SUMMARY, view).exists()]
         files = {
             table: {name: list(stamp(f"{self._path}/{table}/{name}")) for name in names}
-            for table, names in (self._names | {SUMMARY: kept}).items()
+            for table, names in (self._names | {SUMMARY: summaries}).items()
         }
-        views = {view: digest(view) for view in KEPT}
+        views = {view: digest(view) for view in MATERIALISED}
         write_text(self.folder / CHECKSUMS, Checksums(files, views, self.id).as_json())
 
     def _identity(self) -> tuple[int, int] | None:
@@ -137,7 +137,7 @@ class StoredRun:
 
     def _listing(self, table: str) -> list[str]:
         try:
-            names = os.listdir(f"{self._path}/{table}")  # noqa: PTH208 - pathlib would double the time of a survey.
+            names = os.listdir(f"{self._path}/{table}")  # noqa: PTH208 - pathlib would double the time of a listing.
         except FileNotFoundError:
             return []
         except OSError as error:
@@ -178,7 +178,7 @@ class StoredRun:
         warn(message)
 
 
-def survey(folders: Iterable[Path], tables: Collection[str], *, thorough: bool) -> list[StoredRun]:
+def list_runs(folders: Iterable[Path], tables: Collection[str], *, thorough: bool) -> list[StoredRun]:
     """The runs whose own row can be read, each once, with the files of these tables."""
     runs = [StoredRun(folder, thorough=thorough) for folder in dict.fromkeys(folders)]
     wanted = {"runs", *tables, *(["trials"] if set(tables) & set(_PARTS) else [])}
