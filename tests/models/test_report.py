@@ -138,6 +138,8 @@ def test_a_fleet_shows_its_worst_first_and_says_what_it_leaves_out(browser):
         [finding] = cells(page, "#node-findings")
         assert (*finding[:2], *finding[3:5]) == ("defective", "node17 · cuda:0", "800 GFLOP/s", "1 TFLOP/s")
         assert ["node30 · cuda:0 best of 43", "1.05 TFLOP/s"] in [row[2:4] for row in cells(page, "#results")]
+        assert page.inner_text("#answers code") == "benchloom diagnose"
+        assert page.inner_text("h1 .pill.plain") == "ok"
         assert {1.25, 0.95} <= {line["y"][0] for line in traces(page, "#iterations")}
         assert "Shows 10 of 40 trials" in page.inner_text("#iterations")
 

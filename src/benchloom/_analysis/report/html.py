@@ -69,7 +69,7 @@ def _columns_with_marks(table: Table) -> set[int]:
 
 
 def _with_commands(text: str) -> Markup:
-    return Markup(re.sub(r"`(benchloom [^`]*)`", r"<code>\1</code>", escape(printable(text))))
+    return Markup(re.sub(r"`(benchloom [^`]*)`", r"<code>\1</code>", str(escape(printable(text)))))
 
 
 @cache

@@ -54,7 +54,9 @@ def page(
 ) -> Page:
     headlines = list(_headlines(folder, answer, compared))
     tiles = list(_tiles(answer, findings))
-    status = _status(answer.status, {each.tone for each in headlines})
+    status = _status(
+        answer.status, {each.tone for each in headlines}, has_trouble=any(tile.tone == "bad" for tile in tiles)
+    )
     return Page(run.campaign, status, list(filter(None, _facts(run))), [*answer.caveats, *headlines], tiles, sections)
 
 
@@ -69,13 +71,13 @@ def _headlines(folder: Path, answer: Answer, compared: list[Comparison]) -> Iter
         yield Paragraph(f"Against {each.baseline_name}. {each.headline}", "headline", tone)
 
 
-def _status(status: str, checks: set[Tone]) -> Cell:
+def _status(status: str, checks: set[Tone], *, has_trouble: bool) -> Cell:
     """The stored status says only whether the trials passed."""
     if status != "ok":
         return Cell(status, "warn" if status in ("running", "cancelled") else "bad")
     if "bad" in checks:
         return Cell("did not pass", "bad")
-    return Cell("undecided", "warn") if "warn" in checks else Cell(status, "good")
+    return Cell("undecided", "warn") if "warn" in checks else Cell(status, "plain" if has_trouble else "good")
 
 
 def _facts(run: Run) -> Iterator[str | None]:
