@@ -1,5 +1,5 @@
 -- One row per metric that Benchloom knows: what it means, in the order of importance. `name` is a pattern.
--- A series has one chief `speed`, the first that it has. Each `score` gets a verdict, and a `by-product` only explains.
+-- A series has one primary `speed`, the first that it has. Each `score` gets a verdict, and a `by-product` only explains.
 -- A report leads with those that have a label. A kind's own metrics need no row here: `Metric` has `role` and `label`.
 select unnest(rows, recursive := true), generate_subscripts(rows, 1) as place
 from (

@@ -1,4 +1,4 @@
--- One row per placed case, device and figure to compare it by: each series' chief speed, and a kind's own scores.
+-- One row per placed case, device and figure to compare it by: each series' primary speed, and a kind's own scores.
 with models as (select run_id, case_key, nodes, min(model) as model from _placed_trials group by all)
 
 select summary.*, nodes, model, coalesce(standard_error / nullif(abs(value), 0), 0) as noise

@@ -27,7 +27,7 @@ select
     if(purpose = 'speed', if(reported.role = 'speed', 0, known.place), null) as speed_rank,
     coalesce(reported.label, known.label) as label,
     if(reported.role = 'speed', 0, known.place) as priority,
-    reported.label is not null or known.label is not null or is_own or (not is_known and purpose != 'by-product') as is_chief,
+    reported.label is not null or known.label is not null or is_own or (not is_known and purpose != 'by-product') as is_featured,
 from figures
 left join reported using (run_id, case_id, series, metric)
 left join known on (known.metric, known.better) is not distinct from (figures.metric, figures.better)

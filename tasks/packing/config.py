@@ -64,7 +64,7 @@ class Pack(Step):
             "samples_packed": "samples",
             "samples_dropped": "dropped",
         },
-        chief="fill",
+        primary="fill",
         sentence="The packs are {fill} full.",
         caveats={"left_out_share": "The packs leave out {left_out_share} of the data's tokens."},
         view="pack_summary",

@@ -21,7 +21,7 @@ TABLE = SummaryTable(
         "peak_memory_bytes": "peak memory",
         "epoch_cost": "epoch cost",
     },
-    chief="epoch_seconds",
+    primary="epoch_seconds",
     view="_ranking",
     warns=True,
 )
@@ -29,15 +29,14 @@ _DOES_NOT_FIT, _MOST_PLACES = "does not fit", 4
 # With the first case as their baseline, the ratio of each other case's time is the first one's lead over it.
 # The run's own pairs stay, so that a lead must clear the same bar as the run's verdicts.
 _LEADS = """
-    with ranked as (select *, _case_key(case_id, node, device) as case_key from _ranking),
-    with_rivals as (
+    with all_pairs as (
         from _pairs
         union all by name
         select run_id, other.case_key, run_id as baseline_run_id, best.case_key as baseline_key, true as is_extra
-        from ranked as other join ranked as best using (run_id, step)
+        from _ranking as other join _ranking as best using (run_id, step)
         where (best.place, best.case_key) = (1, _case_key(best.case_id, other.node, other.device)) and other.place > 1
     )
-    from _verdicts('with_rivals') where is_extra and metric = 'epoch_seconds'
+    from _verdicts('all_pairs') where is_extra and metric = 'epoch_seconds'
 """
 
 _CASES = "select * rename (place as rank) from _ranking"

@@ -14,7 +14,7 @@ from benchloom._store.typed import fetch
 from benchloom._store.views import open_runs
 
 _FIGURES = """
-    select summary.*, coalesce(label, metric) as label, speed_rank, is_chief, purpose, priority
+    select summary.*, coalesce(label, metric) as label, speed_rank, is_featured, purpose, priority
     from summary
     join (select * exclude (better) from _roles) using (run_id, case_id, series, metric)
     join _steps using (run_id, step)
@@ -83,7 +83,7 @@ class Figure(Amount):
     repeats: int
     label: str
     speed_rank: int | None
-    is_chief: bool
+    is_featured: bool
     purpose: str
     priority: int | None
 

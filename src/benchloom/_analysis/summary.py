@@ -122,7 +122,9 @@ def _answer(step: StepLines, attempts: list[Attempt], leads: list[Lead], compari
     only_prepares = comparison and step.name in comparison.run_once
     by_figure = {(row.case_key, row.series, row.metric): row for row in verdicts if row.verdict or not only_prepares}
     lines = [
-        replace(line, verdict=by_figure.get((line.of.case_key, line.series, line.chief.metric))) if line.chief else line
+        replace(line, verdict=by_figure.get((line.of.case_key, line.series, line.primary.metric)))
+        if line.primary
+        else line
         for line in step.lines
     ]
     step = replace(step, lines=lines)

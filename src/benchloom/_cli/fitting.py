@@ -30,7 +30,7 @@ def with_names_apart(table: Table) -> tuple[list[str], Table]:
     """Return a line that names each row, and the table without the columns that did."""
     count = table.name_columns
     names = [
-        ", ".join(f"{heading}={cell}" for heading, cell in zip(table.columns, row[:count], strict=False) if cell)
+        ", ".join(_named(heading, str(cell)) for heading, cell in zip(table.columns, row[:count], strict=False) if cell)
         for row in table.rows
     ]
     return names, _columns(table, count, len(table.columns))
@@ -46,6 +46,11 @@ def in_parts(table: Table, width: int) -> list[Table]:
         parts.append(part)
         start += len(part.columns)
     return parts
+
+
+def _named(heading: str, cell: str) -> str:
+    """A case's cell already names its axes."""
+    return cell if heading == "case" else f"{heading}={cell}"
 
 
 def _columns(table: Table, start: int, stop: int) -> Table:

@@ -31,10 +31,10 @@ def show_summary(
     """
     answer = summarise(run, comparisons, everything=everything)
     is_gate = strict or answer.is_gate
-    has_verdicts = is_gate or (everything and bool(comparisons.chief.rows))
+    has_verdicts = is_gate or (everything and bool(comparisons.primary.rows))
     if format == Format.markdown:
         if has_verdicts:
-            print(comparisons.chief.markdown())
+            print(comparisons.primary.markdown())
         sys.stdout.write(markdown(answer.blocks))
     elif format == Format.table:
         draw_blocks(answer.blocks, sys.stdout)
@@ -45,9 +45,9 @@ def show_summary(
     say(_where_to_go(run, everything))
     if has_verdicts and format == Format.table:
         print()
-        show_comparison(comparisons.chief, format)
+        show_comparison(comparisons.primary, format)
     elif is_gate:
-        say(comparisons.chief.headline)
+        say(comparisons.primary.headline)
 
 
 def _where_to_go(run: Path, everything: bool) -> str:

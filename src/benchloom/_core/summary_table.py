@@ -9,7 +9,7 @@ from typing import Any, Self
 class SummaryTable:
     """The table and the sentence that the terminal, the report and Prefect show for a step of this kind.
 
-    `columns` maps metrics to the headings of the columns beside the chief figure, which is the metric `chief` or else
+    `columns` maps metrics to the headings of the columns beside the primary figure: the metric `primary`, or else
     each series' speed. A column that no case has is left out, and so are those after the first `most_columns`.
     `sentence` is the result of a step with one figure. `caveats` maps keys and metrics to a sentence that stands beside
     the result if that key is set, or that metric is not zero. Sentences name keys and metrics in braces.
@@ -17,7 +17,7 @@ class SummaryTable:
 
     columns: Mapping[str, str] = field(default_factory=dict)
     most_columns: int | None = None
-    chief: str | None = None
+    primary: str | None = None
     sentence: str | None = None
     caveats: Mapping[str, str] = field(default_factory=dict)
     # The rest is for built-in kinds, which can have a view with a row per case and placement.

@@ -34,7 +34,7 @@ def _judged(request: RunRequest, run: Run, compare_to: str | None) -> Judgement:
         return Judgement([*faults, f"{Conclusion.NOT_COMPARED}: there is no run {compare_to} yet."])
     if not (baseline_of(run.folder) or request.order.revisions or request.needs_verdict):
         return Judgement(faults)
-    comparison = run.comparisons.chief
+    comparison = run.comparisons.primary
     with storing(run.folder):
         write_text(run.folder / run_paths.VERDICTS_TEXT, comparison.markdown())
     if not comparison.passes(strict=strict):

@@ -61,7 +61,7 @@ class Flame(NamedTuple):
 class ExplainedPair:
     pair: Pair
     totals: Totals
-    rows: list[ProfileRow]  # All of them, with the chief cause first.
+    rows: list[ProfileRow]  # All of them, with the main cause first.
     flames: list[Flame]
 
     @property

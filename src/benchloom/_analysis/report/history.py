@@ -30,7 +30,7 @@ _MOST_BYTES, _BYTES_PER_OPENING = 50_000_000, 20_000  # Opening a file takes abo
 _POINTS = f"""
     with points as (
         select *, dense_rank() over (order by case_key, series, metric) as line
-        from history join (select case_id, series, metric, priority from _roles where run_id = $1 and is_chief)
+        from history join (select case_id, series, metric, priority from _roles where run_id = $1 and is_featured)
             using (case_id, series, metric)
         window alike as (partition by case_key, series, metric)
         qualify bool_or(run_id = $1) over alike and count(*) over alike > 1
@@ -87,7 +87,7 @@ def history(run: Path, facts: Run) -> list[Block]:
 
 def _about(points: list[_Point], runs: int, runs_read: int, all_runs: int) -> Iterator[Paragraph]:
     yield Paragraph(
-        f"This run's chief figures over {runs} runs of its campaign, with 95% intervals. "
+        f"This run's primary figures over {runs} runs of its campaign, with 95% intervals. "
         "A diamond marks the first run at a new level, whether code, settings or hardware moved it.",
         "aside",
     )

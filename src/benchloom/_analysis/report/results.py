@@ -1,4 +1,4 @@
-"""Each step's table and notes, with its chief settings and every figure that it has."""
+"""Each step's table and notes, with its main settings and every figure that it has."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -93,4 +93,6 @@ def _representatives(figures: list[Figure]) -> Iterator[tuple[Figure, str]]:
 
 def _order(group: list[Figure]) -> list[tuple[int, object]]:
     first = group[0]
-    return in_order(not first.is_chief, first.priority is None, first.priority, first.metric, first.series, first.axes)
+    return in_order(
+        not first.is_featured, first.priority is None, first.priority, first.metric, first.series, first.axes
+    )

@@ -69,22 +69,22 @@ class _Warning(NamedTuple):
 
 @dataclass(frozen=True)
 class Line:
-    """One row of a table: a case's chief figure in one place and series. A case with no result has only a status."""
+    """One row of a table: a case's primary figure in one place and series. A case with no result has only a status."""
 
     of: _Case
-    chief: Figure | None = None
+    primary: Figure | None = None
     figures: Mapping[str, Amount] = field(default_factory=dict)  # All that its series has, by metric.
     caveats: Sequence[str] = ()
     verdict: VerdictRow | None = None
 
     @property
     def series(self) -> str:
-        return self.chief.series if self.chief else ""
+        return self.primary.series if self.primary else ""
 
     @property
     def score(self) -> str | None:
         """Its figure's label, if that is no speed. Where a series has no speed, each score gets a line."""
-        return self.chief.label if self.chief and self.chief.speed_rank is None else None
+        return self.primary.label if self.primary and self.primary.speed_rank is None else None
 
     def worded(self, metric: str) -> str:
         return self.figures[metric].worded if metric in self.figures else ""
@@ -107,7 +107,7 @@ class StepLines:
 
     @property
     def measured(self) -> list[Line]:
-        return [line for line in self.lines if line.chief]
+        return [line for line in self.lines if line.primary]
 
 
 def read_steps(connection: DuckDBPyConnection, figures: list[Figure]) -> Iterator[StepLines]:
@@ -157,7 +157,7 @@ def _lines(
         series[0].series: {each.metric: each for each in (*extra, *series)}
         for series in grouped(figures, lambda each: each.series)
     }
-    lines = (Line(case, chief, by_series[chief.series]) for chief in _chiefs(figures, table))
+    lines = (Line(case, primary, by_series[primary.series]) for primary in _primaries(figures, table))
     return [replace(line, caveats=list(filter(None, [*_caveats(line, table), warning]))) for line in lines]
 
 
@@ -167,16 +167,16 @@ def _caveats(line: Line, table: SummaryTable) -> Iterator[str | None]:
             yield line.filled(sentence)
 
 
-def _chiefs(figures: list[Figure], table: SummaryTable) -> list[Figure]:
-    """Choose the figures that get a line: each series' chief speed or, if it has no speed, each of its scores."""
-    if named := [each for each in figures if each.metric == table.chief]:
+def _primaries(figures: list[Figure], table: SummaryTable) -> list[Figure]:
+    """Choose the figures that get a line: each series' primary speed or, if it has no speed, each of its scores."""
+    if named := [each for each in figures if each.metric == table.primary]:
         return named
     speeds, scores = [], []
     for series in grouped(figures, lambda each: each.series):
         if timed := [each for each in series if each.speed_rank is not None]:
             speeds.append(min(timed, key=lambda each: each.speed_rank or 0))
         else:
-            scores += [each for each in series if each.is_chief and each.purpose == "score"]
+            scores += [each for each in series if each.is_featured and each.purpose == "score"]
     return speeds + scores or figures
 
 
@@ -184,6 +184,6 @@ def _in_order(lines: list[Line], ranking: Ranking | None) -> list[Line]:
     if ranking:
         return sorted(lines, key=lambda line: ranking.order[line.of.case_key])
     # An imported node has a trial of its own beside those of its devices, and that needs no line.
-    hosts = {(line.of.node, None, _PASSED) for line in lines if line.chief and line.of.device}
-    lines = [line for line in lines if line.chief or (line.of.node, line.of.device, line.of.status) not in hosts]
+    hosts = {(line.of.node, None, _PASSED) for line in lines if line.primary and line.of.device}
+    lines = [line for line in lines if line.primary or (line.of.node, line.of.device, line.of.status) not in hosts]
     return sorted(lines, key=lambda line: in_order(line.series, line.score, line.of.axes, line.of.place))

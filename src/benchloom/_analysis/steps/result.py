@@ -61,13 +61,13 @@ def _best(lines: list[Line]) -> str:
     """Name the case with the best figure, and its lead, if all cases give the same figure and a verdict backs it."""
     if len({(line.series, line.score, line.of.place) for line in lines}) > 1 or "revision" in lines[0].of.axes:
         return ""
-    best = max(lines, key=lambda line: line.chief.merit if line.chief else 0)
+    best = max(lines, key=lambda line: line.primary.merit if line.primary else 0)
     opening = f"{best.of.case} measured best, at {_figure(best)}"
     if best.verdict and best.verdict.verdict == "faster":
         return f"{opening}. {_one_verdict('It', best.verdict, 0)} "
     rivals = [(line, line.verdict) for line in lines if line.verdict and line.verdict.baseline_params == best.of.axes]
     if rivals and all(row.verdict == "slower" for _, row in rivals):
-        nearest, row = max(rivals, key=lambda each: each[0].chief.merit if each[0].chief else 0)
+        nearest, row = max(rivals, key=lambda each: each[0].primary.merit if each[0].primary else 0)
         return f"{opening}. {_one_verdict(nearest.of.case, row, 0)} "
     return ""
 
@@ -128,13 +128,13 @@ def _lone_figure(line: Line) -> str:
 
 
 def _ending(lines: list[Line]) -> str:
-    is_single = all(line.chief and line.chief.repeats == 1 for line in lines)
+    is_single = all(line.primary and line.primary.repeats == 1 for line in lines)
     return ", in one repeat, which gives no interval." if is_single else "."
 
 
 def _furthest_behind(step: StepLines, leads: list[Lead]) -> str | None:
     """Name the node or GPU that lags its peers most. Only `diagnose` judges whether that is a defect."""
-    lines = {(line.of.case_key, line.series, line.chief.metric): line for line in step.lines if line.chief}
+    lines = {(line.of.case_key, line.series, line.primary.metric): line for line in step.lines if line.primary}
     for each in leads:
         if line := lines.get((each.case_key, each.series, each.metric)):
             what = ", ".join(filter(None, [each.case, each.series, line.score]))
@@ -145,11 +145,11 @@ def _furthest_behind(step: StepLines, leads: list[Lead]) -> str | None:
 
 
 def _range(lines: list[Line]) -> str:
-    chiefs = [(line.chief, line) for line in lines if line.chief]
+    primaries = [(line.primary, line) for line in lines if line.primary]
     ending = _ending(lines) + " No case was tested against another." * (len({line.of.params for line in lines}) > 1)
-    if len({(chief.metric, chief.unit) for chief, _ in chiefs}) > 1:
+    if len({(primary.metric, primary.unit) for primary, _ in primaries}) > 1:
         return f"It measured {counted(len(lines), 'figure')}{ending}"
-    low, high = (extreme(chiefs, key=lambda each: each[0].value)[1] for extreme in (min, max))
+    low, high = (extreme(primaries, key=lambda each: each[0].value)[1] for extreme in (min, max))
     if _figure(low) == _figure(high):
         return f"Each measured {_figure(low)}{ending}"
     ends = (f"{_figure(line)} ({_name(line, lines)})" for line in (low, high))
@@ -157,12 +157,12 @@ def _range(lines: list[Line]) -> str:
 
 
 def _figure(line: Line) -> str:
-    """Word the chief figure, with its name if no unit says what it is."""
-    assert line.chief
-    value = line.chief.worded
-    if line.chief.metric == "median_seconds":
+    """Word the primary figure, with its name if no unit says what it is."""
+    assert line.primary
+    value = line.primary.worded
+    if line.primary.metric == "median_seconds":
         return f"{value} an iteration"
-    return value if line.chief.unit else f"{line.chief.label} = {value}"
+    return value if line.primary.unit else f"{line.primary.label} = {value}"
 
 
 def _percent(share: float) -> str:

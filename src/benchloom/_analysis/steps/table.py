@@ -66,25 +66,25 @@ def _folded(lines: list[Line]) -> list[list[Line]]:
     if len({line.of.place for line in lines}) <= MOST_PLACES:
         return [[line] for line in lines]
     groups = grouped(
-        lines, lambda line: (line.of.params, line.series, line.chief.metric if line.chief else line.of.status)
+        lines, lambda line: (line.of.params, line.series, line.primary.metric if line.primary else line.of.status)
     )
-    return [sorted(group, key=lambda line: line.chief.merit if line.chief else 0) for group in groups]
+    return [sorted(group, key=lambda line: line.primary.merit if line.primary else 0) for group in groups]
 
 
 def _table(step: StepLines, groups: list[list[Line]]) -> Table:
     lines = [group[len(group) // 2] for group in groups]
-    chiefs = [line.chief for line in lines if line.chief]
-    labels, values = {chief.label for chief in chiefs}, dict(zip(chiefs, with_bars(chiefs), strict=True))
+    primaries = [line.primary for line in lines if line.primary]
+    labels, values = {primary.label for primary in primaries}, dict(zip(primaries, with_bars(primaries), strict=True))
     names: list[_Column] = [
         *_case_columns(lines),
         ("series", [line.series for line in lines]),
         ("where", [_where(group) for group in groups]),
-        ("figure", [line.chief.label if line.chief and len(labels) > 1 else "" for line in lines]),
+        ("figure", [line.primary.label if line.primary and len(labels) > 1 else "" for line in lines]),
     ]
     heading = _heading(*labels) if len(labels) == 1 else "value"
     figures: list[_Column] = [
-        (heading, [values[line.chief] if line.chief else line.of.status for line in lines]),
-        ("95% interval", [_interval(line.chief) if line.chief else "" for line in lines]),
+        (heading, [values[line.primary] if line.primary else line.of.status for line in lines]),
+        ("95% interval", [_interval(line.primary) if line.primary else "" for line in lines]),
         ("worst", [_worst(group) for group in groups]),
         ("ratio", [ratio(line.verdict.ratio) if line.verdict else "" for line in lines]),
         ("verdict", [_verdict(group) for group in groups]),
@@ -105,9 +105,9 @@ def _case_columns(lines: list[Line]) -> list[_Column]:
 
 def _other_columns(step: StepLines, lines: list[Line]) -> list[_Column]:
     figures = (each for line in lines if not line.score for each in line.figures.values())
-    labelled = {each.metric: _heading(each.label) for each in figures if isinstance(each, Figure) and each.is_chief}
+    labelled = {each.metric: _heading(each.label) for each in figures if isinstance(each, Figure) and each.is_featured}
     columns: list[_Column] = [
-        (heading, ["" if line.chief and line.chief.metric == metric else line.worded(metric) for line in lines])
+        (heading, ["" if line.primary and line.primary.metric == metric else line.worded(metric) for line in lines])
         for metric, heading in (step.table.columns or labelled).items()
     ]
     most = step.table.most_columns or len(step.table.columns) or _MOST_UNDECLARED
@@ -125,16 +125,16 @@ def _setting(value: object) -> str:
 def _where(group: list[Line]) -> str:
     if len(group) == 1:
         return group[0].of.place
-    return f"middle of {len(group):,}" if group[0].chief else f"{group[0].of.place} and {len(group) - 1:,} more"
+    return f"middle of {len(group):,}" if group[0].primary else f"{group[0].of.place} and {len(group) - 1:,} more"
 
 
-def _interval(chief: Figure) -> str:
+def _interval(primary: Figure) -> str:
     """Leave the unit out, as the cell to the left has it."""
-    return chief.interval.removesuffix(scale(chief.value, chief.unit, chief.metric)[1])
+    return primary.interval.removesuffix(scale(primary.value, primary.unit, primary.metric)[1])
 
 
 def _worst(group: list[Line]) -> str:
-    worst = group[0].chief
+    worst = group[0].primary
     return f"{worst.worded} on {worst.place}" if group[1:] and worst and worst.better else ""
 
 
@@ -144,5 +144,5 @@ def _verdict(group: list[Line]) -> str | Cell:
         [word] = words
         return Cell(word, TONES.get(word, "plain"))
     if not words:
-        return "baseline" if group[0].chief and group[0].of.is_baseline else ""
+        return "baseline" if group[0].primary and group[0].of.is_baseline else ""
     return ", ".join(f"{n} {word}" for word, n in words.most_common())

@@ -64,7 +64,7 @@ class Comparisons:
         return within(self._run)
 
     @property
-    def chief(self) -> Comparison:
+    def primary(self) -> Comparison:
         """The comparison that a run ends with: against its baseline run if it has one, or else between its cases."""
         return (baseline_of(self._run) and self.with_baseline) or self.of_cases
 
