@@ -21,9 +21,10 @@ import time
 import numpy as np
 
 random = np.random.default_rng(0)
-x, y = random.normal(size=(32, 128)).astype("f"), np.eye(10, dtype="f")[random.integers(10, size=32)]
-first, second = (random.normal(0, 0.05, shape).astype("f") for shape in ((128, 128), (128, 10)))
-calls, owed_seconds = 0, 0.0
+x, y = random.normal(size=(32, 64)).astype("f"), np.eye(10, dtype="f")[random.integers(10, size=32)]
+first, second = (random.normal(0, 0.05, shape).astype("f") for shape in ((64, 64), (64, 10)))
+calls = time.time_ns() // 1000  # With a fixed start, a short trial would see less than its share of the stalls.
+owed_seconds = 0.0
 
 
 def gradients():
@@ -62,7 +63,7 @@ def torch_step():
 
     torch.manual_seed(0)
     model = torch.nn.Sequential(torch.nn.Linear(256, 256), torch.nn.ReLU(), torch.nn.Linear(256, 10))
-    inputs, labels = torch.randn(256, 256), torch.randint(10, [256])
+    inputs, labels = torch.randn(96, 256), torch.randint(10, [96])
 
     def step():
         for _ in range(20 + PERCENT // 5):

@@ -280,6 +280,16 @@ def test_an_edit_of_code_that_no_step_names_is_no_run_to_resume(repo):
     assert "the working tree's code" in changes(before, fingerprint(planned(repo), Inputs()))[0]
 
 
+def test_a_run_that_began_with_the_four_repeats_of_0_2_0_can_be_resumed(repo):
+    def taken(*settings):
+        return fingerprint(load_plan(str(repo / "pr.yaml"), settings), Inputs())
+
+    old, fixed = taken("repeats=4"), taken("repeats=4")
+    del old["steps"]["train"]["is_auto"]
+    assert changes(old, taken("repeats=auto")) == []
+    assert changes(old, taken("repeats=3")) == changes(fixed, taken("repeats=auto")) != []
+
+
 def test_each_commit_of_a_history_is_a_parent_of_the_next(repo):
     base = git(repo, "rev-parse", "HEAD")
     git(repo, "checkout", "--quiet", "-b", "release")
