@@ -97,8 +97,11 @@ class Bisection:
 
     def _tried(self, culprit: int | None, result: Callable[[VerdictRow], str]) -> list[Tried]:
         def tried(place: int, row: VerdictRow | None, run_id: str | None) -> Tried:
-            figures = (row.ratio, row.ci_low, row.ci_high, row.repeats) if row else (None, None, None, None)
-            return Tried(*self._commits[place], result(row) if row else "skipped", *figures, place == culprit, run_id)
+            commit, subject = self._commits[place]
+            if not row:
+                return Tried(commit, subject, "skipped", run_id=run_id)
+            figures = row.ratio, row.ci_low, row.ci_high, row.repeats
+            return Tried(commit, subject, result(row), *figures, place == culprit, run_id)
 
         places = sorted(last for first, last in self._measured if first == 0)
         return [Tried(*self._commits[0], "good", 1.0), *(tried(each, *self._measured[0, each]) for each in places)]
