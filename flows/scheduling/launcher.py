@@ -25,8 +25,8 @@ from benchloom.flows.cluster.launch import Launch
 from benchloom.flows.cluster.nodes import Cluster, StoppedError
 from benchloom.flows.cluster.staging import Staging
 from benchloom.flows.scheduling.batch_sizes import BatchSizes
-from benchloom.flows.scheduling.setbacks import Setbacks, crowding
-from benchloom.tasks.worker.lockstep.protocol import AGENT_ENDED, Seat
+from benchloom.flows.scheduling.setbacks import Setbacks, crowding, setback_of
+from benchloom.tasks.worker.lockstep.protocol import AGENT_ENDED, STALLED, Seat
 from benchloom.tasks.worker.start_barrier import StartBarrier
 
 _T = TypeVar("_T")
@@ -60,7 +60,7 @@ class Launcher:
 
     def _alone(self, trial: PlannedTrial, nodes: list[Node], barrier: StartBarrier | None = None) -> list[PlannedTrial]:
         attempt = self._attempt(trial, nodes, barrier=barrier)
-        if setback := attempt.recorder.setback:
+        if setback := setback_of(attempt.recorder, attempt.outcome):
             return self._start_again([attempt], setback, [trial])
         if trial.case.has_rivals and isinstance(trial.case.config, TimedStep):
             why = self._setbacks.why_alone(trial.case) or "no other case was left to take turns with"
@@ -88,7 +88,7 @@ class Launcher:
                 attempt = self._attempt(trial, [node], seat=seat, halt=broken)
             finally:
                 self._cluster.tell(node, "leave_lockstep", name, seat.number)
-            if setback := attempt.recorder.setback:
+            if setback := setback_of(attempt.recorder, attempt.outcome):
                 give_up(setback, trials)
             elif attempt.outcome.status != "ok" and (setback := self._crowding(attempt.outcome, node, name)):
                 give_up(setback, [trial])
@@ -170,10 +170,17 @@ class Launcher:
         self, attempts: list[_Attempt], setback: Setback, affected: list[PlannedTrial]
     ) -> list[PlannedTrial]:
         """What they measured may be wrong, so it goes. The trials that take their place say why."""
+        if setback.reason == STALLED and any(each.recorder.ranks[0].made_further_calls for each in attempts):
+            setback = Setback("length", "a further call waited for seconds")  # Alone, it might wait for ever.
         self._setbacks.learn(setback, (trial.case for trial in affected))
-        for attempt in attempts:
-            attempt.recorder.discard()
-        return [attempt.trial for attempt in attempts]
+        again = []
+        for trial, recorder, outcome in attempts:
+            if WRONG_RESULT in recorder.writer.flags:  # It gets no second chance.
+                progress.finished(trial, recorder.finish(outcome))
+            else:
+                recorder.discard()
+                again.append(trial)
+        return again
 
     def _store(self, attempts: list[_Attempt], nodes: list[Node]) -> list[PlannedTrial]:
         """Return the trials to try again. If one of a lockstep is, so are those that passed beside it."""

@@ -7,6 +7,7 @@ from benchloom._campaign.cases import Case
 from benchloom._campaign.lockstep import obstacle
 from benchloom._core.records import Outcome, Setback
 from benchloom._runs.progress import log
+from benchloom._runs.trial import TrialRecorder
 
 _OPEN_SECONDS = 1
 # Errors come from any library or program, so only their words can tell that a case may have been in another's way.
@@ -43,6 +44,14 @@ class Setbacks:
             self._alone |= dict.fromkeys((case.id for case in cases), setback.reason)
             name = cases[0].label if len(cases) == 1 else cases[0].step
             log.info("%s starts again without lockstep, as %s.", name, setback.reason)
+
+
+def setback_of(recorder: TrialRecorder, outcome: Outcome) -> Setback | None:
+    """The setback that its rank has reported, or that it could not report because it was stopped."""
+    said = recorder.ranks[0]
+    if outcome.status == "timeout" and said.made_further_calls and not said.is_profiling:
+        return Setback("length", "further calls took it past its timeout")
+    return recorder.setback
 
 
 def crowding(outcome: Outcome, *, saw_oom_kill: bool) -> Setback | None:

@@ -30,8 +30,9 @@ from benchloom.tasks.worker.forks import own_rows
 from benchloom.tasks.worker.further_pass import FurtherPass
 from benchloom.tasks.worker.hub import check_commits
 from benchloom.tasks.worker.import_hook import around_import
+from benchloom.tasks.worker.lockstep.further_calls import with_length_checked
 from benchloom.tasks.worker.lockstep.member import Member
-from benchloom.tasks.worker.lockstep.scrutiny import with_length_checked, with_own_clock_checked
+from benchloom.tasks.worker.lockstep.scrutiny import with_own_clock_checked
 from benchloom.tasks.worker.machine_speed import noting_machine_speed
 from benchloom.tasks.worker.order import Rank
 from benchloom.tasks.worker.spool import spool_writer
@@ -148,7 +149,7 @@ def _start(
         _gather=stack.enter_context(meeting).gather,
         _watched=order.guard.watched if order.guard else frozenset(),
         _turns=turns,
-        _length=(length := Length(order.least_seconds)),
+        _length=(length := Length(order.least_seconds, partial(report, "turns", {"made_further_calls": True}))),
     )
     rows = own_rows(_sized(benchmark, trial, order))
     if order.probing:

@@ -47,10 +47,12 @@ class TestOneCampaign:
             "shares_a_file": short("shares_a_file", path=str(folder / "data")),
             **{name: pair(name) for name in ("counts_calls", "runs_out")},
             **{name: short(name) for name in ("times_itself", "reads_ahead", "child_reads_ahead", "idle_pools")},
-            **{name: short(name) for name in ("own_total", "own_laps")},
+            **{name: short(name) for name in ("own_total", "own_laps", "prefetches")},
+            "many_series": pair("many_series", timeout=2),
+            "wrong_once": short("wrong_once", marker=str(folder / "wrong")),
         }
         done = benchloom("run", write_campaign(folder, steps, repeats=1), env=local(), cwd=folder)
-        assert done.returncode == 1, done.stderr  # For the timeout.
+        assert done.returncode == 1, done.stderr  # For the timeout, and the wrong result.
         return folder
 
     def test_sides_alternate_and_the_idle_one_is_frozen(self, folder):
@@ -95,6 +97,7 @@ class TestOneCampaign:
             ("off", "lockstep is false"),
             ("times_itself", "it does not measure through Trial"),
             ("reads_ahead", "the thread reader goes on working between iterations"),
+            ("prefetches", "the thread reader_0 goes on working between iterations"),
             ("child_reads_ahead", "the process sleep goes on working between iterations"),
             ("own_total", "the metric total_seconds may come from a clock of its own"),
             ("own_laps", "its iterations add up to more than its own turns"),
@@ -115,6 +118,13 @@ class TestOneCampaign:
         sql = f"select count(*) from iterations join trials using (trial_id) where step = '{step}' group by trial_id"
         assert query(folder / "results", sql) == [(13,), (13,)]
 
+    def test_a_timeout_that_fits_the_iterations_is_not_passed_by_further_calls(self, folder):
+        trials = trials_of(folder / "results", "many_series")
+        assert [(status, "timeout" in details["fixed_length"]) for status, _, details in trials] == [("ok", True)] * 2
+
+    def test_a_wrong_result_is_kept_when_its_repeat_starts_again(self, folder):
+        assert [status for status, *_ in trials_of(folder / "results", "wrong_once")] == ["failed", "ok"]
+
     def test_a_metric_does_not_grow_with_the_speed(self, folder):
         assert query(folder / "results", "select value from metrics where metric = 'calls'") == [(13,), (13,)]
         assert [row[1] for row in trials_of(folder / "results", "counts_calls")] == [True, True]
@@ -125,6 +135,13 @@ def test_a_lock_that_a_frozen_side_holds_does_not_hang_the_other(tmp_path):
     path = write_campaign(tmp_path, {"locks": short("locks", path=str(tmp_path / "lock"))}, repeats=1)
     assert benchloom("run", path, env=local(), cwd=tmp_path).returncode == 0
     assert ["frozen" in details["ran_alone"] for *_, details in trials_of(tmp_path / "results", "locks")] == [True] * 2
+
+
+@pytest.mark.slow
+def test_a_further_call_that_waits_for_ever_does_not_hang_the_run(tmp_path):
+    path = write_campaign(tmp_path, {"s": pair("waits_for_more")}, repeats=1)
+    assert benchloom("run", path, env=local(), cwd=tmp_path).returncode == 0
+    assert query(tmp_path / "results", "select count(*) from iterations group by trial_id") == [(13,), (13,)]
 
 
 def test_a_resume_runs_a_whole_repeat_again(tmp_path):

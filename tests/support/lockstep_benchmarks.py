@@ -3,6 +3,7 @@
 import fcntl
 import itertools
 import os
+import queue
 import socket
 import subprocess
 import threading
@@ -14,6 +15,7 @@ from pathlib import Path
 import psutil
 
 from benchloom import Iteration, Metric
+from benchloom._core.errors import WrongResultError
 
 
 def _note(log, *words):
@@ -115,6 +117,37 @@ def counts_calls(trial, side):
 def runs_out(trial, side):
     batches = list(range(13))
     yield from trial.measure(batches.pop)
+
+
+def waits_for_more(trial, side):
+    batches = queue.Queue()
+    for batch in range(13):
+        batches.put(batch)
+    yield from trial.measure(batches.get)
+
+
+def many_series(trial, side):
+    for series in range(30):
+        yield from trial.measure(int, series=str(series))
+
+
+def prefetches(trial, side):
+    with ThreadPoolExecutor(1, "reader") as pool:
+        (lock := threading.Lock()).acquire()
+        pool.submit(lock.acquire)
+        try:
+            yield from trial.measure(_nap)
+        finally:
+            lock.release()
+
+
+def wrong_once(trial, side, marker):
+    """One side finds a wrong result, and then the other gives a reason to start again."""
+    if not (side or Path(marker).exists()):
+        Path(marker).touch()
+        raise WrongResultError("2 + 2 gave 5.")
+    yield from trial.measure(_nap)
+    yield Metric("total_seconds", 1)
 
 
 def leaves_a_child(trial, side, log):

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from benchloom._core.step import Step, TimedStep
 
 _BLOCK_SECONDS = 250e-6  # Reporting a row takes a tenth of this.
+_LAZY = GeneratorType, CoroutineType, AsyncGeneratorType
 
 
 class Host(NamedTuple):
@@ -92,8 +93,11 @@ class Trial:
         yield from repeat(True, late)
         if config.duration is not None:
             shares = self._for_duration(config.duration)
+        elif self._length.least_seconds and not iterations:
+            shares = self._for_least_seconds(config.iterations)
         else:
-            shares = self._for_count(iterations or config.iterations, 0 if iterations else self._length.least_seconds)
+            count = iterations or config.iterations
+            shares = (number / count for number in range(count))
         for done in shares:
             self._turns.before_iteration(done)
             yield False
@@ -106,27 +110,38 @@ class Trial:
         while not self._on_any_rank((spent := self.now() - start) >= seconds):
             yield spent / seconds
 
-    def _for_count(self, count: int, least_seconds: float) -> Iterator[float]:
-        if not least_seconds:
-            yield from (number / count for number in range(count))
-            return
-        start, number = self.now(), 0
-        while (done := min(number / count, (self.now() - start) / least_seconds)) < 1:
-            self._length.is_exceeded |= number >= count
+    def _for_least_seconds(self, count: int) -> Iterator[float]:
+        """`count` iterations, and more if they take less than the least time."""
+        length, start, number = self._length, self.now(), 0
+        place = len(length.iterations)
+        length.iterations.append(0)
+        while (done := min(number / count, (self.now() - start) / length.least_seconds)) < 1:
+            if number >= count:
+                length.exceed()
+            length.iterations[place] = number = number + 1
             yield done
-            number += 1
 
     def _time(self, function: Callable[[], object], calls: int) -> float:
-        """The mean seconds of a call."""
-        now, earlier = self.now, repeat(None, calls - 1)
-        start = now()
-        for _ in earlier:
-            function()
-        result = function()
-        seconds = now() - start
-        if isinstance(result, GeneratorType | CoroutineType | AsyncGeneratorType):
-            raise TypeError(f"measure would time only the making of a {type(result).__name__}. Run it to its end.")
-        return seconds / calls
+        """The mean seconds of a call. Freeing a result never counts, or a block's size would change the figure."""
+        now, seconds = self.now, 0.0
+        for _ in range(calls):
+            start = now()
+            result = function()
+            seconds += now() - start
+            if isinstance(result, _LAZY):
+                raise TypeError(f"measure would time only the making of a {type(result).__name__}. Run it to its end.")
+            del result
+        mean = seconds / calls
+        return mean if calls == 1 else max(mean - self._clock_seconds(), mean / 10)
+
+    def _clock_seconds(self) -> float:
+        """What reading the clock adds to a span. It would hide a change in a very short call."""
+        now = self.now
+        spans = []
+        for _ in range(15):
+            start = now()
+            spans.append(now() - start)
+        return sorted(spans)[len(spans) // 2]
 
     def _calls_per_row(
         self, function: Callable[[], object], template: Iteration, quickest: float
@@ -138,7 +153,7 @@ class Trial:
         calls = 1
         while self._length.least_seconds and str(self._device) == "cpu" and quickest * calls < _BLOCK_SECONDS:
             calls = self._length.calls[template.series] = min(10 * calls, int(_BLOCK_SECONDS / max(quickest, 1e-9)) + 1)
-            self._length.is_exceeded = True
+            self._length.exceed()
             seconds = self._time(function, calls)
             quickest = min(quickest, seconds)
             yield replace(template, seconds=seconds, warmup=True)

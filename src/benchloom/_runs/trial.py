@@ -41,6 +41,7 @@ class RankState:
     used_seconds: float = 0  # Of its timeout, when it last stopped or went on.
     took_turns: bool = False
     times_set_up: bool = False  # It has reported a time from before its first turn.
+    made_further_calls: bool = False  # More than its `warmup` and `iterations` give.
     is_profiling: bool = False  # It has reported all its figures.
     series: str | None = None  # Of its latest iteration.
     joining_since: float | None = None  # While it connects to the other ranks.

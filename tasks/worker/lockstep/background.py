@@ -48,6 +48,8 @@ def _busy_thread() -> str | None:
 
 def _waits(frame: FrameType) -> bool:
     module = frame.f_globals.get("__name__", "")
+    if frame.f_code.co_name == "run":  # A thread's or a pool's task is a function in C, which has no frame.
+        return False
     if module == "threading" and frame.f_code.co_name == "wait":
         return not 0 < (frame.f_locals.get("timeout") or 0) < _POLLING_SECONDS
     return any(module.startswith(name) if name.endswith(".") else module == name for name in _WAITING)

@@ -14,7 +14,7 @@ from pathlib import Path
 import psutil
 
 from benchloom.tasks.hardware.free_memory import free_bytes
-from benchloom.tasks.worker.lockstep.protocol import Ask, Phase, address, new_socket, receive_ask, send
+from benchloom.tasks.worker.lockstep.protocol import STALLED, Ask, Phase, address, new_socket, receive_ask, send
 
 _LOOK_SECONDS = 0.1
 _STALL_SECONDS, _STALL_CORES = 10, 0.02
@@ -146,7 +146,7 @@ class Conductor(threading.Thread):
             used = _cpu_seconds(member.ask.pids[0])
             is_idle = before is not None and abs(used - before) < _STALL_CORES * _STALL_SECONDS / 2
             if is_idle and any(other.has_begun for other in self._members if other is not member):
-                raise _ObstacleError("a case waited for seconds, perhaps for something that a frozen one holds")
+                raise _ObstacleError(STALLED)
             before = used
 
     def _check_files(self, member: _Member) -> None:

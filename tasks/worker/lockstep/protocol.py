@@ -7,6 +7,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 AGENT_ENDED = "the node's agent, which hands out the turns, has ended"
+STALLED = "a case waited for seconds, perhaps for something that a frozen one holds"
 _MOST_BYTES = 2**17
 
 

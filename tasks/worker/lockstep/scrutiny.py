@@ -1,21 +1,19 @@
-"""Watches a benchmark's rows for figures that taking turns, or a longer series, would make wrong."""
+"""Watches a benchmark's rows for figures that taking turns would make wrong."""
 
 import re
 from collections import defaultdict
 from collections.abc import Generator
 from contextlib import closing
 
-from benchloom._core.errors import WrongResultError
-from benchloom._core.pace import Length
 from benchloom._core.records import Report, Setback, SetbackError
-from benchloom._core.rows import Details, Iteration, Metric, Row
+from benchloom._core.rows import Iteration, Metric, Row
 from benchloom.tasks.worker.lockstep.member import Member
 
 Rows = Generator[Row, None, None]
 
 _CLOCKS_DIFFER = 1.05
 _OF_TIME = re.compile(
-    r"second|time|duration|elapsed|latency|wall|speed|throughput|bandwidth|flop|/s|per_s"
+    r"second|time|duration|elapsed|latency|wall|speed|throughput|bandwidth|flop|/s|per_s|minute|hour|took|delay"
     r"|(\b|_)(rate|[mnuµ]?s|sec|secs|min|[a-z]?[bfiqrt]ps|ops|hz)(\b|_)",
     re.IGNORECASE,
 )
@@ -40,32 +38,10 @@ def with_own_clock_checked(rows: Rows, member: Member, report: Report) -> Rows:
     report("turns", {"times_set_up": times_set_up})
 
 
-def with_length_checked(rows: Rows, length: Length) -> Rows:
-    """A faster case gets more calls in its second. That is right only if nothing but its speed is measured."""
-    with closing(rows):
-        try:
-            for row in rows:
-                if length.is_exceeded and (figure := _dependent_figure(row)):
-                    raise SetbackError(Setback("length", f"{figure} may depend on the number of calls"))
-                yield row
-        except Exception as error:
-            if length.is_exceeded and not isinstance(error, WrongResultError):
-                raise SetbackError(Setback("length", f"further calls raised {type(error).__name__}")) from error
-            raise
-    if length.calls:
-        yield Details({f"calls/{series}": calls for series, calls in length.calls.items()})
-
-
-def _is_peak(metric: Metric) -> bool:
+def is_peak(metric: Metric) -> bool:
     """A peak of memory, or the rated speed of a device."""
     return metric.name.startswith("peak_")
 
 
 def _may_be_timing(metric: Metric) -> bool:
-    return not _is_peak(metric) and (metric.role == "speed" or bool(_OF_TIME.search(f"{metric.name} {metric.unit}")))
-
-
-def _dependent_figure(row: Row) -> str | None:
-    if isinstance(row, Metric) and not _is_peak(row):
-        return f"the metric {row.name}"
-    return "the loss" if isinstance(row, Iteration) and row.loss is not None else None
+    return not is_peak(metric) and (metric.role == "speed" or bool(_OF_TIME.search(f"{metric.name} {metric.unit}")))
