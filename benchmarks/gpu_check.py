@@ -178,9 +178,10 @@ def _profiles(machine: Machine) -> Iterator[Figure]:
         yield figure if clock == "host" else figure._replace(aim="within 15%", outcome="ok" if is_near else "missed")
     options = "--all", "--format", "json", "--results", machine.folder / "campaign"
     code, printed = machine.run("campaign", "-m", "benchloom", "explain", *options)
-    rows = [row for row in json.loads("[]" if code else printed) if (row["step"], row["clock"]) == ("train", clock)]
+    step = "train" if machine.kind == "gpu" else "product"  # A CPU would take long over the further training steps.
+    rows = [row for row in json.loads("[]" if code else printed) if (row["step"], row["clock"]) == (step, clock)]
     operators = {row["name"] for row in rows if row["category"] == "operator"}
-    figure = Figure("explain, packed against padded", f"{len(operators)} operators with {clock} time")
+    figure = Figure(f"explain, for {step}", f"{len(operators)} operators with {clock} time")
     yield figure if "aten::mm" in operators else failed(figure, code, "campaign")
 
 
@@ -199,14 +200,13 @@ def _steps(machine: Machine) -> dict[str, Any]:
         "kind": "train",
         "model": "preset:llama-small",
         "data": {"step": "pack"},
-        "profile": True,
         "matrix": {"batching": ["packed", "padded"], "batch_size": [packs, samples]},
         "exclude": [{"batching": "packed", "batch_size": samples}, {"batching": "padded", "batch_size": packs}],
     }
     decode = {"kind": "seq2seq", "model": "preset:t5-base", "task": "summarization", "data": DOCSTRINGS}
     decode |= {"engine": "fast", "detokenizers": 1}
     if on_gpu:
-        train |= {"precision": "bfloat16", "iterations": 20}
+        train |= {"precision": "bfloat16", "iterations": 20, "profile": True}
         decode |= {"precision": "bfloat16", "batch_size": 64, "limit": 256}
     else:
         train |= {"warmup": 1, "iterations": 1, "architecture": {"num_hidden_layers": 1}}

@@ -113,7 +113,8 @@ class Profiler:
             yield True
             if self._agreed((spent := spent + perf_counter() - start) >= _WARMUP_SECONDS):
                 break
-        for _ in self._steps(_MOST_COUNTED):
+        # Where iterations differ, compared cases must count equally many, or they would go on with different ones.
+        for _ in self._steps(_MOST_COUNTED if self._rerun.group == 1 else self._rerun.group):
             self._silent_steps += 1
             yield False
         turns.end_series()
