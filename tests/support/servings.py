@@ -75,7 +75,8 @@ class Served:
 
     def rows(self, sql):
         with open_runs([self.folder], only=views_in(sql)) as connection:
-            return [SimpleNamespace(**row) for row in connection.sql(sql).to_arrow_table().to_pylist()]
+            found = connection.sql(sql)
+            return [SimpleNamespace(**dict(zip(found.columns, row, strict=True))) for row in found.fetchall()]
 
     @cached_property
     def requests(self):

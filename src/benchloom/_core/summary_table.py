@@ -33,7 +33,8 @@ class SummaryTable:
     def from_stored(cls, stored: Mapping[str, Any]) -> Self:
         """Leave out what only a later release knows."""
         known = {each.name: stored[each.name] for each in fields(cls) if each.name in stored}
-        return cls(**known | {"columns": dict(known.get("columns", ()))})
+        known["columns"] = dict(known.get("columns", ()))
+        return cls(**known)
 
 
 WITH_TIME = SummaryTable(columns={"median_seconds": "time"})

@@ -26,7 +26,7 @@ _SETTINGS = """
         select
             step,
             key,
-            config ->> key as given,
+            if(key = 'function', parse_filename(config ->> key), config ->> key) as given,
             if(key = 'batch_size' and given = 'auto', _batch_size(config, details)::varchar, null) as chosen,
         from trials,
             unnest(['model', 'tokenizer', 'function', 'precision', 'batch_size', 'nodes', 'gpus', 'ranks']) as keys(key)

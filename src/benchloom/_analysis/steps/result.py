@@ -59,7 +59,8 @@ def _name(line: Line, lines: list[Line]) -> str:
 
 def _best(lines: list[Line]) -> str:
     """Name the case with the best figure, and its lead, if all cases give the same figure and a verdict backs it."""
-    if len({(line.series, line.score, line.of.place) for line in lines}) > 1 or "revision" in lines[0].of.axes:
+    figures = {(each.series, each.metric, each.place) for line in lines if (each := line.primary)}
+    if len(figures) > 1 or "revision" in lines[0].of.axes:
         return ""
     best = max(lines, key=lambda line: line.primary.merit if line.primary else 0)
     opening = f"{best.of.case} measured best, at {_figure(best)}"
@@ -108,7 +109,8 @@ def _many_verdicts(compared: list[tuple[Line, VerdictRow]], margin: float) -> st
 
 
 def _some(some: list[Line], lines: list[Line]) -> str:
-    if len(some) > _MOST_NAMED:
+    """Count them if they are many, or if their names have commas and so would run together."""
+    if len(some) > (1 if len(some[0].of.axes) > 1 else _MOST_NAMED):
         return f"{len(some):,} of {len(lines):,} figures"
     return " and ".join(_name(line, lines) for line in some)
 

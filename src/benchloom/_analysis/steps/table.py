@@ -37,7 +37,7 @@ def step_table(step: StepLines) -> tuple[Table, list[str]]:
 def with_bars(figures: list[Figure]) -> list[Cell]:
     """Word each figure. Its bar compares it with the same figure of other cases, or else of other series."""
     has_cases = len({each.case_key for each in figures}) > 1
-    marks = {}
+    marks: dict[Figure, list[Mark]] = {}
     for alike in grouped(figures, lambda each: (each.metric, each.series if has_cases else each.unit)):
         # One very wide interval must not shrink all bars to nothing.
         top = min(1.5 * max(each.value for each in alike), max(each.ci_high or each.value for each in alike))
