@@ -1,6 +1,7 @@
 """The `bisect` flow."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +19,9 @@ from benchloom._runs.bisect.range import Range
 from benchloom._runs.request import RunRequest
 from benchloom._runs.run import Run
 from benchloom._store.files import results_folder
+from benchloom.flows.explaining import explain_culprit
 from benchloom.flows.prefect_log import logging_to_prefect, without_markup
-from benchloom.flows.running import listed, name_flow_run, ray_address, run_request
+from benchloom.flows.running import connection_to, listed, name_flow_run, ray_address, run_request
 
 
 def _run_name() -> str:
@@ -69,6 +71,7 @@ def bisect(
 
                 with connected(address, _run_name()):
                     found = Bisection(replace(asked, ray=address), _run_named).result()
+                    found = explain_culprit(replace(asked, ray=address), found, partial(connection_to, address))
         except InputError as error:
             return Failed(message=str(error), data=error)
         except KeyboardInterrupt:  # Prefect would call it a crash. The command line raises it again.

@@ -1,5 +1,7 @@
 """The `campaign` flow."""
 
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +20,9 @@ from benchloom._runs.request import FlowCall, checked_request, current_call
 from benchloom._runs.run import Run
 from benchloom._store import run_paths
 from benchloom._store.files import results_folder
+from benchloom.flows.explaining import explain_gate
 from benchloom.flows.prefect_log import logging_to_prefect, without_markup
-from benchloom.flows.running import listed, name_flow_run, run_request
+from benchloom.flows.running import connection_to, listed, name_flow_run, ray_address, run_request
 
 
 def _run_name() -> str:
@@ -72,7 +75,9 @@ def campaign(
             name_flow_run(request.plan.campaign.name + (", resumed" if request.resumed else ""))
             if dry_run:
                 return get_run_logger().info("The trials, in order:\n%s", markdown(trial_table(request.to_run())))
-            run = call.run = run_request(request)
+            with ray_address(request.ray) as address:
+                run = call.run = run_request(replace(request, ray=address))
+                explain_gate(request, run, partial(connection_to, address))
             _publish_summary(run)
             faults, comparison = judged(request, run, compare_to)
             if comparison:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any
 from uuid import UUID
 
@@ -20,6 +20,7 @@ from benchloom._runs.request import RunRequest
 from benchloom._runs.run import Run
 from benchloom._services.embedded import embedded, is_embedded
 from benchloom._store.writer import check_writable
+from benchloom.flows.cluster.executor import Executor
 from benchloom.flows.prefect_log import without_markup
 from benchloom.flows.scheduling.opening import scheduled
 from benchloom.flows.scheduling.schedule import Schedule
@@ -43,17 +44,23 @@ def ray_address(given: str | None) -> Iterator[str]:
         yield given or os.environ["RAY_ADDRESS"]
 
 
+def connection_to(address: str, plan: Plan) -> AbstractContextManager[Executor]:
+    from benchloom.flows.cluster.on_ray import on_ray  # Ray reads its settings when it is imported.
+
+    return on_ray(address, plan)
+
+
 def run_request(request: RunRequest) -> Run:
     check_writable(request.results)
-    with ray_address(request.ray) as address:
-        from benchloom.flows.cluster.on_ray import on_ray  # Ray reads its settings when it is imported.
-
-        with scheduled(request, on_ray(address, request.plan)) as (run, schedule):
-            _run_steps(request.plan, schedule)
-            if schedule.screening:
-                screen_task(quote(schedule), return_state=False)
-            if schedule.spare:
-                settle_task(quote(request), quote(schedule), return_state=False)
+    with (
+        ray_address(request.ray) as address,
+        scheduled(request, connection_to(address, request.plan)) as (run, schedule),
+    ):
+        _run_steps(request.plan, schedule)
+        if schedule.screening:
+            screen_task(quote(schedule), return_state=False)
+        if schedule.spare:
+            settle_task(quote(request), quote(schedule), return_state=False)
     return run
 
 

@@ -16,11 +16,12 @@ moves as (
         *,
         sum(seconds) filter (side = 'new') over (partition by pair, clock, frame)
             / sum(baseline_seconds) filter (side = 'gone') over (partition by pair, clock, frame) as gain,
-        -- A kernel's time is its operator's, and a built-in's is its caller's. In a comparison, so is a library's,
-        -- because the change is in the project's call of it.
+        -- Vendors name kernels and their launches differently, so those count as their operator. In a comparison, a
+        -- library's function counts as its caller, because the change is in the project's call of it.
         case category
             when 'kernel' then false
-            when 'function' then in_project or (frame.file is not null and whole_baseline_seconds = 0)
+            when 'operator' then not regexp_matches(frame.name, '^(cu|cuda|hip)[A-Z]') or frame.name like '%Synchronize'
+            when 'function' then in_project or whole_baseline_seconds = 0
             else true
         end as is_subject,
     from sided

@@ -52,6 +52,7 @@ means as (
         avg(seconds) filter (is_baseline) as baseline_seconds,
         nullif(avg(calls) filter (not is_baseline), 0) as calls,
         nullif(avg(calls) filter (is_baseline), 0) as baseline_calls,
+        stddev_samp(readings.calls) filter (not is_baseline) + stddev_samp(readings.calls) filter (is_baseline) as calls_deviation,
         -- Pairs have one variance, that of their differences. Unpaired sides get Welch's.
         var_samp(if(is_paired, paired_difference, readings.seconds)) filter (not is_baseline) / repeats as variance,
         if(is_paired, 0, var_samp(readings.seconds) filter (is_baseline) / baseline_repeats) as baseline_variance,

@@ -17,6 +17,7 @@ from benchloom._runs.bisect.bisection import Bisection
 from benchloom._runs.gate import judged
 from benchloom._store.writer import check_writable
 from benchloom.flows.cluster.local import LocalExecutor
+from benchloom.flows.explaining import explain_culprit, explain_gate
 from benchloom.flows.scheduling.opening import scheduled
 
 
@@ -51,16 +52,22 @@ def run_request(request, nodes=({},)):
     return ran
 
 
+def _connect(plan):
+    return nullcontext(Nodes(json.loads(os.environ["TEST_NODES"])))
+
+
 def _campaign(call, parameters):
     with showing_progress():
         call.run = run_request(call.request, json.loads(os.environ["TEST_NODES"]))
+        explain_gate(call.request, call.run, _connect)
     if faults := judged(call.request, call.run, parameters["compare_to"]).faults:
         raise TrialsFailedError(" ".join(faults))
 
 
 def _bisect(asked, parameters):
     with showing_progress():
-        return Bisection(asked, lambda request: run_request(request, json.loads(os.environ["TEST_NODES"]))).result()
+        found = Bisection(asked, lambda request: run_request(request, json.loads(os.environ["TEST_NODES"]))).result()
+        return explain_culprit(asked, found, _connect)
 
 
 if __name__ == "__main__":

@@ -41,7 +41,8 @@ CHANGES = {
     "kernel": (GPU, without(GPU, "gemm") | {"Net/aten::mm/<other>": 9, "cuda::sync": 11}),
     "loader": (GPU, GPU | {"load": 4}),
     "machine": (PYTHON, {path: 1.3 * time for path, time in PYTHON.items()} | {"work": 2}),
-    "inflated": (PYTHON | {"timed": 6}, PYTHON | {"work/parse": 6, "timed": 10}),
+    "unseen": (PYTHON | {"timed": 6}, PYTHON | {"work/parse": 6, "timed": 10}),
+    "inflated": (PYTHON | {"timed": 4}, PYTHON | {"work/parse": 7, "timed": 5}),
 }
 
 
@@ -70,6 +71,7 @@ def explained(tmp_path_factory):
         ("copy", "aten::copy_", "new", 2),
         ("attention", "aten::sdpa", "slower", 1.5),
         ("loader", "load", "slower", 3),
+        ("inflated", "parse", "slower", 3),
     ],
 )
 def test_one_change_is_one_row(explained, step, name, change, milliseconds):
@@ -107,8 +109,8 @@ def test_on_a_slower_machine_the_row_that_grew_more_than_the_rest_is_first(expla
 
 
 def test_shares_are_of_the_timed_difference(explained):
-    assert explained["inflated"].rows[0].share == pytest.approx(0.5, abs=0.03)
-    assert explained["inflated"].totals.unexplained_share == pytest.approx(0.5, abs=0.03)
+    assert explained["unseen"].rows[0].share == pytest.approx(0.5, abs=0.03)
+    assert explained["unseen"].totals.unexplained_share == pytest.approx(0.5, abs=0.03)
 
 
 def test_no_time_is_lost_or_counted_twice(explained):
@@ -139,6 +141,16 @@ def test_a_row_that_a_trial_lacks_took_no_time_there_and_a_repeat_with_one_side_
     [pair] = explain(profiled_run("run", {"s": {"old": [{"work": 5}] * 3, "new": new}})).pairs
     rare = next(row for row in pair.rows if row.name == "rare")
     assert (pair.totals.repeats, rare.seconds, rare.change) == (3, pytest.approx(0.001), None)
+
+
+def test_other_calls_are_named_however_noisy_their_time_is():
+    noise, changes = random.Random(0), ("more_calls", "copy", "attention")
+    steps = {
+        step: dict(zip("ab", (noisy(side, noise, 2, 0.1) for side in CHANGES[step]), strict=True)) for step in changes
+    }
+    rows = [pair.findings[0] for pair in explain(profiled_run("run", steps)).pairs]
+    assert [row.change for row in rows] == ["slower", "new", "called more often"]
+    assert all(row.ci_low < 0 for row in rows)
 
 
 def test_one_trace_a_side_has_differences_and_no_interval_and_other_kernels_meet_in_their_operator():

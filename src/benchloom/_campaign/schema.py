@@ -76,6 +76,7 @@ class Campaign(Strict):
     build: Command = Field(default_factory=list)
     seed: Seed = 0
     retries: Retries = 0
+    explain: Annotated[bool | Seconds, must_be("true, false or a time like 5m")] = True
     wait_for_nodes: Seconds | None = None
     env: Environment = Field(default_factory=dict)
     secrets: Variables = Field(default_factory=list)

@@ -9,6 +9,7 @@ from benchloom._campaign.secrets import masked_pairs
 from benchloom._cli.flows import services
 from benchloom._cli.output import Format, say, show
 from benchloom._cli.progress import showing_progress
+from benchloom._cli.terminal import draw_blocks
 from benchloom._core.masking import masked
 from benchloom._runs.bisect.opening import opened_range
 from benchloom._runs.bisect.outcome import Bisected, UnansweredError
@@ -58,3 +59,6 @@ def _show(found: Bisected, format: Format) -> None:
         return
     show(found.readable() if format == Format.table else found.table, format)
     say(found.sentence)
+    if found.causes:
+        say("")
+        draw_blocks(found.causes, sys.stdout if format == Format.table else sys.stderr)

@@ -1,7 +1,10 @@
 """`benchloom compare`."""
 
 import sys
+from dataclasses import replace
 
+from benchloom._analysis.profiles.causes import causes, slower_rows
+from benchloom._analysis.profiles.explain import explain_if_readable
 from benchloom._analysis.verdicts.compare import compare, margin_of, within
 from benchloom._analysis.verdicts.comparison import Comparison
 from benchloom._analysis.verdicts.rows import VerdictRow
@@ -18,14 +21,14 @@ def compare_runs(
 ) -> bool:
     """Return whether the comparison passes. With one run, compare its cases with their baselines."""
     share, folder = margin_of(margin), results_folder(results)
-    if second is None:
-        comparison = within(run_or_folder(folder, first), share)
-    else:
-        comparison = compare(run_or_folder(folder, first), run_or_folder(folder, second), share)
+    *baseline, run = (run_or_folder(folder, name) for name in (first, second) if name is not None)
+    comparison = compare(baseline[0], run, share) if baseline else within(run, share)
     if comparison.running:
         raise InputError(f"Run {comparison.running[0]} is still running. Compare it once it has ended.")
     if second is None and not comparison.rows and not comparison.lost:
         raise InputError(f"No case of run {comparison.run_id} has a baseline with results. Name a second run.")
+    if slower_rows(comparison):
+        comparison = replace(comparison, causes=causes(comparison, explain_if_readable(run, *baseline)))
     show_comparison(comparison, format)
     return comparison.passes(strict=strict)
 
@@ -36,11 +39,12 @@ def show_comparison(comparison: Comparison, format: Format) -> None:
         sys.stdout.write(comparison.markdown())
         return
     if format == Format.table:
-        draw_blocks(comparison.sections(), sys.stdout)
+        draw_blocks([*comparison.sections(), *comparison.causes], sys.stdout)
     else:
         show(Table(VerdictRow._fields, comparison.rows), format)
         for each in (*comparison.lost, *comparison.unmatched):
             say(f"Failed or missing: {' '.join(filter(None, [each.step, each.case]))}: {each.reason}")
         for name, before, after in comparison.differences:
             say(f"Differs: {name}: {before or 'none'} → {after or 'none'}")
+        draw_blocks(comparison.causes, sys.stderr)
     say(comparison.headline)

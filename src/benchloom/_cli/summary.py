@@ -47,6 +47,7 @@ def show_summary(
         print()
         show_comparison(comparisons.primary, format)
     elif is_gate:
+        draw_blocks(() if format == Format.markdown else comparisons.primary.causes, sys.stderr)
         say(comparisons.primary.headline)
 
 

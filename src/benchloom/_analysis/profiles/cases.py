@@ -22,10 +22,16 @@ _CASES = """
     qualify rank() over (partition by case_key order by run_id != timed_run_id) = 1
 """
 _REASONS = """
-    select case_key, min(coalesce(details ->> 'no_profile', error)) as reason
-    from trials
-    where run_id in ? and ((details ->> 'no_profile') is not null or (status in ('failed', 'timeout') and run_id != ?))
-    group by case_key
+    with faults as (
+        select run_id, case_key, min(coalesce(details ->> 'no_profile', error)) as reason
+        from trials
+        where run_id in ?
+            and ((details ->> 'no_profile') is not null or (status not in ('ok', 'cancelled') and run_id != ?))
+        group by run_id, case_key
+    )
+    select _cases.case_key, reason
+    from _cases join faults on faults.run_id = _cases.run_id and faults.case_key in (_cases.case_key, baseline_key)
+    order by faults.case_key = _cases.case_key
 """
 
 
@@ -42,6 +48,10 @@ class ProfiledCase(NamedTuple):
     node: str | None
     device: str | None
     series: str
+
+    @property
+    def is_profiled_later(self) -> bool:
+        return self.run_id != self.timed_run_id
 
     @property
     def place(self) -> tuple[str | None, str | None, str]:
@@ -69,7 +79,7 @@ def profiled_cases(connection: DuckDBPyConnection, run_ids: Sequence[str]) -> li
 
 
 def reasons_for_none(connection: DuckDBPyConnection, run_ids: Sequence[str]) -> dict[str, str]:
-    """By case, the first line of what a trial said when it could not take its profile."""
+    """By case, what a trial of it or of its baseline said when it could not take its profile."""
     rows = fetch(connection, _Reason, _REASONS, run_ids, run_ids[0])
     return {key: "The profiler failed: " + reason.strip().partition("\n")[0] for key, reason in rows if reason}
 

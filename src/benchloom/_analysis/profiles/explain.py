@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import NamedTuple
 
+import duckdb
 from duckdb import DuckDBPyConnection
 
 from benchloom._analysis.profiles.cases import Pair, pairs_between, pairs_within, profiled_cases, reasons_for_none
@@ -10,6 +11,7 @@ from benchloom._analysis.profiles.rows import ExplainedPair, Explanation, Flame,
 from benchloom._core.errors import InputError
 from benchloom._store import run_paths
 from benchloom._store.later_profiles import later_run, left_out
+from benchloom._store.listing import warn
 from benchloom._store.typed import fetch
 from benchloom._store.views import open_runs
 
@@ -28,8 +30,18 @@ def explain(run: Path, baseline: Path | None = None) -> Explanation:
         ids = [[_run_id(connection, folder) for folder in side] for side in sides]
         cases, *baselines = (profiled_cases(connection, each) for each in ids)
         reasons = left_out(run) | reasons_for_none(connection, ids[0])
+    command = " ".join(["benchloom explain", *(each[0] for each in reversed(ids))])
     pairs = pairs_between(baselines[0], cases) if baselines else pairs_within(cases)
-    return Explanation(_explained(folders, pairs) if pairs else [], reasons)
+    return Explanation(_explained(folders, pairs) if pairs else [], reasons, command)
+
+
+def explain_if_readable(run: Path, baseline: Path | None = None) -> Explanation:
+    """For an answer that stands without its profiles. Damaged ones cost it only a warning."""
+    try:
+        return explain(run, baseline)
+    except (InputError, duckdb.Error) as error:
+        warn(f"The profiles of run {run.name} are left out: {error}")
+        return Explanation()
 
 
 def has_profiles(run: Path) -> bool:

@@ -8,7 +8,7 @@ from benchloom._analysis.profiles.rows import ExplainedPair, Flame
 from benchloom._analysis.profiles.wording import place, signed_time
 from benchloom._core.units import quantity
 
-_ZOOM = "Callees lie above their caller. Click a box to zoom in, and the lowest one to zoom out."
+_ZOOM = "Callees lie above their caller. Click a box to zoom in, and again to zoom out."
 _COMPARED = "Red got slower and blue faster, where the rows above name a change. A width is the mean of both sides."
 
 

@@ -36,6 +36,10 @@ class Totals(NamedTuple):
     timed_seconds: float | None
     timed_baseline_seconds: float | None
     is_timed_sure: bool
+    host_seconds: float | None  # Of a profiled iteration.
+    device_seconds: float | None
+    device_baseline_seconds: float | None
+    is_of_device: bool  # Whether the shares are of the device's difference, and not of the timed one.
     common_factor: float | None
     unexplained_share: float | None
     leading_clock: str
@@ -74,3 +78,4 @@ class ExplainedPair:
 class Explanation:
     pairs: list[ExplainedPair] = field(default_factory=list)
     reasons: dict[str, str] = field(default_factory=dict)  # By case, why it may have no profile.
+    command: str = ""  # The one that prints it.

@@ -1,14 +1,19 @@
 """Words what the profiles say, for every renderer."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 from benchloom._analysis.document import Block, Cell, Paragraph, Section, Tone
 from benchloom._analysis.profiles.rows import ExplainedPair, ProfileRow, Totals
+from benchloom._campaign.cases import describe_params
+from benchloom._core.masking import masked
 from benchloom._core.tables import Table
 from benchloom._core.units import counted, interval, number, quantity
 
-_NAME_CHARACTERS = 60  # A kernel's name can have thousands.
+_NAME_CHARACTERS = 48  # A kernel's name can have thousands.
+_FILE_CHARACTERS = 30
 _DETAILED_ROWS = 3
+_NOTABLE_SLOWING = 1.3
 _TONES: dict[str | None, Tone] = {
     **dict.fromkeys(("new", "called more often", "slower"), "bad"),
     **dict.fromkeys(("gone", "called less often", "faster"), "good"),
@@ -26,7 +31,7 @@ def pair_section(explained: ExplainedPair, most: int | None, more: str) -> Secti
         blocks.append(_table(rows, explained.totals, has_clocks=len(clocks) > 1))
         blocks += [Paragraph(text, "note") for row in rows[:_DETAILED_ROWS] if (text := _detail(row))]
     if len(rows) < len(found):
-        blocks.append(Paragraph(f"For {counted(len(found) - len(rows), 'more row')}, run {more}", "note"))
+        blocks.append(Paragraph(f"For {counted(len(found) - len(rows), 'more row')}, run {more}.", "note"))
     return Section(title(explained), [*blocks, *(Paragraph(text, "caveat") for text in caveats(explained))])
 
 
@@ -34,14 +39,16 @@ def title(explained: ExplainedPair) -> str:
     case, baseline = explained.pair
     if not baseline:
         return f"Where the time of {case.label} goes"
-    against = "" if baseline.label == case.label else f", against {baseline.label.removeprefix(f'{case.step} ')}"
-    return f"What changed in {case.label}{against}"
+    differing = {axis: value for axis, value in baseline.params.items() if case.params.get(axis) != value}
+    against = describe_params(masked(differing)) if baseline.step == case.step else baseline.label
+    return f"What changed in {case.label}" + (f", against {against}" if against else "")
 
 
 def summary(explained: ExplainedPair) -> str:
     totals = explained.totals
     if not explained.pair.baseline:
         timed = f"An iteration takes {_time(totals.timed_seconds)} on average. " if totals.timed_seconds else ""
+        timed += f"The device is busy for {_time(totals.device_seconds)}. " if totals.device_seconds else ""
         return f"{timed}The rows are from {counted(totals.repeats, 'profile')}."
     return " ".join(filter(None, [_timed(totals), _explained(explained), _evidence(explained)]))
 
@@ -50,19 +57,26 @@ def caveats(explained: ExplainedPair) -> Iterator[str]:
     totals = explained.totals
     if totals.baseline_repeats and not _has_interval(totals):
         yield "With one profile on a side there is no interval, so any of these differences may be noise."
+    if (slowing := (totals.host_seconds or 0) / (totals.timed_seconds or math.inf)) >= _NOTABLE_SLOWING:
+        yield f"An iteration took {slowing:.1f} times as long under the profiler, so the rows' host times are too high."
     if totals.common_factor:
         yield (
             f"Most rows changed by one factor, {totals.common_factor:.2f}, as they do on another machine or with "
             "another amount of work. Those are marked 'like the rest'."
         )
-    if any(row.clock != totals.leading_clock for row in explained.findings):
+    if totals.baseline_repeats and any(row.clock != totals.leading_clock for row in explained.findings):
         yield f"Host and device work at the same time, so only the {totals.leading_clock}'s rows have a share."
 
 
 def _timed(totals: Totals) -> str:
-    if totals.timed_seconds is None or totals.timed_baseline_seconds is None:
-        return ""
-    return f"The mean iteration went from {_time(totals.timed_baseline_seconds)} to {_time(totals.timed_seconds)}."
+    times = {
+        "The mean iteration": (totals.timed_baseline_seconds, totals.timed_seconds),
+        "Its time on the device": (totals.device_baseline_seconds, totals.device_seconds),
+    }
+    known = (
+        (what, before, after) for what, (before, after) in times.items() if before is not None and after is not None
+    )
+    return " ".join(f"{what} went from {_time(before)} to {_time(after)}." for what, before, after in known)
 
 
 def _explained(explained: ExplainedPair) -> str:
@@ -73,9 +87,8 @@ def _explained(explained: ExplainedPair) -> str:
         return "No row changed beyond its noise." if _has_interval(totals) else "No row changed by 1% of the whole."
     if rest is None:
         return ""
-    if rest < -0.005:  # A profiler slows what it watches, and the timed difference has its own noise.
-        return f"None of the difference is unexplained: in the profiles, the changed rows make {1 - rest:.0%} of it."
-    return f"Of the difference, {abs(rest):.0%} is unexplained."
+    difference = "the device's difference" if totals.is_of_device else "the difference"
+    return f"Of {difference}, {max(rest, 0):z.0%} is unexplained."
 
 
 def _evidence(explained: ExplainedPair) -> str:
@@ -94,15 +107,14 @@ def _table(rows: Sequence[ProfileRow], totals: Totals, *, has_clocks: bool) -> T
     cells = [_cells(row, totals, has_clocks=has_clocks) for row in rows]
     columns = list(cells[0])
     right = range(columns.index("change") + 1, len(columns))
-    table = Table(columns, [list(each.values()) for each in cells], right, compact=True, name_columns=2)
+    table = Table(columns, [list(each.values()) for each in cells], right, compact=True, name_columns=1)
     return table.without_empty_columns()
 
 
 def _cells(row: ProfileRow, totals: Totals, *, has_clocks: bool) -> dict[str, str | Cell]:
     is_compared = bool(totals.baseline_repeats)
     return {
-        "name": _short(row.name),
-        "where": place(row.file, row.line),
+        "name": _short(row.name) + (f" ({place(_short_file(row.file), row.line)})" if row.file else ""),
         "on": row.clock if has_clocks else "",
         "change": Cell(row.change or "", _TONES.get(row.change, "plain")) if row.change else "",
         "calls": "" if is_compared or row.calls is None else number(row.calls),
@@ -142,6 +154,10 @@ def _some(names: Sequence[str]) -> str:
 
 def _short(name: str) -> str:
     return name if len(name) <= _NAME_CHARACTERS else f"{name[: _NAME_CHARACTERS - 1]}…"
+
+
+def _short_file(file: str) -> str:
+    return file if len(file) <= _FILE_CHARACTERS else f"…/{file.rpartition('/')[2]}" if "/" in file else file
 
 
 def place(file: str | None, line: int | None) -> str:

@@ -14,6 +14,7 @@ from benchloom._analysis.report.history import history
 from benchloom._analysis.report.html import html
 from benchloom._analysis.report.iterations import iterations
 from benchloom._analysis.report.packing import packing
+from benchloom._analysis.report.profiles import profiles
 from benchloom._analysis.report.results import results
 from benchloom._analysis.report.serving import serving
 from benchloom._analysis.stored import reading
@@ -62,6 +63,7 @@ def _page(run: Path, answer: Answer, comparisons: Comparisons, page_folder: Path
         findings = fleet.findings(connection, run) if facts.is_fleet else []
         sections: dict[str, Sequence[Block]] = {
             "Answers": [Section(step.title, [Paragraph(step.result), *step.caveats]) for step in answer.steps],
+            "Profiles": profiles(comparisons.explanation, compared),
             "Node findings": list(fleet.findings_table(findings, facts.run_id)),
             "Expectations": trouble.expectations(answer.expectations),
             "Results": results(connection, answer),

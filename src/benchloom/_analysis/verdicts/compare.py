@@ -1,6 +1,7 @@
 """Pairs cases up, and asks the `verdicts` view about them."""
 
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -9,6 +10,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from duckdb import DuckDBPyConnection
 
+from benchloom._analysis.profiles.causes import causes
+from benchloom._analysis.profiles.explain import explain_if_readable, has_profiles
+from benchloom._analysis.profiles.rows import Explanation
 from benchloom._analysis.verdicts.cases import ComparedRun, StoredCase, read_run
 from benchloom._analysis.verdicts.comparison import Comparison
 from benchloom._analysis.verdicts.coverage import unexercised
@@ -66,7 +70,17 @@ class Comparisons:
     @property
     def primary(self) -> Comparison:
         """The comparison that a run ends with: against its baseline run if it has one, or else between its cases."""
-        return (baseline_of(self._run) and self.with_baseline) or self.of_cases
+        comparison = (baseline_of(self._run) and self.with_baseline) or self.of_cases
+        return replace(comparison, causes=causes(comparison, self.explanation)) if comparison.is_gate else comparison
+
+    @cached_property
+    def explanation(self) -> Explanation:
+        """What the profiles say: against the baseline run if both have some, or else within this run."""
+        baseline = self.given_baseline or baseline_of(self._run)
+        return explain_if_readable(self._run, baseline if baseline and has_profiles(baseline) else None)
+
+    def forget_profiles(self) -> None:
+        vars(self).pop("explanation", None)
 
 
 def margin_of(text: str | float | None) -> float | None:

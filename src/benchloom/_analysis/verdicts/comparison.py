@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
-from benchloom._analysis.document import Paragraph, Section
+from benchloom._analysis.document import Block, Paragraph, Section
 from benchloom._analysis.markdown import markdown
 from benchloom._analysis.sorting import in_order
 from benchloom._analysis.verdicts.cases import CUT_SHORT
@@ -43,6 +43,7 @@ class Comparison:
     unmatched: Sequence[Lost] = ()  # Within a run, the cases whose baseline did not pass.
     run_once: Collection[str] = ()  # Steps that only prepare data, and so need no repeats.
     unexercised: Sequence[str] = ()  # Sentences on the revisions that loaded none of the changed files.
+    causes: Sequence[Block] = ()  # What profiles say of its slowdowns.
 
     @property
     def is_gate(self) -> bool:
@@ -120,7 +121,8 @@ class Comparison:
     def markdown(self) -> str:
         """The comparison as a pull request's comment."""
         opening = Paragraph(self.headline, "headline"), Paragraph(f"Run {self.run_id} against {self.baseline_name}.")
-        return markdown([*opening, *self.sections()], _TABLE_CHARACTERS)
+        shown, folded = ([each for each in self.sections() if each.is_folded == which] for which in (False, True))
+        return markdown([*opening, *shown, *self.causes, *folded], _TABLE_CHARACTERS)
 
     def _figures(self) -> list[VerdictRow]:
         return [row for row in self.rows if not row.by_product]

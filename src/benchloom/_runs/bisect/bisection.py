@@ -47,7 +47,10 @@ class Bisection:
         found = Bisected(tried, self._sentence(finding, list(spans), figure), finding != Finding.UNSURE)
         if place is None:
             return found
-        culprit = Culprit(self._commits[place], self._commits[place - 1], self._row((place - 1, place)))
+        span = place - 1, place
+        culprit = Culprit(
+            self._commits[place], self._commits[place - 1], self._row(span), str(self._measured[span].run_id)
+        )
         return self._traced(found._replace(culprit=culprit), place, figure)
 
     def _traced(self, found: Bisected, merge: int, figure: VerdictRow) -> Bisected:

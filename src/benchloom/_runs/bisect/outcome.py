@@ -1,11 +1,14 @@
 """What a bisection gives back."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
+from benchloom._analysis.document import Block, Paragraph
+from benchloom._analysis.markdown import markdown
 from benchloom._analysis.verdicts.rows import VerdictRow
 from benchloom._campaign.repository import Commit
 from benchloom._core.errors import TrialsFailedError
-from benchloom._core.tables import Table, escaped, markdown
+from benchloom._core.tables import Table
 from benchloom._runs.bisect.figure import interval
 
 
@@ -33,6 +36,7 @@ class Culprit(NamedTuple):
     commit: Commit
     parent: Commit
     figure: VerdictRow  # Against the parent.
+    run_id: str  # Of the run that measured that.
 
 
 class Bisected(NamedTuple):
@@ -41,6 +45,7 @@ class Bisected(NamedTuple):
     is_answered: bool
     has_loss: bool = True
     culprit: Culprit | None = None
+    causes: Sequence[Block] = ()  # What the profiles of the culprit and its parent say.
 
     @property
     def table(self) -> Table:
@@ -62,7 +67,7 @@ class Bisected(NamedTuple):
         return Table(("commit", "subject", "result", "ratio (95% interval)", "repeats", "culprit"), rows)
 
     def markdown(self) -> str:
-        return f"**{escaped(self.sentence)}**\n\n{markdown(self.readable())}"
+        return markdown([Paragraph(self.sentence, "headline"), self.readable(), *self.causes])
 
 
 class UnansweredError(TrialsFailedError):

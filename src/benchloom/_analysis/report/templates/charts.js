@@ -151,7 +151,33 @@ function history({ lines, runs, current, yaxis }) {
     return { data, layout: { xaxis, yaxis: valueAxis(yaxis), shapes } };
 }
 
-const KINDS = { iterations, serving, bandwidth, history };
+function flames({ boxes, levels }) {
+    const each = (make) => boxes.map(make);
+    const icicle = {
+        type: "icicle",
+        ids: each((box) => String(box.id)),
+        parents: each((box) => String(box.parent)),
+        labels: each((box) => label(box.name)),
+        values: each((box) => box.own),
+        hovertext: each((box) => hover(...box.hover)),
+        hoverinfo: "text",
+        tiling: { orientation: "v", flip: "y", pad: 0 },
+        marker: {
+            colors: each((box) => box.shade),
+            cmin: -1,
+            cmax: 1,
+            colorscale: ["better", "rule", "worse"].map((name, index) => [index / 2, theme(name)]),
+            line: { width: 1, color: theme("card") },
+        },
+        textfont: { size: 11, color: theme("ink") },
+        textposition: "middle center",
+        pathbar: { side: "bottom" },
+    };
+    const layout = { height: 60 + 24 * levels, margin: { l: 16, r: 16, t: 10, b: 30 } };
+    return { data: [icicle], layout: { ...layout, uniformtext: { mode: "hide", minsize: 10 } } };
+}
+
+const KINDS = { iterations, serving, bandwidth, history, flames };
 
 async function unpack(element) {
     const packed = Uint8Array.from(atob(element.textContent), (character) => character.charCodeAt(0));
