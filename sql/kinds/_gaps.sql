@@ -4,13 +4,12 @@ with holders as (
 ),
 
 missing as (
-    select peer.run_id, 'missing' as cause, node, device, step, params, figure, [holders::varchar] as facts
+    select run_id, 'missing' as cause, node, device, step, params, figure, [holders::varchar] as facts
     from (select distinct * exclude (status) from _placed_trials where status in ('ok', 'unsupported')) as peer
-    join holders
-        on (holders.run_id, holders.case_id, holders.model) is not distinct from (peer.run_id, peer.case_id, peer.model)
-        and coalesce(link = device, true)
-    qualify 2 * holders > count(*) over (partition by peer.run_id, peer.case_id, peer.model, figure)
-        and (peer.run_id, case_key, figure) not in (select (run_id, case_key, figure) from _peer_readings)
+    join holders using (run_id, case_id)
+    left join (select run_id, case_key, figure, true as has_it from _peer_readings) using (run_id, case_key, figure)
+    where holders.model is not distinct from peer.model and coalesce(link = device, true)
+    qualify has_it is null and 2 * holders > count(*) over (partition by run_id, case_id, peer.model, figure)
 ),
 
 offered as (

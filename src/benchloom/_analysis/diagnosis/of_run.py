@@ -41,10 +41,10 @@ class _Gpu(NamedTuple):
 
 
 def run_findings(run: Path) -> Iterator[Finding]:
-    with open_runs([run]) as connection:
-        if results := imported(connection):
-            yield from superbench_findings(results)
-            return
+    if results := imported(run):
+        yield from superbench_findings(results)
+        return
+    with open_runs([run], as_tables=["_peer_readings"]) as connection:
         troubles = list(_troubles(connection))
         if fetch_column(connection, str, "select run_id from _traits where has_no_peers limit 1"):
             yield from [*troubles, Finding(NOT_JUDGED, None, None, None, "it has one node, so only failures are found")]

@@ -4,10 +4,9 @@ import json
 import math
 import re
 from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple, TypeGuard
-
-from duckdb import DuckDBPyConnection
 
 from benchloom._analysis.superbench.keys import parse_key
 from benchloom._core.errors import InputError
@@ -78,27 +77,23 @@ def left_to_others(results: Results) -> dict[str, set[str]]:
     return excused
 
 
-def imported(connection: DuckDBPyConnection) -> Results:
-    """What the file held, texts and NaN too, if the connection's run came from SuperBench. Otherwise nothing."""
-    entries = fetch(connection, _Entry, "from _superbench_imported order by key")
-    results = _blank(connection) if entries else {}
-    for node, key, value in entries:
-        results[node][key] = json.loads(value or "null")
-    return results
+def imported(run: Path) -> Results:
+    """What the file held, texts and NaN too, if the run came from SuperBench. Otherwise nothing."""
+    results = _read(run, "_superbench_imported", lambda _, value: json.loads(value or "null"))
+    return results if any(results.values()) else {}
 
 
 def of_run(run: Path) -> Results:
-    with open_runs([run]) as connection:
-        if results := imported(connection):
-            return results
-        results = _blank(connection)
-        for node, key, value in fetch(connection, _Entry, "from node_summary order by key"):
-            results.setdefault(node, {})[key] = int(value) if "/return_code" in key else value
+    results = imported(run) or _read(run, "node_summary", lambda k, value: int(value) if "/return_code" in k else value)
     if not any(results.values()):
         raise InputError(f"Run {run.name} has no results on any node.")
     return results
 
 
-def _blank(connection: DuckDBPyConnection) -> Results:
+def _read(run: Path, view: str, convert: Callable[[str, Any], Any]) -> Results:
     """A node that ran nothing is there too, so that it cannot be overlooked."""
-    return {node: {} for node in fetch_column(connection, str, "select node from nodes order by node")}
+    with open_runs([run], only=[view, "nodes"]) as connection:
+        results: Results = {node: {} for node in fetch_column(connection, str, "select node from nodes order by node")}
+        for node, key, value in fetch(connection, _Entry, f"from {view} order by key"):
+            results.setdefault(node, {})[key] = convert(key, value)
+    return results
