@@ -49,8 +49,17 @@ def test_a_slow_gpu_is_named_with_its_figure_and_the_fleets():
     assert (row["value"], row["fleet"], row["detail"]) == (8e11, 1e12, "20.0% below the median of 6 (H100)")
     shown = command("diagnose", "fleet@latest")
     assert "Defective: b" in shown.stderr
-    assert "800 GFLOP/s" in shown.stdout
+    assert shown.stdout.count("800 GFLOP/s") == shown.stdout.count("1 TFLOP/s") == 1
+    assert "| 800 GFLOP/s | 1 TFLOP/s |" in command("diagnose", "latest", "--format", "markdown").stdout
     assert max(map(len, shown.stdout.splitlines())) <= 100
+
+
+def test_a_figure_is_shown_in_the_unit_that_its_benchmark_gave():
+    def node(name, value):
+        return trial(name, None, 1, metrics=[{"metric": "draw", "value": value, "unit": "W", "better": "lower"}])
+
+    store(node("a", 300), node("b", 300), node("c", 450))
+    assert "| 450 W | 300 W |" in command("diagnose", "latest", "--format", "markdown").stdout
 
 
 def test_a_long_name_of_a_node_stays_whole():

@@ -136,7 +136,7 @@ def test_a_fleet_shows_its_worst_first_and_says_what_it_leaves_out(browser):
         assert heat[:2] == [["node17 cuda:0", "-20.0% 800 GFLOP/s"], ["node0 cuda:0", "+0.0% 1 TFLOP/s"]]
         assert (len(heat), heat[-1]) == (43, ["node30 cuda:0", "+5.3% 1.05 TFLOP/s"])
         [finding] = cells(page, "#node-findings")
-        assert (*finding[:2], *finding[3:5]) == ("defective", "node17 · cuda:0", "800 GFLOP/s", "1 TFLOP/s")
+        assert (*finding[:2], *finding[4:6]) == ("defective", "node17", "800 GFLOP/s", "1 TFLOP/s")
         assert ["node30 · cuda:0 best of 43", "1.05 TFLOP/s"] in [row[2:4] for row in cells(page, "#results")]
         assert page.inner_text("#answers code") == "benchloom diagnose"
         assert page.inner_text("h1 .pill.plain") == "ok"
@@ -148,7 +148,7 @@ def test_a_step_that_fails_on_whichever_node_blames_none(browser):
     fleet = [trial(f"n{index}", 0, 1) for index in range(3)]
     run = store(*fleet, trial("n3", 0, 1, status="failed", error="Wrong"), timed(status="failed", error="A typo"))
     with opened(browser, write_report(run.folder)) as page:
-        assert [row[1] for row in cells(page, "#node-findings") if row[0] == "defective"] == ["n3 · cuda:0"]
+        assert [row[1] for row in cells(page, "#node-findings") if row[0] == "defective"] == ["n3"]
 
 
 def test_a_longer_time_is_worse_in_the_heat_map(browser):

@@ -6,13 +6,15 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from benchloom._analysis.diagnosis.findings import DEFECTIVE, Finding
+from benchloom._analysis.diagnosis.findings import COLUMNS, DEFECTIVE, Finding, as_table
 from benchloom._analysis.diagnosis.of_run import run_findings, unfinished
 from benchloom._analysis.expectations import NOT_JUDGED
+from benchloom._analysis.markdown import markdown
 from benchloom._analysis.sorting import in_order
 from benchloom._analysis.superbench.findings import superbench_findings
 from benchloom._analysis.superbench.results import Results, expected_keys, of_run
-from benchloom._cli.output import WIDTH, Format, draw, say, show
+from benchloom._cli.output import Format, say, show
+from benchloom._cli.terminal import draw_blocks
 from benchloom._core.errors import InputError
 from benchloom._core.paths import refuse_url
 from benchloom._core.tables import Table
@@ -25,36 +27,19 @@ from benchloom._store import run_paths
 from benchloom._store.files import results_folder, write_text
 from benchloom._store.names import find_run
 
-_OTHER_COLUMNS = 58  # The width of a finding's verdict, device and figures, and of the gaps.
-
 
 def compare_devices(source: str, results: str | None, format: Format) -> bool:
     run = _run(source, results)
     found = run_findings(run) if run else superbench_findings(read_results(Path(source)))
     findings = sorted(set(found), key=lambda finding: in_order(*finding))
-    if findings or not format.is_for_people:
-        _show_findings(findings, format)
+    if not format.is_for_people:
+        show(Table(COLUMNS, [[getattr(each, name) for name in COLUMNS] for each in findings]), format)
+    elif findings and format == Format.markdown:
+        sys.stdout.write(markdown([as_table(findings, with_uuids=True)]))
+    elif findings:
+        draw_blocks([as_table(findings)], sys.stdout)
     unjudged = [finding for finding in findings if finding.verdict == NOT_JUDGED]
     return _conclude([finding for finding in findings if finding.verdict == DEFECTIVE], unjudged)
-
-
-def _show_findings(findings: list[Finding], format: Format) -> None:
-    columns = ["verdict", "node", "device", "check", "value", "fleet", "detail"]
-    columns += [] if format == Format.table else ["uuid"]  # It is too wide for a terminal, whose last lines give it.
-    cell = _worded if format.is_for_people else getattr
-    rows = [[cell(finding, name) for name in columns] for finding in findings]
-    if format == Format.table:
-        # Three columns share what the others leave. A node's name that was cut in two could read as another's.
-        width = max(WIDTH, _OTHER_COLUMNS + 3 * max(len(finding.node or "") for finding in findings))
-        draw(Table(columns, rows, right=(4, 5), compact=True).without_empty_columns(), sys.stdout, width)
-        print(flush=True)
-    else:
-        show(Table(columns, rows), format)
-
-
-def _worded(finding: Finding, column: str) -> object:
-    value = getattr(finding, column)
-    return finding.worded(value) if column in ("value", "fleet") else value
 
 
 def summarise(source: str, results: str | None, rules: Path, format: Format) -> None:

@@ -25,7 +25,7 @@ def _draw(block: Block, stream: TextIO, indent: str) -> None:
         case Table() if indent:
             draw_figures(block, stream)
         case Table():
-            draw(block, stream, WIDTH)
+            draw(block, stream, max(WIDTH, block.width))
         case Section():
             print(paragraph(block.title, stream, indent), file=stream)
             for each in block.blocks:

@@ -27,6 +27,7 @@ class Table:
     grouped: bool = False  # Whether a terminal shows a run of equal values in the first two columns once.
     compact: bool = False  # Whether a terminal draws no rule, and may break any cell between words to make it fit.
     name_columns: int = 0  # How many columns, from the left, say what a row is about.
+    width: int = 0  # What it needs of a terminal, if that may be more than a summary's usual width.
 
     def without_empty_columns(self) -> "Table":
         kept = [index for index in range(len(self.columns)) if any(row[index] for row in self.rows)]

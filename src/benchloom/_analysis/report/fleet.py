@@ -5,12 +5,12 @@ from pathlib import Path
 
 from duckdb import DuckDBPyConnection
 
-from benchloom._analysis.diagnosis.findings import DEFECTIVE, Finding
+from benchloom._analysis.diagnosis.findings import Finding, as_table
 from benchloom._analysis.diagnosis.of_run import run_findings
 from benchloom._analysis.document import Block, Cell, Paragraph, Section, left_out
 from benchloom._analysis.sorting import grouped, in_order
 from benchloom._analysis.stored import Lead
-from benchloom._analysis.words import joined, metric_name, shortened
+from benchloom._analysis.words import joined, metric_name
 from benchloom._core.errors import InputError
 from benchloom._core.tables import Table
 from benchloom._store.typed import fetch_column
@@ -43,25 +43,10 @@ def findings_table(found: list[Finding], run_id: str) -> Iterator[Block]:
     more = [each for own in nodes for each in own[_FINDINGS_IN_SIGHT:_MOST_FINDINGS]]
     if first:
         yield Paragraph("Each node, GPU and link is compared with the others of the same hardware.", "aside")
-        yield _findings(first)
+        yield as_table(first)
     if more:
-        yield Section(f"More findings on the same nodes ({len(more):,})", [_findings(more)], is_folded=True)
+        yield Section(f"More findings on the same nodes ({len(more):,})", [as_table(more)], is_folded=True)
     yield from left_out(len(first) + len(more), len(found), f"diagnose {run_id}")
-
-
-def _findings(found: list[Finding]) -> Table:
-    rows = [
-        (
-            Cell(each.verdict, "bad" if each.verdict == DEFECTIVE else "warn"),
-            Cell(joined(each.node, each.device), note=each.uuid or ""),
-            each.check,
-            each.worded(each.value),
-            each.worded(each.fleet),
-            shortened(each.detail, 400),
-        )
-        for each in found
-    ]
-    return Table(["verdict", "where", "check", "value", "the fleet's", "detail"], rows, (3, 4)).without_empty_columns()
 
 
 def heat_maps(leads: list[Lead]) -> list[Block]:
