@@ -37,6 +37,7 @@ _STOPPED = Outcome("cancelled", "The run was stopped.")
 _LEAVING_SECONDS = 10  # For a rank that has reported its end to run its exit handlers.
 _LONGEST_LOOK_SECONDS = 2
 _LOCKSTEP_FLUSH_SECONDS = 10  # Writing would take a core from only one side.
+_FURTHER_CALLS_SECONDS = 20  # They are meant to take one.
 _ENDING_SECONDS = 30  # For its supervisor to end it.
 
 
@@ -168,6 +169,8 @@ class Launch:
             if self._timeout.left < 0:
                 overdue = f"The trial passed its timeout of {self._config.timeout:g} s."
                 return Outcome("timeout", overdue + self._advice(*self._processes))
+            if self._is_stuck_in_further_call():
+                return Outcome("timeout", "A call past its iterations did not return.")
             if self._is_stuck_joining():
                 return Outcome(
                     "failed", f"The trial did not start in {JOIN_SECONDS} s.{self._advice(*self._processes)}"
@@ -182,6 +185,12 @@ class Launch:
             for process in (process for process in self._processes if not process.is_submitted):
                 process.order = replace(process.order, rendezvous=rendezvous)
                 self._submit(process)
+
+    def _is_stuck_in_further_call(self) -> bool:
+        """It may wait for an input that never comes. In lockstep, the conductor sees that."""
+        first = self._processes[0]
+        since = None if first.order.seat else first.said.further_calls_since
+        return since is not None and time.monotonic() - since > _FURTHER_CALLS_SECONDS
 
     def _is_stuck_joining(self) -> bool:
         """Whether the ranks have waited too long to connect.

@@ -26,11 +26,16 @@ from benchloom.flows.cluster.nodes import Cluster, StoppedError
 from benchloom.flows.cluster.staging import Staging
 from benchloom.flows.scheduling.batch_sizes import BatchSizes
 from benchloom.flows.scheduling.setbacks import Setbacks, crowding, setback_of
-from benchloom.tasks.worker.lockstep.protocol import AGENT_ENDED, STALLED, Seat
+from benchloom.tasks.worker.lockstep.protocol import AGENT_ENDED, NO_ROOM, STALLED, Seat
 from benchloom.tasks.worker.start_barrier import StartBarrier
 
 _T = TypeVar("_T")
 _LOOK_SECONDS = 5
+# Calls past a step's `iterations` may be the true cause of these, which running alone would not remove.
+_OF_FURTHER_CALLS = {
+    STALLED: Setback("length", "a further call waited for seconds"),
+    NO_ROOM: Setback("length", "further calls may have filled the memory"),
+}
 
 
 class _Attempt(NamedTuple):
@@ -170,8 +175,8 @@ class Launcher:
         self, attempts: list[_Attempt], setback: Setback, affected: list[PlannedTrial]
     ) -> list[PlannedTrial]:
         """What they measured may be wrong, so it goes. The trials that take their place say why."""
-        if setback.reason == STALLED and any(each.recorder.ranks[0].made_further_calls for each in attempts):
-            setback = Setback("length", "a further call waited for seconds")  # Alone, it might wait for ever.
+        if any(each.recorder.ranks[0].made_further_calls for each in attempts):
+            setback = _OF_FURTHER_CALLS.get(setback.reason, setback)
         self._setbacks.learn(setback, (trial.case for trial in affected))
         again = []
         for trial, recorder, outcome in attempts:

@@ -8,6 +8,7 @@ from benchloom._campaign.lockstep import obstacle
 from benchloom._core.records import Outcome, Setback
 from benchloom._runs.progress import log
 from benchloom._runs.trial import TrialRecorder
+from benchloom.tasks.worker.lockstep.protocol import NO_ROOM
 
 _OPEN_SECONDS = 1
 # Errors come from any library or program, so only their words can tell that a case may have been in another's way.
@@ -50,7 +51,7 @@ def setback_of(recorder: TrialRecorder, outcome: Outcome) -> Setback | None:
     """The setback that its rank has reported, or that it could not report because it was stopped."""
     said = recorder.ranks[0]
     if outcome.status == "timeout" and said.made_further_calls and not said.is_profiling:
-        return Setback("length", "further calls took it past its timeout")
+        return Setback("length", "further calls took too long")
     return recorder.setback
 
 
@@ -60,7 +61,7 @@ def crowding(outcome: Outcome, *, saw_oom_kill: bool) -> Setback | None:
     if outcome.status not in ("failed", "unsupported"):
         return None
     if saw_oom_kill or _KILLED_BY_RAY in (outcome.error or ""):
-        return Setback("lockstep", "the cases do not fit in memory together")
+        return Setback("lockstep", NO_ROOM)
     if _CROWDED.search(headline):
         return Setback("lockstep", f"it failed beside the others ({headline.rstrip('.')})")
     return None

@@ -149,7 +149,7 @@ def _start(
         _gather=stack.enter_context(meeting).gather,
         _watched=order.guard.watched if order.guard else frozenset(),
         _turns=turns,
-        _length=(length := Length(order.least_seconds, partial(report, "turns", {"made_further_calls": True}))),
+        _length=(length := Length(order.least_seconds, lambda go_on: report("further_calls", {"go_on": go_on}))),
     )
     rows = own_rows(_sized(benchmark, trial, order))
     if order.probing:

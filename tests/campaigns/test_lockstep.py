@@ -102,7 +102,7 @@ class TestOneCampaign:
             ("own_total", "the metric total_seconds may come from a clock of its own"),
             ("own_laps", "its iterations add up to more than its own turns"),
             ("listens", "Address already in use"),
-            ("shares_a_file", "several cases write"),
+            ("shares_a_file", "which another uses"),
         ],
     )
     def test_these_run_alone_and_say_why(self, folder, step, reason):
@@ -120,7 +120,12 @@ class TestOneCampaign:
 
     def test_a_timeout_that_fits_the_iterations_is_not_passed_by_further_calls(self, folder):
         trials = trials_of(folder / "results", "many_series")
-        assert [(status, "timeout" in details["fixed_length"]) for status, _, details in trials] == [("ok", True)] * 2
+        assert [(status, "too long" in details["fixed_length"]) for status, _, details in trials] == [("ok", True)] * 2
+
+    def test_the_side_that_passed_is_not_shown_as_trouble(self, folder):
+        shown = benchloom("show", cwd=folder).stdout
+        assert "RuntimeError: flaky" in shown
+        assert "uperseded" not in shown
 
     def test_a_wrong_result_is_kept_when_its_repeat_starts_again(self, folder):
         assert [status for status, *_ in trials_of(folder / "results", "wrong_once")] == ["failed", "ok"]
@@ -138,8 +143,9 @@ def test_a_lock_that_a_frozen_side_holds_does_not_hang_the_other(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_further_call_that_waits_for_ever_does_not_hang_the_run(tmp_path):
-    path = write_campaign(tmp_path, {"s": pair("waits_for_more")}, repeats=1)
+@pytest.mark.parametrize("is_alone", [False, True])
+def test_a_further_call_that_waits_for_ever_does_not_hang_the_run(tmp_path, is_alone):
+    path = write_campaign(tmp_path, {"s": pair("waits_for_more", spread=is_alone)}, repeats=1)
     assert benchloom("run", path, env=local(), cwd=tmp_path).returncode == 0
     assert query(tmp_path / "results", "select count(*) from iterations group by trial_id") == [(13,), (13,)]
 

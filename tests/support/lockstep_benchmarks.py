@@ -103,7 +103,8 @@ def locks(trial, side, path):
 
 
 def shares_a_file(trial, side, path):
-    Path(path).write_text(str(side))
+    subprocess.run(["sh", "-c", 'printf "$0" > "$1"', str(side), path], check=True)  # As `torch.save` does, in C.
+    Path(path).read_text()
     yield from trial.measure(_nap)
     assert Path(path).read_text() == str(side)
 

@@ -78,7 +78,7 @@ def conducted(seed, turns, peak_bytes=1):
         with new_socket() as channel:
             channel.connect(address(name))
             for phase, progress in [(Phase.SET_UP, 0), *((Phase.MEASURE, turn / count) for turn in range(count))]:
-                send(channel, Ask(seat, int(phase), progress, [NO_PROCESS], peak_bytes, []))
+                send(channel, Ask(seat, int(phase), progress, [NO_PROCESS], peak_bytes))
                 if obstacle := receive_answer(channel):
                     obstacles.append(obstacle)
                     return

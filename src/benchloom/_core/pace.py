@@ -55,12 +55,18 @@ class Length:
     """How far a series goes on past the step's `iterations`, where the user has set no length."""
 
     least_seconds: float = 0
-    announce: Callable[[], None] = lambda: None  # Called before the first further call, which may never return.
+    announce: Callable[[bool], None] = lambda _: None  # Told when further calls begin and end. One may never return.
     is_exceeded: bool = False  # Some series has had more calls than `warmup` and `iterations` give.
     iterations: list[int] = field(default_factory=list)  # Of each schedule that may go on, so far.
     calls: dict[str, int] = field(default_factory=dict)  # Of each row, by series, where calls are timed in blocks.
+    _goes_on: bool = False
 
     def exceed(self) -> None:
-        if not self.is_exceeded:
-            self.is_exceeded = True
-            self.announce()
+        if not self._goes_on:
+            self.is_exceeded = self._goes_on = True
+            self.announce(True)
+
+    def end_series(self) -> None:
+        if self._goes_on:
+            self._goes_on = False
+            self.announce(False)

@@ -2,7 +2,7 @@
 
 A topic that names a table of the store, such as `iterations` or `telemetry`, is a row of that table. `flag`, `details`
 and `versions` go into the trial's row. `rendezvous`, `started`, `joining`, `joined`, `progress`, `note`, `stage`,
-`strayed`, `turns`, `setback`, `profiling` and `end` are for whoever watches the trial.
+`strayed`, `turns`, `further_calls`, `setback`, `profiling` and `end` are for whoever watches the trial.
 """
 
 import math

@@ -120,6 +120,7 @@ class Trial:
                 length.exceed()
             length.iterations[place] = number = number + 1
             yield done
+        length.end_series()
 
     def _time(self, function: Callable[[], object], calls: int) -> float:
         """The mean seconds of a call. Freeing a result never counts, or a block's size would change the figure."""

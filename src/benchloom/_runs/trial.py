@@ -42,6 +42,7 @@ class RankState:
     took_turns: bool = False
     times_set_up: bool = False  # It has reported a time from before its first turn.
     made_further_calls: bool = False  # More than its `warmup` and `iterations` give.
+    further_calls_since: float | None = None  # While a series makes them.
     is_profiling: bool = False  # It has reported all its figures.
     series: str | None = None  # Of its latest iteration.
     joining_since: float | None = None  # While it connects to the other ranks.
@@ -97,6 +98,9 @@ class TrialRecorder:
                 self._measured = True
             case "rendezvous" | "started" | "turns" | "profiling":
                 vars(state).update(values)
+            case "further_calls":
+                state.made_further_calls = True
+                state.further_calls_since = time.monotonic() if values["go_on"] else None
             case "setback":
                 self.setback = Setback(**values)
             case "joining" | "joined":

@@ -14,7 +14,16 @@ from pathlib import Path
 import psutil
 
 from benchloom.tasks.hardware.free_memory import free_bytes
-from benchloom.tasks.worker.lockstep.protocol import STALLED, Ask, Phase, address, new_socket, receive_ask, send
+from benchloom.tasks.worker.lockstep.protocol import (
+    NO_ROOM,
+    STALLED,
+    Ask,
+    Phase,
+    address,
+    new_socket,
+    receive_ask,
+    send,
+)
 
 _LOOK_SECONDS = 0.1
 _STALL_SECONDS, _STALL_CORES = 10, 0.02
@@ -104,7 +113,6 @@ class Conductor(threading.Thread):
             self._release(member)
             self._check_for_stall(member)
             self._freeze_when_it_asks(member)
-            self._check_files(member)
 
     def _due(self, waiting: list[_Member]) -> list[_Member]:
         """The members in a new order. One that is a whole turn ahead sits out, so that all finish together."""
@@ -137,7 +145,7 @@ class Conductor(threading.Thread):
         """The next member is taken to be as large as the largest so far."""
         largest = max((member.ask.peak_bytes for member in self._members if member.has_begun), default=0)
         if largest and free_bytes() < _MEMORY_TO_SPARE * largest:
-            raise _ObstacleError("the cases do not fit in memory together")
+            raise _ObstacleError(NO_ROOM)
 
     def _check_for_stall(self, member: _Member) -> None:
         """Return when its turn ends. It may wait for ever for a lock, say, that a frozen member holds."""
@@ -148,11 +156,6 @@ class Conductor(threading.Thread):
             if is_idle and any(other.has_begun for other in self._members if other is not member):
                 raise _ObstacleError(STALLED)
             before = used
-
-    def _check_files(self, member: _Member) -> None:
-        for other in self._members:
-            if other is not member and (shared := set(member.ask.written).intersection(other.ask.written)):
-                raise _ObstacleError(f"several cases write {min(shared)}")
 
 
 def _is_readable(channel: socket.socket, seconds: float) -> bool:

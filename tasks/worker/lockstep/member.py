@@ -15,7 +15,7 @@ from benchloom._core.pace import Turns, paused
 from benchloom._core.records import Report, Setback, SetbackError
 from benchloom.tasks.worker.lockstep.background import busy_helper, process_tree
 from benchloom.tasks.worker.lockstep.protocol import Ask, Phase, Seat, address, new_socket, receive_answer, send
-from benchloom.tasks.worker.lockstep.written import noting_writes
+from benchloom.tasks.worker.lockstep.shared_files import noting_opened, unchanged
 
 if TYPE_CHECKING:
     from benchloom._core.step import Step, TimedStep
@@ -38,7 +38,7 @@ class Member(Turns):
         self._now: Callable[[], float] = time.perf_counter
         self._waited = self._turn_ends = 0.0
         self._series = self._looks = self._sightings = 0
-        self._written: list[str] = []
+        self._opened: set[str] = set()  # The files that its set-up has used.
         self._setting_up = ExitStack()
         self._channel = new_socket()
         with suppress(OSError):  # Then no answer comes either.
@@ -56,7 +56,7 @@ class Member(Turns):
         if self._seat.is_tried:
             self._wait_for(Phase.SET_UP)
         elif not self.insists:
-            self._setting_up.enter_context(noting_writes(self._written))
+            self._setting_up.enter_context(noting_opened(self._opened))
 
     @contextmanager
     def importing(self) -> Iterator[None]:
@@ -109,8 +109,8 @@ class Member(Turns):
         if phase == Phase.MEASURE:
             self._check_helpers(pids)
         peak_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-        with paused(self.pauses):
-            send(self._channel, Ask(self._seat.number, int(phase), progress, pids, peak_bytes, self._written))
+        with paused(self.pauses), unchanged(self._opened):
+            send(self._channel, Ask(self._seat.number, int(phase), progress, pids, peak_bytes))
             obstacle = receive_answer(self._channel)
             os.sched_setaffinity(0, cpus)
         if obstacle:

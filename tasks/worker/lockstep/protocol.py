@@ -7,6 +7,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 AGENT_ENDED = "the node's agent, which hands out the turns, has ended"
+NO_ROOM = "the cases do not fit in memory together"
 STALLED = "a case waited for seconds, perhaps for something that a frozen one holds"
 _MOST_BYTES = 2**17
 
@@ -42,7 +43,6 @@ class Ask(NamedTuple):
     progress: float  # The number of its series that are done, and the share of the present one.
     pids: list[int]  # Its own, and then those of all that it has started.
     peak_bytes: int
-    written: list[str]  # Files that its set-up has written.
 
 
 def address(name: str) -> str:

@@ -46,7 +46,7 @@ def expectations(found: list[Expectation]) -> list[Block]:
 
 def failures(attempts: list[Attempt], link: Callable[[str | None], str | None]) -> list[Block]:
     """A broken image fails alike on every node, and is one row. `link` gives the way to a file of the run."""
-    failed = (each for each in attempts if each.status != "ok")
+    failed = (each for each in attempts if each.status not in ("ok", "superseded"))
     groups = grouped(failed, lambda each: (each.step, each.params, each.status, _fate(each), each.cause))
     rows = [_failure(alike, link) for alike in groups[:_MOST_ROWS]]
     table = Table(["status", "step and case", "error", "trials, with their logs"], rows).without_empty_columns()

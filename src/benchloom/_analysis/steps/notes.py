@@ -21,7 +21,7 @@ def remarks(step: StepLines, attempts: list[Attempt], verdicts: Sequence[Verdict
 
 
 def _failures(attempts: list[Attempt], last: list[Attempt], *, has_result: bool) -> Iterator[Paragraph]:
-    failed = (each for each in attempts if each.status != "ok")
+    failed = (each for each in attempts if each.status not in ("ok", "superseded"))
     causes = grouped(failed, lambda each: (each.was_retried, each.status, each.cause))
     for alike in causes[:_MOST_CAUSES]:
         first, could_run = alike[0], alike[0].status != "unsupported"
