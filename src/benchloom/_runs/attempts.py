@@ -14,11 +14,14 @@ class Attempt(NamedTuple):
     number: int
     status: str
     is_paired: bool
+    case_id: str
+    node: str | None
 
 
 def last_attempts(run: Path) -> dict[TrialKey, Attempt]:
     """Each trial's last attempt. It is read through the views, so a trial that has lost rows counts as `damaged`."""
-    query = "select case_key, repeat, attempt, status, is_paired from _last_trials join _traits using (trial_id)"
+    query = """select case_key, repeat, attempt, status, is_paired, case_id, placed_node
+        from _last_trials join _traits using (trial_id, case_id)"""
     with open_runs([run], only=["_last_trials", "_traits"], thorough=True) as connection:
         return {row[:2]: Attempt(*row[2:]) for row in connection.execute(query).fetchall()}
 

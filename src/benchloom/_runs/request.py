@@ -14,6 +14,7 @@ from benchloom._campaign.locations import with_locations
 from benchloom._campaign.lockstep import groups
 from benchloom._campaign.plan import Plan, PlannedStep, PlannedTrial, TrialKey, load_plan
 from benchloom._campaign.secrets import with_secrets_again
+from benchloom._core.case_key import case_key
 from benchloom._core.errors import InputError
 from benchloom._runs.attempts import PASSING, Attempt, last_attempts
 from benchloom._runs.origin import Order, Origin
@@ -54,9 +55,7 @@ class Resumed:
             plan, steps=[_left_of(step, attempts, passed) for step in with_locations(plan, self.origin.nodes).steps]
         )
         for name, case_id in {used for trial in plan.trials for used in trial.case.inputs.items()}:
-            if (case_id, 0, None, None) in passed and not (
-                output := output_folder(self.folder, name, case_id)
-            ).is_dir():
+            if (case_key(case_id), 0) in passed and not (output := output_folder(self.folder, name, case_id)).is_dir():
                 raise InputError(f"{output} is gone, and trials still need it. Restore it, or start a new run.")
         return plan
 

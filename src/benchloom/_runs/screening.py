@@ -63,7 +63,8 @@ def _owed(run: Run) -> list[tuple[str, int, Pair]]:
     The plan has only the first round, so the later rounds' pairs come from the stored attempts.
     """
     failed_now = {trial.key for trial in run.failed}
-    keys = [
-        key for key, last in last_attempts(run.folder).items() if last.status not in PASSING and key not in failed_now
+    return [
+        (last.case_id, key[1], pair)
+        for key, last in last_attempts(run.folder).items()
+        if last.status not in PASSING and key not in failed_now and all(pair := pair_named(last.node))
     ]
-    return [(case_id, repeat, pair) for case_id, repeat, node, _ in keys if all(pair := pair_named(node))]
