@@ -6,7 +6,7 @@ with of_ranks as (
         trial_id,
         python,
         probe_seconds,
-        running_share,
+        running_share + waiting_share as wanted,
         stolen_share,
         starts_with(device, 'cuda') as has_gpu,
         -- The machine answers only for the wait that other processes can have caused. The rest is the trial's own doing.
@@ -15,7 +15,7 @@ with of_ranks as (
     from machine_speed
     join trials using (run_id, trial_id)
     left join ranks using (run_id, trial_id, rank)
-    where status = 'ok' and probe_seconds > 0 and running_share > 0 and stolen_share < 1
+    where status = 'ok' and probe_seconds > 0 and running_share > 1e-9 and stolen_share < 1
 ),
 
 -- The slowest rank gives a trial its time.
@@ -25,8 +25,8 @@ of_trials as (
         case_key,
         min(python) as python,
         max(probe_seconds) as probe_seconds,
-        max((1 + waited / running_share) / (1 - stolen_share)) as delay,
-        least(1, max((running_share + waited) / (1 - stolen_share))) as host_share,
+        max(wanted / (wanted - waited) / (1 - stolen_share)) as delay,
+        least(1, max(wanted / (1 - stolen_share))) as host_share,
         -- The busiest sample is one of the measured iterations. A GPU that gave none counts as never idle.
         if(bool_or(has_gpu), greatest(coalesce(max(gpu_utilization), 1), 0.01), null) as gpu_share,
     from of_ranks

@@ -19,6 +19,7 @@ from benchloom._core.rows import Iteration, Row
 
 _PROC = Path("/proc")
 _TICK_SECONDS = 1 / os.sysconf("SC_CLK_TCK")
+_MOST_HELD_UP = 0.9
 
 
 class Counters(NamedTuple):
@@ -60,7 +61,8 @@ def shares(start: Counters, end: Counters, seconds: float, probe_wait: float) ->
     ended = max(0.0, cpu - sum(ran for ran, _ in threads))
     wait = max(probe_wait, (end.pressure - start.pressure) / wall)
     waits.append(wait * min(ended / seconds, 1 / (1 + wait)))
-    waiting = 1 - math.prod(1 - share for share in waits)  # Any thread that waits may hold up the others.
+    # Any thread that waits may hold up the others. Among many threads one nearly always does, so that has a limit.
+    waiting = max(*waits, min(1 - math.prod(1 - share for share in waits), _MOST_HELD_UP))
     busy, stolen = sum(core[0] for core in cores), sum(core[1] for core in cores)
     return {
         "running_share": min(cpu / seconds, 1 - waiting),

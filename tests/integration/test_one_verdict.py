@@ -71,3 +71,11 @@ def test_a_ranking_names_no_winner_that_the_verdicts_doubt(others, opening):
         step for step in summarise(store(*recipes, *steady_cases(others)).folder).steps if "Rank" in step.title
     ]
     assert ranking.result.startswith(opening)
+
+
+def test_compare_fits_100_columns_and_names_a_sequence():
+    row = {"step": "a-step-with-a-long-name", "work": {"tokens": 10**5}, "against": "base", "max_repeats": 60}
+    run = store(*case("base", **row), *case("long-" * 12, STEADY[::-1] * 1.3, **row))
+    lines = command("compare", run.id).stdout.splitlines()
+    assert max(map(len, lines)) <= 100
+    assert all(any(text in line for line in lines) for text in ("95% sequential interval", "slower"))

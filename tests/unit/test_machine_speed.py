@@ -20,6 +20,7 @@ from benchloom.tasks.worker.machine_speed import Counters, noting_machine_speed,
 QUIET = {"probe_seconds": 0.02, "python": "3.11", "running_share": 1, "waiting_share": 0, "stolen_share": 0}
 QUIET |= {"rank": 0, "process_cores": 1, "node_cores": 1}
 BUSY = {"running_share": 0.5, "waiting_share": 0.5, "process_cores": 0.5, "node_cores": 2}
+CROWDED = {"running_share": 0.1, "waiting_share": 0.9, "process_cores": 1.95, "node_cores": 2}
 ASLEEP = {"running_share": 0.002, "process_cores": 0.002, "node_cores": 0.002}
 
 
@@ -48,6 +49,7 @@ CHANGES = {
     "a slower probe of another Python": ({}, 1.3, {"probe_seconds": 0.026, "python": "3.12"}, "slower"),
     "stolen time": ({}, 1.25, {"running_share": 0.8, "stolen_share": 0.2}, "machine"),
     "its own threads crowd it": ({}, 2, BUSY | {"process_cores": 2}, "slower"),
+    "they crowd it, beside a small load": ({}, 1.3, CROWDED, "slower"),
     "asleep": (ASLEEP, 1.3, ASLEEP | {"waiting_share": 0.01, "node_cores": 2, "probe_seconds": 0.03}, "slower"),
     "it spins where it slept": (ASLEEP, 1.5, BUSY, "slower"),
     "a GPU that stayed busy": ({"gpu": 0.99}, 1.3, BUSY | {"gpu": 0.98}, "slower"),
@@ -99,6 +101,7 @@ def test_only_the_kinds_that_measure_hardware_say_so():
     [
         (5, {"a": (5, 5)}, 0, 0.5, 0.5),
         (10, {"a": (5, 5), "b": (5, 5)}, 0, 0.25, 0.75),  # Either thread may hold up the other.
+        (10, dict.fromkeys("abcde", (2, 8)), 0, 0.1, 0.9),
         (0.1, {"a": (0.1, 0.2)}, 10, 0.01, 0.02),  # It sleeps.
         (5, {}, 10, 0.5, 0.5),  # Its programs have ended, and all cores had a queue.
     ],

@@ -64,7 +64,7 @@ class Bisected(NamedTuple):
 
     def readable(self) -> Table:
         rows = [each.readable() for each in self.tried]
-        return Table(("commit", "subject", "result", "ratio (95% interval)", "repeats", "culprit"), rows)
+        return Table(("commit", "subject", "result", "ratio (95% sequential)", "repeats", "culprit"), rows)
 
     def markdown(self) -> str:
         return markdown([Paragraph(self.sentence, "headline"), self.readable(), *self.causes])
