@@ -1,11 +1,18 @@
 """A run that an older release began resumes, though its kinds have gained keys."""
 
+from types import SimpleNamespace
+
 import pytest
 from commands import write_campaign
+from fleets import store
+from noisy_runs import case
 
 from benchloom._campaign.fingerprint import changes, fingerprint
 from benchloom._campaign.inputs import Inputs
+from benchloom._campaign.placement import Node
 from benchloom._campaign.plan import load_plan
+from benchloom._core.errors import InputError
+from benchloom._runs.request import Resumed
 
 
 @pytest.mark.parametrize(
@@ -37,3 +44,15 @@ def test_a_key_that_the_stored_run_lacks_is_a_change_unless_at_its_default(tmp_p
 def test_only_a_known_earlier_release_may_have_begun_the_run(tmp_path, version, refused):
     now = fingerprint(load_plan(str(write_campaign(tmp_path, {"s": {"kind": "gemm"}}))), Inputs())
     assert bool(changes(now | {"Benchloom's version": version}, now)) == refused
+
+
+def test_a_resume_refuses_to_go_on_without_the_output_that_a_trial_needs(tmp_path):
+    (tmp_path / "texts.txt").write_text("A line.\n")
+    steps = {
+        "packs": {"kind": "pack", "data": str(tmp_path / "texts.txt"), "tokenizer": "some/model", "max_length": 64},
+        "train": {"kind": "train", "model": "some/model", "data": {"step": "packs"}},
+    }
+    plan = load_plan(str(write_campaign(tmp_path, steps)))
+    run = store(*case("packs", [1], case_id=plan.steps[0].cases[0].id))
+    with pytest.raises(InputError, match="is gone, and trials still need it"):
+        Resumed(run.folder, SimpleNamespace(nodes=[Node("a", 2, 0, {})])).remaining(plan)
