@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from fleets import command, store
-from report_pages import remarks, texts
+from report_pages import texts
 from scipy import stats
 from train_cases import case
 
@@ -52,7 +52,7 @@ def test_cases_are_ranked_by_the_time_of_an_epoch():
         "Their epochs hold different data, so that ratio is not one of speed alone. Compare their tokens/s. "
         "With v=c, an epoch takes 30 min and costs 1.25."
     )
-    assert remarks(ranking)[-1].startswith("v=c: Packing dropped or cut 37% of the data's tokens")
+    assert ranking.caveats[-1].text.startswith("v=c: Packing dropped or cut 37% of the data's tokens")
 
 
 @pytest.mark.parametrize(
