@@ -130,7 +130,7 @@ PLANTS = {
         "    distinct(words), validate(words)",
         "def validate(words):\n    return checksum(words) and count(words)",
     ),
-    "regex": Plant(PYTHON, "tokenize", 'word.strip(".")', 're.match("[^.]*", word)[0]'),
+    "matching": Plant(PYTHON, "tokenize", 'word.strip(".")', 're.match("[^.]*", word)[0]'),
     "in_library": Plant(PYTHON, "serialize", "json.dumps(ranked)", "json.dumps(ranked, indent=1)"),
     "slow_reader": Plant(PYTHON, "Reader.read", "TEXT.encode().decode()", '"".join(list(TEXT))'),
     "math_attention": Plant(

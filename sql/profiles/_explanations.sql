@@ -42,6 +42,9 @@ judged as (
             when seconds = 0 then 'gone'
             when (calls / baseline_calls - 1) / (ratio - 1) >= 0.5 or ln(calls / baseline_calls) / ln(ratio) >= 0.5
                 then if(difference > 0, 'called more often', 'called less often')
+            when abs(difference) <= half_width
+                then case when added is not null then 'other calls' when further_calls > 0 then 'called more often'
+                    else 'called less often' end
             when has_factor and is_alike then 'like the rest'
             else if(difference > 0, 'slower', 'faster')
         end as change,

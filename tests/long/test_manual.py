@@ -36,15 +36,16 @@ def test_choosing_a_fine_tuning_setup(served, llama, chats):
 
 
 def test_gating_a_pull_request_and_finding_the_guilty_commit(served):
-    # A pretend clock, by which the slow code takes twice as long, and a kind that imports no torch.
-    seconds = '(2 if "index" in distinct.__code__.co_names else 1) + trial.repeat / 1000'
+    # A pretend clock, by which the slow code takes twice as long, and a kind that imports no torch. Profiles are real.
+    seconds = '((2 if "index" in distinct.__code__.co_names else 1) + trial.repeat / 1000) / 100'
+    measure = f"trial.measure if trial._config.profile else lambda _, **w: [__import__('benchloom').Iteration({seconds}, **w)]"
     shrink = {
-        "yield from trial.measure(lambda: distinct(text),": f"yield __import__('benchloom').Iteration({seconds},",
+        "yield from trial.measure(": f"yield from ({measure})(",
         "kind: python": "kind: plain",
     }
-    assert follow("gate-a-pull-request", served.env, shrink).lacks("Slower") == []
+    assert follow("gate-a-pull-request", served.env, shrink).lacks("Slower", "distinct (vocabulary.py:") == []
     output = follow("find-the-guilty-commit", served.env)
-    assert output.lacks("The culprit is") == []
+    assert output.lacks("The culprit is", "distinct (vocabulary.py:") == []
     assert all("Simplify distinct" in " ".join(text.split()).partition("The culprit is")[2] for text in output)
 
 

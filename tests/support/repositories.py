@@ -15,7 +15,7 @@ def train(trial, **_):
     luck = random.Random(f"{trial.repeat} {mylib.SECONDS}").gauss(1, mylib.NOISE)
     yield benchloom.Iteration(mylib.SECONDS * luck, samples=1)
 """
-CAMPAIGN = "steps:\n  train: {kind: plain, function: 'bench/b.py:train'}\n"
+CAMPAIGN = "steps:\n  train: {kind: plain, function: 'bench/b.py:train'}\nexplain: false\n"
 AUTHOR = {f"GIT_{who}_{what}": "test" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")}
 
 

@@ -149,7 +149,7 @@ def test_other_calls_are_named_however_noisy_their_time_is():
         step: dict(zip("ab", (noisy(side, noise, 2, 0.1) for side in CHANGES[step]), strict=True)) for step in changes
     }
     rows = [pair.findings[0] for pair in explain(profiled_run("run", steps)).pairs]
-    assert [row.change for row in rows] == ["slower", "new", "called more often"]
+    assert [row.change for row in rows] == ["other calls", "new", "called more often"]
     assert all(row.ci_low < 0 for row in rows)
 
 

@@ -17,7 +17,7 @@ _NOTABLE_SLOWING = 1.3
 _TONES: dict[str | None, Tone] = {
     **dict.fromkeys(("new", "called more often", "slower"), "bad"),
     **dict.fromkeys(("gone", "called less often", "faster"), "good"),
-    "inconclusive": "warn",
+    **dict.fromkeys(("inconclusive", "other calls"), "warn"),
 }
 
 
@@ -82,6 +82,8 @@ def _timed(totals: Totals) -> str:
 def _explained(explained: ExplainedPair) -> str:
     totals, rest = explained.totals, explained.totals.unexplained_share
     if all(row.change == "inconclusive" for row in explained.findings):
+        if explained.findings:
+            return "No row changed beyond its noise, so these are only the likeliest causes. More pairs would tell."
         if totals.is_timed_sure:
             return "Could not tell why: no row changed beyond its noise, so all of the difference is unexplained."
         return "No row changed beyond its noise." if _has_interval(totals) else "No row changed by 1% of the whole."
