@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import copy_context
 from pathlib import Path
 
+from benchloom._analysis.document import Paragraph
 from benchloom._analysis.profiles.causes import slower_rows
 from benchloom._analysis.report.page import write_report
 from benchloom._analysis.verdicts.compare import Comparisons
@@ -50,7 +51,10 @@ def explain_culprit(asked: Range, found: Bisected, connect: Connect) -> Bisected
     comparisons = Comparisons(run := run_paths.run_folder(asked.results, culprit.run_id))
     figure = culprit.figure
     _explain(lambda: asked.request(culprit.parent, culprit.commit, figure), run, comparisons, [figure], connect)
-    return found._replace(causes=comparisons.primary.causes)
+    causes = list(comparisons.primary.causes)
+    if comparisons.explanation.pairs:
+        causes.append(Paragraph(f"Run {culprit.run_id} has these profiles, and its report their flame graph.", "note"))
+    return found._replace(causes=causes)
 
 
 def _explain(

@@ -46,7 +46,9 @@ def test_every_format_names_the_cause_with_its_place_and_interval():
 
 def test_identical_code_names_nothing():
     profiled_run("one", {"s": sides(OLD)})
-    shown = command("explain").stdout
+    store("results", {"iterations": [{"seconds": 1}]})
+    shown = command("explain").output
+    assert "The latest run has no profile, so this is run one." in shown
     assert "No row changed beyond its noise." in " ".join(shown.split())
     assert "parse" not in shown
 

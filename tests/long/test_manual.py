@@ -38,9 +38,9 @@ def test_choosing_a_fine_tuning_setup(served, llama, chats):
 def test_gating_a_pull_request_and_finding_the_guilty_commit(served):
     # A pretend clock, by which the slow code takes twice as long, and a kind that imports no torch. Profiles are real.
     seconds = '((2 if "index" in distinct.__code__.co_names else 1) + trial.repeat / 1000) / 100'
-    measure = f"trial.measure if trial._config.profile else lambda _, **w: [__import__('benchloom').Iteration({seconds}, **w)]"
+    pretend = f"lambda _, **work: [__import__('benchloom').Iteration({seconds}, **work)]"
     shrink = {
-        "yield from trial.measure(": f"yield from ({measure})(",
+        "yield from trial.measure(": f"yield from (trial.measure if trial._config.profile else {pretend})(",
         "kind: python": "kind: plain",
     }
     assert follow("gate-a-pull-request", served.env, shrink).lacks("Slower", "distinct (vocabulary.py:") == []

@@ -1,6 +1,7 @@
 """`benchloom explain`."""
 
 import sys
+from pathlib import Path
 
 from benchloom._analysis.markdown import markdown
 from benchloom._analysis.profiles.explain import explain, has_profiles
@@ -12,15 +13,19 @@ from benchloom._core.errors import InputError
 from benchloom._core.masking import masked
 from benchloom._core.tables import Table
 from benchloom._store.files import results_folder
-from benchloom._store.names import run_or_folder
+from benchloom._store.names import newest_first, run_or_folder
 
 _ROWS_SHOWN = 15
 _ADVICE = "Set profile: true on a timed step, or import a trace with --from torch-trace."
 
 
-def explain_runs(first: str, second: str | None, results: str | None, format: Format, *, everything: bool) -> None:
+def explain_runs(
+    first: str | None, second: str | None, results: str | None, format: Format, *, everything: bool
+) -> None:
     """With one run, explain its cases against their baselines, or alone."""
-    *baseline, run = (run_or_folder(results_folder(results), name) for name in (first, second) if name is not None)
+    folder = results_folder(results)
+    named = [run_or_folder(folder, name) for name in (first, second) if name is not None]
+    *baseline, run = named or [_newest_profiled(folder)]
     if baseline and baseline[0].samefile(run):
         raise InputError(f"Both names mean run {run.name}, and a run says nothing about itself. Name another.")
     if baseline and not has_profiles(baseline[0]):
@@ -37,6 +42,14 @@ def explain_runs(first: str, second: str | None, results: str | None, format: Fo
     profiled = {case.case_key for each in found.pairs for case in each.pair if case}
     for reason in dict.fromkeys(reason for key, reason in found.reasons.items() if key not in profiled):
         say(f"Some cases have no profile. {reason}")
+
+
+def _newest_profiled(results: Path) -> Path:
+    """After a bisection, the latest run is seldom the one that has the culprit's profiles."""
+    latest = run_or_folder(results, "latest")
+    if (run := next(filter(has_profiles, newest_first(results)), latest)) != latest:
+        say(f"The latest run has no profile, so this is run {run.name}.")
+    return run
 
 
 def _draw(pairs: list[ExplainedPair], format: Format, *, everything: bool) -> None:

@@ -37,6 +37,10 @@ def run_or_folder(results: Path, name: str) -> Path:
     return Path(name) if run_paths.is_run(name) else find_run(results, name)
 
 
+def newest_first(results: Path) -> list[Path]:
+    return list(_newest_first(run_folders(results)))
+
+
 def earlier_run(results: Path, name: str, *, but: Path | None = None) -> Path | None:
     """What a run that is about to start, or the resumed run `but`, is compared with.
 

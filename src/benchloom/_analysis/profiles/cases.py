@@ -1,5 +1,6 @@
 """Which cases of a run have profiles, and which of them are compared with each other."""
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -59,7 +60,7 @@ class ProfiledCase(NamedTuple):
 
     @property
     def label(self) -> str:
-        return " ".join(filter(None, [self.step, describe_params(masked(self.params)), *self.place]))
+        return " ".join(filter(None, [self.step, describe(self.params), *self.place]))
 
 
 class Pair(NamedTuple):
@@ -70,6 +71,11 @@ class Pair(NamedTuple):
 class _Reason(NamedTuple):
     case_key: CaseKey
     reason: str | None
+
+
+def describe(params: JsonObject) -> str:
+    """With a commit's hash cut as a bisection's table cuts it."""
+    return re.sub(r"(?<=revision=[0-9a-f]{10})[0-9a-f]{30}\b", "", describe_params(masked(params)))
 
 
 def profiled_cases(connection: DuckDBPyConnection, run_ids: Sequence[str]) -> list[ProfiledCase]:

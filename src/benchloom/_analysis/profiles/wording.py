@@ -4,9 +4,8 @@ import math
 from collections.abc import Iterator, Sequence
 
 from benchloom._analysis.document import Block, Cell, Paragraph, Section, Tone
+from benchloom._analysis.profiles.cases import describe
 from benchloom._analysis.profiles.rows import ExplainedPair, ProfileRow, Totals
-from benchloom._campaign.cases import describe_params
-from benchloom._core.masking import masked
 from benchloom._core.tables import Table
 from benchloom._core.units import counted, interval, number, quantity
 
@@ -40,7 +39,7 @@ def title(explained: ExplainedPair) -> str:
     if not baseline:
         return f"Where the time of {case.label} goes"
     differing = {axis: value for axis, value in baseline.params.items() if case.params.get(axis) != value}
-    against = describe_params(masked(differing)) if baseline.step == case.step else baseline.label
+    against = describe(differing) if baseline.step == case.step else baseline.label
     return f"What changed in {case.label}" + (f", against {against}" if against else "")
 
 

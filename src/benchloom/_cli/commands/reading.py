@@ -53,7 +53,9 @@ def compare(
 
 @app.command()
 def explain(
-    first: Annotated[str, typer.Argument(metavar="[RUN]", help=f"The baseline. {A_RUN}")] = "latest",
+    first: Annotated[
+        str | None, typer.Argument(metavar="[RUN]", help=f"The baseline. {A_RUN} Default: the newest with a profile.")
+    ] = None,
     second: Annotated[
         str | None,
         typer.Argument(metavar="[RUN]", help="The run to explain. Without it, the first run's cases are explained."),
