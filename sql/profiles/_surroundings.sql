@@ -12,13 +12,13 @@ passed as (
     group by pair, clock, subject, path, part, frame, is_caller
 ),
 
-frames as (select distinct pair, clock, frame, category, is_subject from _call_changes),
+frames as (select distinct pair, clock, frame, category, in_project from _call_changes),
 
 main as (
-    select pair, clock, subject, frame, is_caller, category, is_subject, min(distance) as distance
+    select pair, clock, subject, frame, is_caller, category, in_project, min(distance) as distance
     from passed
     join frames using (pair, clock, frame)
-    group by pair, clock, subject, frame, is_caller, category, is_subject
+    group by pair, clock, subject, frame, is_caller, category, in_project
     having sum(part) > 0.6
 ),
 
@@ -27,7 +27,7 @@ neighbours as (
         pair,
         clock,
         subject,
-        arg_min(frame.name, distance) filter (is_caller and is_subject and category != 'operator') as caller,
+        arg_min(frame.name, distance) filter (is_caller and (in_project or category in ('module', 'range'))) as caller,
         arg_max(frame.name, distance) filter (is_caller and category = 'operator') as outer_operator,
         arg_min(frame.name, distance) filter (not is_caller) as callee,
         arg_max(frame.name, distance) filter (not is_caller) as inner_callee,

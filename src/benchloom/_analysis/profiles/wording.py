@@ -1,6 +1,7 @@
 """Words what the profiles say, for every renderer."""
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 
 from benchloom._analysis.document import Block, Cell, Paragraph, Section, Tone
@@ -139,7 +140,9 @@ def _detail(row: ProfileRow) -> str:
     facts = []
     if row.calls and row.baseline_calls and row.calls != row.baseline_calls:
         facts.append(f"{number(row.calls)} calls an iteration, against {number(row.baseline_calls)}")
-    if row.removed:
+    if row.removed and _some(row.added) == _some(row.removed):
+        facts.append(f"runs another variant of {_some(row.added)}")
+    elif row.removed:
         successors = "" if row.added == [row.name] else f"runs {_some(row.added)} "
         facts.append(f"{successors}in place of {_some(row.removed)}")
     elif row.callees:
@@ -154,6 +157,7 @@ def _some(names: Sequence[str]) -> str:
 
 
 def _short(name: str) -> str:
+    name = re.sub(r"^void |at::native::|\(anonymous namespace\)::", "", name)
     return name if len(name) <= _NAME_CHARACTERS else f"{name[: _NAME_CHARACTERS - 1]}…"
 
 
