@@ -123,7 +123,7 @@ def _profile(plan: Plan, request: RunRequest, origin: Origin, run: Path, executo
 def _recording(plan: Plan, run: Path) -> Iterator[Run]:
     """A run with no summary or report of its own, whose trials use what the first run has made and found."""
     later = Run(run / run_paths.EXPLANATION, plan)
-    later.outputs_run, later.batch_sizes = run, found_batch_sizes(run)
+    later.explained, later.batch_sizes = run, found_batch_sizes(run)
     later.kept_to_revision = {trial.case.id for trial in plan.trials}
     with writing(later.folder):
         later.set_status("running")

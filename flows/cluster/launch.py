@@ -126,7 +126,8 @@ class Launch:
     def _prepare(self, staging: Staging, pace: Mapping[str, Any]) -> None:
         """Stage the inputs and prepare the ranks. Every node has its files before any rank starts."""
         trial, trial_id = self._trial, self._id
-        outputs = {step: output_folder(self._run.outputs_run, step, case) for step, case in trial.case.inputs.items()}
+        run = self._run.explained or self._run.folder
+        outputs = {step: output_folder(run, step, case) for step, case in trial.case.inputs.items()}
         guard, export = trial.case.guard, trial.case.revision.export if trial.case.revision else None
         staged = self._cluster.on_each(
             self._nodes, lambda node: staging.stage(self._config, outputs, node, trial_id, export)

@@ -124,7 +124,7 @@ class Launcher:
         """A revision's first trial is watched for every file that it reads, so it must have the node to itself."""
         case = trial.case
         is_known = isinstance(case.config, TimedStep) and case.config.times_by_trial and not case.guard
-        return is_known or case.id in self._setbacks.tried
+        return is_known or self._run.explained is not None or case.id in self._setbacks.tried
 
     def _crowding(self, outcome: Outcome, node: Node, name: str) -> Setback | None:
         try:

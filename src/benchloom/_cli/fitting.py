@@ -49,8 +49,8 @@ def in_parts(table: Table, width: int) -> list[Table]:
 
 
 def _named(heading: str, cell: str) -> str:
-    """A case's cell already names its axes."""
-    return cell if heading == "case" else f"{heading}={cell}"
+    """A case's cell already names its axes, and a name needs no heading."""
+    return cell if heading in ("case", "name") else f"{heading}={cell}"
 
 
 def _columns(table: Table, start: int, stop: int) -> Table:

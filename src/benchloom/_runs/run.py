@@ -44,7 +44,7 @@ class Run(RunWriter):
         self._attempts = {key: last.number + 1 for key, last in (last_attempts(resumed) if resumed else {}).items()}
         self.batch_sizes = found_batch_sizes(resumed) if resumed else {}
         self.is_probe = bool(order and order.is_probe)
-        self.outputs_run = self.folder  # The run that has the outputs of earlier steps.
+        self.explained: Path | None = None  # If it only takes profiles, the run that has timed and checked its cases.
         self.had_bad_input = False  # A trial failed on something that the user can mend.
         self._failed: dict[TrialKey, PlannedTrial] = {}
         self.kept_to_revision: set[str] = set()  # The cases with a trial that read no other version's files.
