@@ -2,8 +2,8 @@
 
     python benchmarks/explain.py [plants] [identical] [gates] [--repeats 5] [--only NAME...]
 
-Each Python library is a step of its own. The torch ones are the series of one step, so that torch starts less often.
-Each of those is profiled for a fifth of the time that it would get alone.
+To start fewer processes, the libraries are series: two Python ones to a step, and all torch ones in one. So each is
+profiled for a half or a fifth of the time that it would get alone.
 """
 
 import argparse
@@ -68,10 +68,11 @@ def findings(folder, names):
 
 
 def profiled(folder, plants, repeats):
-    steps = {name: step([name]) for name, plant in plants.items() if plant.library is PYTHON}
+    in_python = [name for name, plant in plants.items() if plant.library is PYTHON]
+    steps = {f"python{start}": step(in_python[start : start + 2]) for start in range(0, len(in_python), 2)}
     if in_torch := [name for name, plant in plants.items() if plant.library is TORCH]:
         steps["torch"] = step(in_torch)
-    steps = {name: keys | {"profile": True, "iterations": 30} for name, keys in steps.items()}
+    steps = {name: keys | {"profile": True, "iterations": 20} for name, keys in steps.items()}
     repository(folder, plants, {"repeats": repeats, "explain": False, "steps": steps})
     command(folder, "run", "campaign.yaml", "--against", "main")
     return findings(folder, list(plants))
