@@ -124,7 +124,7 @@ class Project:
         files = {"bench/b.py": BENCHMARK, "asv/__init__.py": "", "asv/suite.py": SUITE, "install.py": INSTALL}
         for name, threads in THREADS.items():
             step = {"kind": "python", "function": "bench/b.py:timed", "args": {"name": name}, "threads": threads}
-            files[f"{name}.yaml"] = json.dumps({"explain": False, "steps": {name: step}})  # asv takes no profile.
+            files[f"{name}.yaml"] = json.dumps({"steps": {name: step}})
         self.write(files | {"asv.conf.json": json.dumps(asv), ".gitignore": "__pycache__\n"})
         self.git("init", "--quiet", "--initial-branch=main")
 

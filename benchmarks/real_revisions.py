@@ -61,7 +61,7 @@ class Call(NamedTuple):
         return f"{self.answer} in {self.seconds:.1f} s{f' and {self.repeats} repeats' * bool(self.repeats)}{measured}"
 
 
-class Session:
+class Bench:
     """Each command has a results folder of its own. Only the cache of exports is shared, as it is for a user."""
 
     def __init__(self, scratch, asv, seed):
@@ -182,7 +182,7 @@ def part_and_count(text):
 
 
 def in_turns(counts):
-    """Each part is spread evenly over the session, so that a session which is cut short has some of each."""
+    """Each part is spread evenly over the time, so that each has some runs if the benchmark is cut short."""
     places = ((number / count, part) for part, count in counts for number in range(count))
     return [part for _, part in sorted(places, key=lambda place: place[0])]
 
@@ -198,15 +198,15 @@ def main():
     asv, end = options.asv and (shutil.which(options.asv) or options.asv), time.monotonic() + 60 * options.minutes
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with tempfile.TemporaryDirectory() as scratch:
-        session = Session((options.keep or Path(scratch)).absolute(), asv, options.seed)
+        bench = Bench((options.keep or Path(scratch)).absolute(), asv, options.seed)
         try:
             with suppress(KeyboardInterrupt), busy_machine(options.seed):
                 for part in in_turns(options.parts):
                     if time.monotonic() < end:
-                        session.take(part)
+                        bench.take(part)
         finally:
-            alone = [[part, *alone_row(ratios)] for part, ratios in session.log_ratios.items() if ratios]
-            tables = calls_table(session.calls), Table(["Part", "From", "Time in lockstep, against alone"], alone)
+            alone = [[part, *alone_row(ratios)] for part, ratios in bench.log_ratios.items() if ratios]
+            tables = calls_table(bench.calls), Table(["Part", "From", "Time in lockstep, against alone"], alone)
             print("", *(markdown(table) for table in tables if table.rows), sep="\n")
 
 

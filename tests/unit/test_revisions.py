@@ -163,6 +163,7 @@ def test_a_branch_that_has_moved_is_no_run_to_resume(repo):
 
 def test_an_export_that_lay_unused_for_two_weeks_is_removed(repo):
     old, recent = sides(repo)
+    gc.collect()  # A plan keeps its exports for as long as it exists.
     os.utime(old.parent.parent / "lock", (0, 0))
     commit(repo, library(2))
     sides(repo)
