@@ -16,7 +16,7 @@ from ray.job_config import JobConfig
 
 import benchloom
 from benchloom._core.errors import InputError
-from benchloom._services.embedded import has_this_package
+from benchloom._services.embedded import has_this_package, variables_set
 from benchloom._services.reach import check_ray
 
 _METRICS = "RAY_enable_metrics_collection"
@@ -41,9 +41,11 @@ def connected(address: str, name: str, *, with_runtime_envs: bool = True) -> Ite
     named: dict[str, Any] = (
         {} if address.startswith("ray://") else {"job_config": JobConfig(metadata={"job_name": name})}
     )
+    # A driver that gathers metrics keeps series for each task's name for ever, and each trial's task has its own name.
+    without_metrics = variables_set({_METRICS: os.environ.get(_METRICS, "0")})
     try:
         # Ray puts the current folder on every worker's path, where a benchmark would import the wrong code from it.
-        with tempfile.TemporaryDirectory() as empty, chdir(empty), _without_metrics():
+        with tempfile.TemporaryDirectory() as empty, chdir(empty), without_metrics:
             ray.init(address, runtime_env=code, log_to_driver=False, logging_level=logging.ERROR, **named)
     except (OSError, ValueError, RuntimeError, RayError) as error:
         raise InputError(f"Cannot join the Ray cluster at {address}: {error} Check --ray and RAY_ADDRESS.") from None
@@ -53,19 +55,3 @@ def connected(address: str, name: str, *, with_runtime_envs: bool = True) -> Ite
         yield
     finally:
         ray.shutdown()
-
-
-@contextmanager
-def _without_metrics() -> Iterator[None]:
-    """Keep a driver that starts in the block from gathering Prometheus metrics, unless the user has set that.
-
-    A driver keeps series for each task's name for ever, and each trial's task has a name of its own.
-    """
-    if _METRICS in os.environ:
-        yield
-        return
-    os.environ[_METRICS] = "0"
-    try:
-        yield
-    finally:
-        del os.environ[_METRICS]

@@ -41,7 +41,6 @@ def program_environment(config: ProgramStep) -> dict[str, str]:
 
 def _is_passed_on(name: str, config: ProgramStep) -> bool:
     """Slurm's variables are kept only if the step sets them, or if it calls srun, which needs them."""
-    own = config.runtime_env.get("env_vars")
-    if not name.startswith(_OF_A_LAUNCHER) or name in config.env or (isinstance(own, dict) and name in own):
+    if not name.startswith(_OF_A_LAUNCHER) or name in config.own_variables:
         return True
     return any(re.search(r"\bsrun\b", word) for words in config.commands for word in words)

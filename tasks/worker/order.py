@@ -68,9 +68,7 @@ class Rank:
 
     def unless_set(self, variables: dict[str, str]) -> dict[str, str]:
         """Return the variables that the step does not set itself."""
-        own = self.config.runtime_env.get("env_vars")
-        taken = {*self.config.env, *(own if isinstance(own, dict) else ())}
-        return {name: value for name, value in variables.items() if name not in taken}
+        return {name: value for name, value in variables.items() if name not in self.config.own_variables}
 
     def _torchrun_variables(self) -> dict[str, str]:
         """Return torchrun's variables, except MASTER_ADDR and MASTER_PORT, which `process_group` sets."""

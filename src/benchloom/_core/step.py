@@ -56,9 +56,7 @@ class Strict(BaseModel):
 class Step(Strict):
     """The settings of one case. Each kind adds its own. The cluster decides those that are None."""
 
-    neutral_keys: ClassVar[
-        tuple[str, ...]
-    ] = ()  # They cannot change a figure, so a resume or a comparison ignores them.
+    neutral_keys: ClassVar[tuple[str, ...]] = ()  # They cannot change a figure, so resumes and comparisons ignore them.
     by_products: ClassVar[tuple[str, ...]] = ()  # Metrics or series that get no verdict in this kind.
     reports: ClassVar[tuple[str, ...] | None] = None  # All metrics that it can have in `summary`, if that is known.
     summary_table: ClassVar[SummaryTable | None] = None  # Without one, the figures that have a label are shown.
@@ -121,6 +119,12 @@ class Step(Strict):
     def required_programs(self) -> list[str]:
         """The programs that a node must have to run this step."""
         return []
+
+    @property
+    def own_variables(self) -> set[str]:
+        """The environment variables that the step sets itself. Benchloom neither replaces nor removes these."""
+        of_runtime_env = self.runtime_env.get("env_vars")
+        return {*self.env, *(of_runtime_env if isinstance(of_runtime_env, dict) else ())}
 
     @property
     def is_on_pairs(self) -> bool:

@@ -70,11 +70,11 @@ def embedded(
         if services:
             _log.info("Starting %s", " and ".join(service.daemon.name for service in services))
         for settings in (quiet.QUIET, *(service.client_settings() for service in services)):
-            stack.enter_context(_environment(settings))
+            stack.enter_context(variables_set(settings))
         meanwhile()
         for index, start in enumerate(starts):
             services[index] = service = _once_ready(services[index], start, stack)
-            stack.enter_context(_environment(service.client_settings()))
+            stack.enter_context(variables_set(service.client_settings()))
             _log.info(service.directions)
         yield services
 
@@ -140,7 +140,7 @@ def _prefect(port: int, home: Path | None) -> Iterator[Service]:
     if home is None:
         env |= _FOR_ONE_RUN
     arguments = ["benchloom._services.prefect_server", str(port)]
-    with daemon("Prefect", arguments, env, scratch) as server, _environment(private):
+    with daemon("Prefect", arguments, env, scratch) as server, variables_set(private):
         yield Service(
             server,
             ready=lambda: is_listening(port),
@@ -151,7 +151,8 @@ def _prefect(port: int, home: Path | None) -> Iterator[Service]:
 
 
 @contextmanager
-def _environment(settings: Mapping[str, str]) -> Iterator[None]:
+def variables_set(settings: Mapping[str, str]) -> Iterator[None]:
+    """Set these environment variables for the block."""
     before = {name: os.environ[name] for name in settings if name in os.environ}
     os.environ.update(settings)
     try:

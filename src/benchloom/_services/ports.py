@@ -1,7 +1,6 @@
 """Reserves a port for a service that needs some seconds before it listens."""
 
 import socket
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -24,10 +23,7 @@ def reserved_port(preferred: int = 0) -> Iterator[int]:
             holder.bind((LOOPBACK, preferred))
         except OSError:
             holder.bind((LOOPBACK, 0))
-        port = int(holder.getsockname()[1])
-        if sys.platform != "linux":  # Other systems would refuse the port to the service too.
-            holder.close()
-        yield port
+        yield int(holder.getsockname()[1])
 
 
 def is_listening(port: int) -> bool:

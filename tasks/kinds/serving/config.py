@@ -222,12 +222,7 @@ class Serving(ProgramStep):
         """A server chooses its own number of threads. The default one on a CPU keeps to the trial's cores."""
         if self._sets_threads or not (self.server or self.gpus):
             return env
-        return without_threads(env, self._own_variables)
-
-    @property
-    def _own_variables(self) -> list[str]:
-        variables = self.runtime_env.get("env_vars")
-        return [*self.env, *(variables if isinstance(variables, dict) else ())]
+        return without_threads(env, self.own_variables)
 
     @property
     def is_on_hub(self) -> bool:

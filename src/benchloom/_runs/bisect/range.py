@@ -1,7 +1,7 @@
 """The commits that `bisect` is asked about, and the run that compares two of them."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, chdir, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
@@ -47,16 +47,14 @@ class Range:
     def received() -> "Range | None":
         return _HANDED_OVER.get()
 
-    def request(
-        self, old: Commit, new: Commit, figure: VerdictRow | None = None, settings: Sequence[str] = ()
-    ) -> RunRequest:
+    def request(self, old: Commit, new: Commit, figure: VerdictRow | None = None) -> RunRequest:
         """The request that compares two commits, in the figure's case or else in all.
 
-        It uses `repeats: auto`, whatever the campaign sets. `settings` come after the user's own.
+        It uses `repeats: auto`, whatever the campaign sets.
         """
         tags = [f"bisect={self.commits[0].hash[:10]}..{self.commits[-1].hash[:10]}", *self.tags]
         with _in_folder_of(self.order):
-            settings = [*_automatic_repeats(self.order.campaign), *self.order.settings, *settings]
+            settings = [*_automatic_repeats(self.order.campaign), *self.order.settings]
             options = settings, tags, self.ray, self.results, None, None
             request = checked_request(
                 self.order.campaign, *options, revisions=[old.hash, new.hash], margin=self.order.margin
