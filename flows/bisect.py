@@ -16,6 +16,7 @@ from benchloom._runs.bisect.bisection import Bisection
 from benchloom._runs.bisect.opening import opened_range
 from benchloom._runs.bisect.outcome import UnansweredError
 from benchloom._runs.bisect.range import Range
+from benchloom._runs.handover import received
 from benchloom._runs.request import RunRequest
 from benchloom._runs.run import Run
 from benchloom._store.files import results_folder
@@ -63,7 +64,7 @@ def bisect(
         try:
             first, last = (None if each is None else str(each) for each in (good, bad))
             options = listed(set), listed(tag), ray, results_folder(results)
-            asked = Range.received() or opened_range(
+            asked = received(Range) or opened_range(
                 config, first, last, *options, margin=margin_of(margin), resume=resume
             )
             with ray_address(asked.ray) as address:
@@ -75,7 +76,7 @@ def bisect(
         except InputError as error:
             return Failed(message=str(error), data=error)
         except KeyboardInterrupt:  # Prefect would call it a crash. The command line raises it again.
-            if not Range.received():
+            if not received(Range):
                 raise
             return Cancelled(message="The search was interrupted.")
     description = f"Bisection of {asked.commits[0].hash[:10]}..{asked.commits[-1].hash[:10]}"

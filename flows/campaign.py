@@ -16,7 +16,8 @@ from benchloom._campaign.revision_axis import compared_with
 from benchloom._core.errors import InputError, TrialsFailedError
 from benchloom._core.tables import markdown
 from benchloom._runs.gate import judged
-from benchloom._runs.request import FlowCall, checked_request, current_call
+from benchloom._runs.handover import received
+from benchloom._runs.request import FlowCall, checked_request
 from benchloom._runs.run import Run
 from benchloom._store import run_paths
 from benchloom._store.files import results_folder
@@ -62,7 +63,7 @@ def campaign(
     """
     with logging_to_prefect():
         try:
-            call = current_call() or FlowCall(
+            call = received(FlowCall) or FlowCall(
                 checked_request(
                     *(config, listed(set), listed(tag), ray, results_folder(results), resume, compare_to),
                     revisions=compared_with(against),
@@ -86,7 +87,7 @@ def campaign(
         except InputError as error:
             return Failed(message=str(error), data=error)
         except KeyboardInterrupt:  # Prefect would call it a crash. The command line raises it again.
-            if not current_call():
+            if not received(FlowCall):
                 raise
             return Cancelled(message="The run was interrupted.")
     return Failed(message=(fault := " ".join(faults)), data=TrialsFailedError(fault)) if faults else run.id

@@ -14,6 +14,7 @@ from benchloom._core.masking import masked
 from benchloom._runs.bisect.opening import opened_range
 from benchloom._runs.bisect.outcome import Bisected, UnansweredError
 from benchloom._runs.bisect.range import Range
+from benchloom._runs.handover import handed_over
 from benchloom._store.files import results_folder
 
 
@@ -46,7 +47,7 @@ def call_flow(asked: Range, parameters: dict[str, Any]) -> Bisected:
         from benchloom.flows.bisect import bisect
 
         try:
-            with replace(asked, ray=address).handed_over():
+            with handed_over(replace(asked, ray=address)):
                 found: Bisected = bisect(**parameters, ray=masked(address), results=str(asked.results))
         except UnansweredError as error:
             found = error.found

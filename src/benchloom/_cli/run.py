@@ -12,7 +12,8 @@ from benchloom._cli.output import Format, show
 from benchloom._cli.progress import showing_progress
 from benchloom._cli.summary import show_summary
 from benchloom._core.masking import masked
-from benchloom._runs.request import FLOW_CALL, FlowCall, checked_request
+from benchloom._runs.handover import handed_over
+from benchloom._runs.request import FlowCall, checked_request
 from benchloom._store.files import results_folder
 
 
@@ -52,12 +53,8 @@ def run_campaign(
 
 def call_flow(call: FlowCall, parameters: dict[str, Any]) -> None:
     """The flow takes its request from `call`. Its `parameters` are what Prefect shows."""
-    token = FLOW_CALL.set(call)
-    try:
-        with services(call.request.ray, call.request.results) as address:
-            from benchloom.flows.campaign import campaign
+    with services(call.request.ray, call.request.results) as address, handed_over(call):
+        from benchloom.flows.campaign import campaign
 
-            call.request = replace(call.request, ray=address)
-            campaign(**parameters)
-    finally:
-        FLOW_CALL.reset(token)
+        call.request = replace(call.request, ray=address)
+        campaign(**parameters)

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import chdir
-from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -164,15 +163,3 @@ class FlowCall:
 
     request: RunRequest
     run: Run | None = None
-
-
-FLOW_CALL: ContextVar[FlowCall | None] = ContextVar("flow_call", default=None)
-
-
-def current_call() -> FlowCall | None:
-    """The call that this flow run answers, if the command line made it.
-
-    This is a function because a served flow is pickled with the globals that it names, and a context variable cannot be
-    pickled.
-    """
-    return FLOW_CALL.get()

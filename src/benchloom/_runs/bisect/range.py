@@ -1,9 +1,7 @@
 """The commits that `bisect` is asked about, and the run that compares two of them."""
 
 import os
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, chdir, contextmanager
-from contextvars import ContextVar
+from contextlib import AbstractContextManager, chdir
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -14,8 +12,6 @@ from benchloom._campaign.source import read_source
 from benchloom._runs.bisect.figure import plan_for
 from benchloom._runs.origin import Order
 from benchloom._runs.request import RunRequest, checked_request
-
-_HANDED_OVER: ContextVar["Range | None"] = ContextVar("range", default=None)
 
 
 @dataclass(frozen=True)
@@ -33,19 +29,6 @@ class Range:
         """The other line of commits that ends in this one, if the range reaches it through a merged branch."""
         commits = repository_for(self.order).merged_line(*self.commits[place - 1 : place + 1])
         return replace(self, commits=commits) if commits else None
-
-    @contextmanager
-    def handed_over(self) -> Iterator[None]:
-        """Give the range to the flow that the block calls, whose parameters can then go without their secrets."""
-        token = _HANDED_OVER.set(self)
-        try:
-            yield
-        finally:
-            _HANDED_OVER.reset(token)
-
-    @staticmethod
-    def received() -> "Range | None":
-        return _HANDED_OVER.get()
 
     def request(self, old: Commit, new: Commit, figure: VerdictRow | None = None) -> RunRequest:
         """The request that compares two commits, in the figure's case or else in all.
