@@ -4,8 +4,10 @@ import ast
 
 import pytest
 from commands import ROOT, without
+from typer.testing import CliRunner
 
 import benchloom
+from benchloom._cli.app import COMMANDS, app
 
 
 def imports(path):
@@ -25,6 +27,18 @@ def test_rays_private_interface_is_used_in_one_file():
     files = [path for folder in ("src", "flows", "tasks") for path in (ROOT / folder).rglob("*.py")]
     private = [path.name for path in files if any(name.startswith(("ray._", "ray.core")) for name in imports(path))]
     assert private == ["ray_internals.py"]
+
+
+def test_listing_the_commands_imports_none_of_them():
+    result = without(["benchloom._store", "benchloom._campaign"], "--help")
+    assert all(f"\n  {name} " in result.stdout for name in COMMANDS)
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_each_command_is_found_with_its_own_options(name):
+    result = CliRunner().invoke(app, [name, "--help"], catch_exceptions=False)
+    assert result.exit_code == 0
+    assert ("--results" in result.stdout) == (name not in ("init", "info", "env"))
 
 
 def test_checking_a_campaign_needs_nothing_heavy():

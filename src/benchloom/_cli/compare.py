@@ -2,12 +2,16 @@
 
 import sys
 from dataclasses import replace
+from typing import Annotated
+
+import typer
 
 from benchloom._analysis.profiles.causes import causes, slower_rows
 from benchloom._analysis.profiles.explain import explain_if_readable
 from benchloom._analysis.verdicts.compare import compare, margin_of, within
 from benchloom._analysis.verdicts.comparison import Comparison
 from benchloom._analysis.verdicts.rows import VerdictRow
+from benchloom._cli.options import A_RUN, Margin, Results, RowFormat, Strict
 from benchloom._cli.output import Format, say, show
 from benchloom._cli.terminal import draw_blocks
 from benchloom._core.errors import InputError
@@ -17,9 +21,17 @@ from benchloom._store.names import run_or_folder
 
 
 def compare_runs(
-    first: str, second: str | None, margin: str | None, results: str | None, format: Format, *, strict: bool
-) -> bool:
-    """Return whether the comparison passes. With one run, compare its cases with their baselines."""
+    first: Annotated[str, typer.Argument(metavar="RUN", help=f"The baseline. {A_RUN}")],
+    second: Annotated[
+        str | None,
+        typer.Argument(metavar="[RUN]", help="The run to judge. Without it, the first run's cases are compared."),
+    ] = None,
+    margin: Margin = None,
+    strict: Strict = False,
+    results: Results = None,
+    format: RowFormat = Format.table,
+) -> None:
+    """With one run, compare its cases with their baselines."""
     share, folder = margin_of(margin), results_folder(results)
     *baseline, run = (run_or_folder(folder, name) for name in (first, second) if name is not None)
     comparison = compare(baseline[0], run, share) if baseline else within(run, share)
@@ -30,7 +42,7 @@ def compare_runs(
     if slower_rows(comparison):
         comparison = replace(comparison, causes=causes(comparison, explain_if_readable(run, *baseline)))
     show_comparison(comparison, format)
-    return comparison.passes(strict=strict)
+    raise typer.Exit(0 if comparison.passes(strict=strict) else 1)
 
 
 def show_comparison(comparison: Comparison, format: Format) -> None:

@@ -5,6 +5,9 @@ import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Annotated
+
+import typer
 
 from benchloom._analysis.diagnosis.findings import COLUMNS, DEFECTIVE, Finding, as_table
 from benchloom._analysis.diagnosis.of_run import run_findings, unfinished
@@ -12,7 +15,9 @@ from benchloom._analysis.expectations import NOT_JUDGED
 from benchloom._analysis.markdown import markdown
 from benchloom._analysis.sorting import in_order
 from benchloom._analysis.superbench.findings import superbench_findings
-from benchloom._analysis.superbench.results import Results, expected_keys, of_run
+from benchloom._analysis.superbench.results import Results as NodeResults
+from benchloom._analysis.superbench.results import expected_keys, of_run
+from benchloom._cli.options import Results, RowFormat, local
 from benchloom._cli.output import Format, say, show
 from benchloom._cli.terminal import draw_blocks
 from benchloom._core.errors import InputError
@@ -28,7 +33,41 @@ from benchloom._store.files import results_folder, write_text
 from benchloom._store.names import find_run
 
 
-def compare_devices(source: str, results: str | None, format: Format) -> bool:
+def diagnose(
+    source: Annotated[str, typer.Argument(metavar="RUN_OR_FILE", help="A run, or SuperBench's results-summary.jsonl.")],
+    rules: Annotated[
+        Path | None, typer.Option(metavar="FILE", callback=local, help="SuperBench's diagnosis rules.")
+    ] = None,
+    baseline: Annotated[
+        Path | None, typer.Option(metavar="FILE", callback=local, help="The baseline for the rules.")
+    ] = None,
+    all_nodes: Annotated[bool, typer.Option("--all", help="With --rules, list every node and value.")] = False,
+    write_baseline: Annotated[
+        Path | None, typer.Option(metavar="FILE", callback=local, help="Write a baseline, and no verdict.")
+    ] = None,
+    summary_rules: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", callback=local, help="SuperBench's summary rules, which choose the keys to summarise."
+        ),
+    ] = None,
+    results: Results = None,
+    format: RowFormat = Format.table,
+) -> None:
+    if write_baseline:
+        return _write_baseline(source, results, write_baseline, rules, summary_rules, baseline)
+    if (summary_rules and rules) or (not rules and (baseline or all_nodes)):
+        raise InputError("--baseline and --all need --rules. With --summary-rules, --rules needs --write-baseline.")
+    if summary_rules:
+        return _summarise(source, results, summary_rules, format)
+    if rules:
+        passed = _apply_rules(source, results, rules, baseline, format, all_nodes=all_nodes)
+    else:
+        passed = _compare_devices(source, results, format)
+    raise typer.Exit(0 if passed else 1)
+
+
+def _compare_devices(source: str, results: str | None, format: Format) -> bool:
     run = _run(source, results)
     found = run_findings(run) if run else superbench_findings(read_results(Path(source)))
     findings = sorted(set(found), key=lambda finding: in_order(*finding))
@@ -42,7 +81,7 @@ def compare_devices(source: str, results: str | None, format: Format) -> bool:
     return _conclude([finding for finding in findings if finding.verdict == DEFECTIVE], unjudged)
 
 
-def summarise(source: str, results: str | None, rules: Path, format: Format) -> None:
+def _summarise(source: str, results: str | None, rules: Path, format: Format) -> None:
     values, summary_rules = _values(_run(source, results), source), read_rules(rules, for_summary=True)
     table = summary.summary_table(values, summary_rules)
     if format == Format.markdown:
@@ -52,7 +91,7 @@ def summarise(source: str, results: str | None, rules: Path, format: Format) -> 
     _name_idle(summary_rules, values)
 
 
-def apply_rules(
+def _apply_rules(
     source: str, results: str | None, rules: Path, baseline: Path | None, format: Format, *, all_nodes: bool
 ) -> bool:
     run = _run(source, results)
@@ -69,7 +108,7 @@ def apply_rules(
     return _conclude(defects + (unfinished(run) if run else []))
 
 
-def write_baseline(
+def _write_baseline(
     source: str, results: str | None, path: Path, rules: Path | None, summary_rules: Path | None, earlier: Path | None
 ) -> None:
     """Write a baseline. An `earlier` one keeps the keys that the results lack, and only its file may be replaced."""
@@ -100,11 +139,11 @@ def _run(source: str, results: str | None) -> Path | None:
     return find_run(results_folder(results), source)
 
 
-def _values(run: Path | None, source: str) -> Results:
+def _values(run: Path | None, source: str) -> NodeResults:
     return of_run(run) if run else read_results(Path(source))
 
 
-def _name_idle(rules: list[Rule], values: Results) -> None:
+def _name_idle(rules: list[Rule], values: NodeResults) -> None:
     for rule, pattern in idle_patterns(rules, expected_keys(values)):
         say(f"Rule {rule.name} may be at fault: {pattern} matches no key of any node. Mend it, or run that benchmark.")
 

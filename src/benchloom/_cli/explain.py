@@ -2,11 +2,15 @@
 
 import sys
 from pathlib import Path
+from typing import Annotated
+
+import typer
 
 from benchloom._analysis.markdown import markdown
 from benchloom._analysis.profiles.explain import explain, has_profiles
 from benchloom._analysis.profiles.rows import ExplainedPair, ProfileRow
 from benchloom._analysis.profiles.wording import caveats, pair_section, summary, title
+from benchloom._cli.options import A_RUN, Results, RowFormat
 from benchloom._cli.output import Format, say, show
 from benchloom._cli.terminal import draw_blocks
 from benchloom._core.errors import InputError
@@ -20,7 +24,16 @@ _ADVICE = "Set profile: true on a timed step, or import a trace with --from torc
 
 
 def explain_runs(
-    first: str | None, second: str | None, results: str | None, format: Format, *, everything: bool
+    first: Annotated[
+        str | None, typer.Argument(metavar="[RUN]", help=f"The baseline. {A_RUN} Default: the newest with a profile.")
+    ] = None,
+    second: Annotated[
+        str | None,
+        typer.Argument(metavar="[RUN]", help="The run to explain. Without it, the first run's cases are explained."),
+    ] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Print every row, also those that did not change.")] = False,
+    results: Results = None,
+    format: RowFormat = Format.table,
 ) -> None:
     """With one run, explain its cases against their baselines, or alone."""
     folder = results_folder(results)

@@ -4,8 +4,12 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
+from typing import Annotated
+
+import typer
 
 from benchloom._analysis.superbench.results import of_run
+from benchloom._cli.options import A_RUN, Results, local
 from benchloom._cli.output import say
 from benchloom._core.errors import InputError, suggestion
 from benchloom._formats.duckdb_file import write_duckdb
@@ -20,7 +24,18 @@ _TOOLS = ("superbench", "torchbench", "fastseq", "duckdb")
 _LOST = "select count(*) from _last_trials where status != 'ok' and kind != 'torchbench'"
 
 
-def export_run(run: str | None, to: str, output: Path, results: str | None, *, iter_metrics: bool) -> None:
+def export_run(
+    to: Annotated[str, typer.Option(metavar="TOOL", help="The format: superbench, torchbench, fastseq or duckdb.")],
+    output: Annotated[
+        Path,
+        typer.Option("--output", "-o", metavar="DIR", callback=local, help="A new or empty folder, or FILE.duckdb."),
+    ],
+    run: Annotated[str | None, typer.Argument(help=f"{A_RUN} Default: latest, or every run for duckdb.")] = None,
+    iter_metrics: Annotated[
+        bool, typer.Option("--output-iter-metrics", help="For torchbench, add each iteration's latency.")
+    ] = False,
+    results: Results = None,
+) -> None:
     if to not in _TOOLS:
         raise InputError(f"--to {to}: there is no such format. {suggestion(to, _TOOLS)}")
     if iter_metrics and to != "torchbench":

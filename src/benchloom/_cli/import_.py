@@ -1,8 +1,12 @@
 """`benchloom import`."""
 
 from pathlib import Path
+from typing import Annotated
+
+import typer
 
 from benchloom._campaign.overrides import pairs
+from benchloom._cli.options import Results, RowFormat, Tags
 from benchloom._cli.output import Format, say, show
 from benchloom._core.errors import InputError, TrialsFailedError
 from benchloom._core.paths import refuse_url
@@ -17,7 +21,22 @@ from benchloom._store.files import results_folder
 _COLUMNS = ["run_id", "campaign", "started_at", "trials", "failed", "new", "source"]
 
 
-def import_results(paths: list[Path], parser: str | None, tags: list[str], results: str | None, format: Format) -> None:
+def import_results(
+    paths: Annotated[
+        list[Path],
+        typer.Argument(metavar="PATH...", help="A result file of SuperBench or TorchBench, or a folder of them."),
+    ],
+    parser: Annotated[
+        str | None,
+        typer.Option(
+            "--from", metavar="PARSER", help="Read a program's output, as with nccl-tests, or traces, with torch-trace."
+        ),
+    ] = None,
+    tags: Tags = None,
+    results: Results = None,
+    format: RowFormat = Format.table,
+) -> None:
+    tags = tags or []
     for path in paths:
         refuse_url(path, "path")
     if parser == torch_trace.TOOL:

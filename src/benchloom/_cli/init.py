@@ -3,10 +3,14 @@
 import os
 import shlex
 from pathlib import Path
+from typing import Annotated
+
+import typer
 
 from benchloom._campaign.json_schema import as_text, campaign_schema
 from benchloom._campaign.parsing import parse_yaml
 from benchloom._campaign.source import shipped_campaigns
+from benchloom._cli.options import local
 from benchloom._cli.output import program, say
 from benchloom._core.errors import InputError
 from benchloom._core.inputs import strings
@@ -15,11 +19,19 @@ from benchloom._store.files import making, remove
 _SCHEMA = "campaign.schema.json"
 
 
-def copy_campaign(name: str, output: Path | None) -> None:
+def copy_campaign(
+    campaign: Annotated[str, typer.Argument(help="A shipped campaign, such as recipes or node-check.")] = "quickstart",
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output", "-o", metavar="FILE", callback=local, help="The file to write. Default: CAMPAIGN.yaml."
+        ),
+    ] = None,
+) -> None:
     """Write the campaign, and beside it the schema for editors and the files that its steps name."""
     shipped = shipped_campaigns()
-    if not (source := shipped.get(name.removesuffix(".yaml"))):
-        raise InputError(f"There is no shipped campaign '{name}'. Choose one of: {', '.join(shipped)}.")
+    if not (source := shipped.get(campaign.removesuffix(".yaml"))):
+        raise InputError(f"There is no shipped campaign '{campaign}'. Choose one of: {', '.join(shipped)}.")
     target = output or Path(source.name)
     if os.path.isdir(target):
         target /= source.name

@@ -4,12 +4,15 @@ import os
 import re
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Annotated
+
+import typer
 
 from benchloom._campaign.overrides import pairs
 from benchloom._campaign.parsing import parse_yaml
 from benchloom._campaign.plan import make_plan
 from benchloom._campaign.source import Source
+from benchloom._cli.options import Results, RowFormat, Tags
 from benchloom._cli.output import Format, show
 from benchloom._cli.progress import showing_progress
 from benchloom._cli.sql import query_table
@@ -19,7 +22,7 @@ from benchloom._core.errors import InputError, TrialsFailedError
 from benchloom._core.paths import DRAFT_PREFIX, local_path
 from benchloom._store.views import open_runs
 from benchloom.flows.single_trial import Destination, run_here
-from benchloom.tasks.packing.config import COLUMNS
+from benchloom.tasks.packing.config import COLUMNS, Pack
 
 
 def data_source(files: list[str], read: list[str], hub: str | None, config: str | None, split: str | None) -> object:
@@ -48,11 +51,53 @@ def column_roles(options: list[str]) -> dict[str, str]:
 
 
 def run_pack(
-    settings: dict[str, Any], output: str, tags: list[str], results: str | None, format: Format, *, overwrite: bool
+    context: typer.Context,
+    tokenizer: Annotated[str, typer.Option(metavar="NAME", help="A tokenizer on the hub, or its folder.")],
+    max_length: Annotated[int, typer.Option(metavar="N", help="Tokens per pack.")],
+    output: Annotated[str, typer.Option("--output", "-o", metavar="DIR", help="The folder to write.")],
+    files: Annotated[list[str] | None, typer.Argument(metavar="FILE...", help="Files, folders or globs.")] = None,
+    hub: Annotated[str | None, typer.Option(metavar="NAME", help="A data set on the hub, in place of files.")] = None,
+    config: Annotated[str | None, typer.Option(metavar="NAME", help="The hub data set's config.")] = None,
+    split: Annotated[str | None, typer.Option(metavar="NAME", help="The hub data set's split. Default: train.")] = None,
+    columns: Annotated[
+        list[str] | None,
+        typer.Option(metavar="ROLE=COLUMN", help="The columns to read, like prompt=dialogue,completion=summary."),
+    ] = None,
+    read: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY=VALUE", help="How to read the files: format, encoding, delimiter, quotes or header."),
+    ] = None,
+    chat_template: Annotated[
+        str | None, typer.Option(metavar="FILE", help="How to write a chat as text: a Jinja file, or plain.")
+    ] = None,
+    strategy: Annotated[
+        str, typer.Option(metavar="NAME", help="How to pack: optimal, greedy or best-fit.")
+    ] = "optimal",
+    window: Annotated[
+        int | None, typer.Option(metavar="N", help="How many samples greedy or best-fit sees at once.")
+    ] = None,
+    max_samples_per_pack: Annotated[int | None, typer.Option(metavar="N", help="The most samples in one pack.")] = None,
+    overlength: Annotated[
+        str, typer.Option(metavar="POLICY", help="What to do with too long a sample: drop, truncate or error.")
+    ] = "drop",
+    skip_broken_rows: Annotated[
+        bool, typer.Option("--skip-broken-rows", help="Count the rows that cannot be read, and go on.")
+    ] = False,
+    limit: Annotated[int | None, typer.Option(metavar="N", help="Read only the first N rows.")] = None,
+    seed: Annotated[int, typer.Option(metavar="N", help="The seed for shuffling.")] = 0,
+    workers: Annotated[
+        int | None, typer.Option(metavar="N", help="How many processes tokenize. Default: one per core.")
+    ] = None,
+    cache: Annotated[bool, typer.Option(help="Reuse and keep the tokenized data.")] = True,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the packs in DIR.")] = False,
+    tags: Tags = None,
+    results: Results = None,
+    format: RowFormat = Format.table,
 ) -> None:
-    plan = make_plan(
-        Source("benchloom pack", Path.cwd(), {"name": "pack", "steps": {"pack": {"kind": "pack", **settings}}}), tags
-    )
+    step = {key: value for key, value in context.params.items() if key in Pack.model_fields}
+    step |= {"data": data_source(files or [], read or [], hub, config, split), "columns": column_roles(columns or [])}
+    source = Source("benchloom pack", Path.cwd(), {"name": "pack", "steps": {"pack": {"kind": "pack", **step}}})
+    plan = make_plan(source, tags or [])
     folder = local_path(output, "--output")
     _check_free(folder, overwrite)
     with showing_progress():

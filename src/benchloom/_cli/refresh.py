@@ -1,5 +1,6 @@
 """`benchloom refresh`."""
 
+from benchloom._cli.options import Results
 from benchloom._cli.output import say
 from benchloom._cli.sql import stored_runs
 from benchloom._core.errors import InputError
@@ -14,7 +15,7 @@ from benchloom._store.views import open_runs
 _AT_ONCE = 100
 
 
-def refresh_summaries(results: str | None) -> None:
+def refresh_summaries(results: Results = None) -> None:
     folder = results_folder(results)
     folders = stored_runs(folder)
     with open_runs(folders, only=["runs"]) as connection:

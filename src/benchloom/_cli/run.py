@@ -1,13 +1,16 @@
 """`benchloom run`."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Annotated, Any
+
+import typer
 
 from benchloom._analysis.verdicts.compare import margin_of
 from benchloom._campaign.plan import trial_table
 from benchloom._campaign.revision_axis import compared_with
 from benchloom._campaign.secrets import masked_pairs
 from benchloom._cli.flows import services
+from benchloom._cli.options import CompareTo, Margin, Ray, Results, RowFormat, Settings, Strict, Tags
 from benchloom._cli.output import Format, show
 from benchloom._cli.progress import showing_progress
 from benchloom._cli.summary import show_summary
@@ -18,21 +21,28 @@ from benchloom._store.files import results_folder
 
 
 def run_campaign(
-    campaign: str | None,
-    settings: list[str],
-    tags: list[str],
-    ray: str | None,
-    results: str | None,
-    format: Format,
-    resume: str | None,
-    compare_to: str | None,
-    *,
-    against: str | None,
-    margin: str | None,
-    strict: bool,
-    dry_run: bool,
+    campaign: Annotated[
+        str | None, typer.Argument(help="A campaign file, or a shipped campaign such as quickstart.")
+    ] = None,
+    settings: Settings = None,
+    tags: Tags = None,
+    ray: Ray = None,
+    resume: Annotated[
+        str | None,
+        typer.Option(metavar="RUN", help="Run the missing and failed trials of this run. It needs no campaign."),
+    ] = None,
+    compare_to: CompareTo = None,
+    against: Annotated[
+        str | None,
+        typer.Option(metavar="REVISION", help="Measure this git revision too, as the working tree's baseline."),
+    ] = None,
+    margin: Margin = None,
+    strict: Strict = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="List the trials in order, and run none.")] = False,
+    results: Results = None,
+    format: RowFormat = Format.table,
 ) -> None:
-    folder = results_folder(results)
+    folder, settings, tags = results_folder(results), settings or [], tags or []
     gate: dict[str, Any] = {"revisions": compared_with(against), "margin": margin_of(margin), "strict": strict}
     with showing_progress():  # Building the revisions reports its progress.
         request = checked_request(campaign, settings, tags, ray, folder, resume, compare_to, **gate, dry_run=dry_run)

@@ -3,6 +3,7 @@
 from datetime import datetime
 
 from benchloom._analysis.words import moment
+from benchloom._cli.options import Results, RowFormat
 from benchloom._cli.output import Format, show
 from benchloom._cli.sql import query_table, stored_runs
 from benchloom._core.tables import Table
@@ -23,7 +24,7 @@ _RUNS = """
 _COLUMNS = ("run", "campaign", "status", "started", "took", "passed", "commit", "tags")
 
 
-def list_runs(results: str | None, format: Format) -> None:
+def list_runs(results: Results = None, format: RowFormat = Format.table) -> None:
     with open_runs(stored_runs(results_folder(results)), only=["runs", "_last_trials"]) as connection:
         table = query_table(connection, _RUNS)
     if format.is_for_people:

@@ -11,6 +11,7 @@ from pathlib import Path
 import psutil
 from filelock import FileLock, Timeout
 
+from benchloom._cli.options import Ray, Results
 from benchloom._cli.progress import showing_progress
 from benchloom._core.errors import InputError
 from benchloom._runs.progress import log
@@ -22,7 +23,7 @@ from benchloom._store.files import in_place_of, results_folder
 from benchloom._store.writer import check_writable
 
 
-def serve_deployments(ray: str | None, results: str | None) -> None:
+def serve_deployments(ray: Ray = None, results: Results = None) -> None:
     check_writable(folder := results_folder(results))
     try:
         alone = FileLock(home() / "serve.lock").acquire(blocking=False)

@@ -5,9 +5,12 @@ import os
 import re
 import signal
 from pathlib import Path
+from typing import Annotated
 
 import duckdb
+import typer
 
+from benchloom._cli.options import Results, RowFormat
 from benchloom._cli.output import Format, say, show
 from benchloom._core.errors import InputError
 from benchloom._core.tables import Table
@@ -19,7 +22,11 @@ _MISTAKES = (duckdb.ParserException, duckdb.CatalogException, duckdb.BinderExcep
 _NAME_AS_ID = re.compile(r"run_id\s*(?:=|in\s*\()\s*('(?:[^']+@)?(?:latest|previous)')", re.IGNORECASE)
 
 
-def run_query(query: str | None, results: str | None, format: Format) -> None:
+def run_query(
+    query: Annotated[str | None, typer.Argument(help="DuckDB SQL. Without it, the views are listed.")] = None,
+    results: Results = None,
+    format: RowFormat = Format.table,
+) -> None:
     if query is None:
         show(Table(["view", "description"], describe_views()), format)
         return

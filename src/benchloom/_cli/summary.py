@@ -3,11 +3,15 @@
 import shlex
 import sys
 from pathlib import Path
+from typing import Annotated
+
+import typer
 
 from benchloom._analysis.markdown import markdown
 from benchloom._analysis.summary import summarise
 from benchloom._analysis.verdicts.compare import Comparisons
 from benchloom._cli.compare import show_comparison
+from benchloom._cli.options import A_RUN, Results, RowFormat
 from benchloom._cli.output import Format, program, say, short, show
 from benchloom._cli.sql import query_table
 from benchloom._cli.terminal import draw_blocks
@@ -17,9 +21,14 @@ from benchloom._store.names import run_or_folder
 from benchloom._store.views import open_runs
 
 
-def show_run(name: str, results: str | None, format: Format, *, everything: bool) -> None:
-    run = run_or_folder(results_folder(results), name).absolute()
-    show_summary(run, format, Comparisons(run), everything=everything)
+def show_run(
+    run: Annotated[str, typer.Argument(help=A_RUN)] = "latest",
+    everything: Annotated[bool, typer.Option("--all", help="Also print every figure, verdict and failure.")] = False,
+    results: Results = None,
+    format: RowFormat = Format.table,
+) -> None:
+    folder = run_or_folder(results_folder(results), run).absolute()
+    show_summary(folder, format, Comparisons(folder), everything=everything)
 
 
 def show_summary(

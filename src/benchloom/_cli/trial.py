@@ -1,12 +1,15 @@
 """`benchloom trial`."""
 
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+import typer
 
 from benchloom._analysis import expectations
 from benchloom._campaign.overrides import override, pairs
 from benchloom._campaign.plan import Plan, make_plan
 from benchloom._campaign.source import Source
+from benchloom._cli.options import Results, RowFormat, Settings, Tags
 from benchloom._cli.output import Format
 from benchloom._cli.progress import showing_progress
 from benchloom._cli.summary import show_summary
@@ -16,8 +19,14 @@ from benchloom._core.machine_lock import this_machine_alone
 from benchloom.flows.single_trial import run_here
 
 
-def run_trial(kind: str, settings: list[str], tags: list[str], results: str | None, format: Format) -> None:
-    plan = _plan(kind, settings, tags)
+def run_trial(
+    kind: Annotated[str, typer.Argument(help="A kind of step, such as gemm.")],
+    settings: Settings = None,
+    tags: Tags = None,
+    results: Results = None,
+    format: RowFormat = Format.table,
+) -> None:
+    plan = _plan(kind, settings or [], tags or [])
     with showing_progress(), this_machine_alone():
         run = run_here(plan, results)
     show_summary(run.folder, format, run.comparisons)

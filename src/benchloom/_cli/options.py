@@ -6,13 +6,12 @@ from typing import Annotated
 import typer
 
 from benchloom._cli.output import Format
+from benchloom._core.paths import refuse_url
 
 
 def local(parameter: typer.CallbackParam, path: Path | None) -> Path | None:
     """The callback of each parameter that is a Path."""
     if path:
-        from benchloom._core.paths import refuse_url
-
         refuse_url(path, max(parameter.opts, key=len))
     return path
 

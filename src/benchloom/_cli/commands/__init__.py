@@ -1,1 +1,0 @@
-"""The commands and their options. Each imports what it needs when it runs, so that the quick ones stay quick."""
