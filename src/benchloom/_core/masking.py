@@ -13,13 +13,7 @@ from functools import lru_cache
 from typing import Any, TypeVar, cast
 from urllib.parse import quote, unquote
 
-from benchloom._core.secret_shapes import (
-    is_distinctive,
-    is_reference,
-    is_secret,
-    referred_name,
-    with_values_replaced,
-)
+from benchloom._core.secret_shapes import is_distinctive, is_reference, is_secret, referred_name, with_values_replaced
 
 HIDDEN = "[hidden]"
 Value = TypeVar("Value")

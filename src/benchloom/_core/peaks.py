@@ -56,9 +56,7 @@ _PEAKS = {
     "NVIDIA GB200": _Peaks(None, 80, 1250, 2500, 2500, 5000, 5000, 8000, best_share=0.73),
     "NVIDIA B300 SXM6 AC": _Peaks(None, 80, 1125, 2250, 2250, 4500, None, 8000),
     "NVIDIA GB300": _Peaks(None, 80, 1250, 2500, 2500, 5000, None, None),
-    "AMD Instinct MI250X": _Peaks(
-        None, None, None, 191.5, 191.5, None, None, 1640
-    ),  # One die, which is torch's device.
+    "AMD Instinct MI250X": _Peaks(None, None, None, 191.5, 191.5, None, None, 1640),  # One die is torch's device.
     "AMD Instinct MI300X": _MI300X,
     "AMD Instinct MI300X VF": _MI300X,
     "AMD Instinct MI325X": _MI300X._replace(float64=None, bfloat16=1300, float16=1300, gigabytes_per_second=6000),

@@ -5,14 +5,7 @@ from collections.abc import Collection, Mapping
 from types import SimpleNamespace
 from typing import Annotated, Any, ClassVar, Literal, Self, cast
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    model_validator,
-)
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from benchloom._core.expect import Expect
 from benchloom._core.labels import Labels

@@ -22,9 +22,8 @@ _BETAS, _EPSILON, _WEIGHT_DECAY = (0.9, 0.999), 1e-8, 0.01  # The defaults of to
 
 def round_in_place(values: Tensor, noise: Tensor) -> Tensor:
     """Round float32 values to those of bfloat16. `noise` has a uniform 16-bit number for each."""
-    values.nan_to_num_(
-        math.inf, math.inf, -math.inf
-    )  # With noise added, the bits of CUDA's NaN would overflow to zero.
+    # With noise added, the bits of CUDA's NaN would overflow to zero.
+    values.nan_to_num_(math.inf, math.inf, -math.inf)
     values.view(torch.int32).add_(noise).bitwise_and_(-_CUT)
     return values
 

@@ -61,9 +61,8 @@ class Borders:
             return end, ""
         stop = self._stop if last_call is None else self._call_stop
         if tag := self._tag.match(gap, end):
-            is_other_ending = (
-                bool(rest) and tag[1] not in self._openers
-            )  # gpt-oss ends only the last turn with `return`.
+            # gpt-oss ends only the last turn with `return`.
+            is_other_ending = bool(rest) and tag[1] not in self._openers
             starts_next_turn = tag[1] in self._special and (not is_last or tag[1] in (stop, self._eos))
             if is_other_ending or starts_next_turn:
                 return tag.end(), ""

@@ -35,9 +35,7 @@ class Guard:
     checkouts: list[str]  # The repository's working trees.
     foreign: list[str] = field(default_factory=list)  # Their folders that are not the project's, such as other clones.
     packages: dict[str, str | None] = field(default_factory=dict)  # Each one's parent, if this revision has it.
-    renamed: dict[str, str] = field(
-        default_factory=dict
-    )  # The folder of each package that is installed by another name.
+    renamed: dict[str, str] = field(default_factory=dict)  # The folder of each package installed by another name.
     namespaces: dict[str, list[str]] = field(default_factory=dict)
     roots: list[str] = field(default_factory=list)  # Where to look for a module that is found nowhere else.
     beside: list[str] = field(default_factory=list)  # The import folders of a benchmark outside the repository.
