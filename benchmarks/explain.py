@@ -89,7 +89,7 @@ def plants(folder, chosen, repeats):
     first = sure = 0
     for name, rows in profiled(folder, chosen, repeats).items():
         is_first = bool(rows) and rows[0]["name"] == chosen[name].cause
-        first, sure = first + is_first, sure + (is_first and rows[0]["change"] != "inconclusive")
+        first, sure = first + is_first, sure + (is_first and (rows[0]["ci_low"] or 0) > 0)
         print(f"{name:16} {'first' if is_first else 'MISSED':7} {described(rows)}", flush=True)
     print(f"The planted name is first in {first} of {len(chosen)}, with an interval clear of zero in {sure}.")
 
