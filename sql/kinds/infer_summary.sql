@@ -1,11 +1,7 @@
 -- One row per run, infer case and placement: the latency of a forward pass, and its tail.
 select
     run_id,
-    case_id,
-    step,
-    params,
-    node,
-    device,
+    names.* exclude (kind),
     value['median_seconds'] as median_seconds,
     low['median_seconds'] as median_seconds_low,
     high['median_seconds'] as median_seconds_high,

@@ -1,12 +1,7 @@
 -- One row per run, microbenchmark case, placement and series. `share_of_peak` is NULL where the peak is unknown.
 select
     run_id,
-    case_id,
-    step,
-    kind,
-    params,
-    node,
-    device,
+    names.*,
     series,
     value['median_seconds'] as median_seconds,
     value['flops_per_second'] as flops_per_second,

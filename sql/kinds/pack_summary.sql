@@ -7,9 +7,7 @@ with stages as (
 
 select
     run_id,
-    case_id,
-    step,
-    params,
+    names.* exclude (kind, node, device),
     value['samples_in']::bigint as samples_in,
     value['samples_packed']::bigint as samples_packed,
     value['samples_dropped']::bigint as samples_dropped,

@@ -5,11 +5,7 @@ baselines as (select run_id, case_key as baseline_key, value['samples_per_second
 
 select
     run_id,
-    case_id,
-    step,
-    params,
-    node,
-    device,
+    names.* exclude (kind),
     coalesce(config ->> 'engine', 'transformers') as engine,
     config ->> 'model' as model,
     config ->> 'task' as task,

@@ -12,11 +12,7 @@ with cases as (
 
 select
     run_id,
-    case_id,
-    step,
-    params,
-    node,
-    device,
+    names.* exclude (kind),
     if(coalesce(config ->> 'rate', config ->> 'trace') is null, try_cast(coalesce(config ->> 'concurrency', '1') as bigint), null)
         as concurrency,
     try_cast(config ->> 'rate' as double) as rate,

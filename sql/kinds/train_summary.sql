@@ -12,11 +12,7 @@ with prices as (
 
 select
     run_id,
-    case_id,
-    step,
-    params,
-    node,
-    device,
+    names.* exclude (kind),
     value['samples_per_second'] as samples_per_second,
     value['tokens_per_second'] as tokens_per_second,
     low['tokens_per_second'] as tokens_per_second_low,

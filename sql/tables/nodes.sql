@@ -1,6 +1,2 @@
 -- One row per run and node.
-select
-    run_id,
-    node,
-    info::json as info,
-from stored.nodes
+select run_id, node, info::json as info from stored.nodes

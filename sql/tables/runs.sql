@@ -1,15 +1,2 @@
 -- One row per run.
-select
-    run_id,
-    campaign,
-    status,
-    tags::json as tags,
-    git_commit,
-    started_at,
-    ended_at,
-    benchloom_version,
-    format_version,
-    git_dirty,
-    against,
-    margin,
-from stored.runs
+select * exclude (sequence_version, filename) replace (tags::json as tags) from stored.runs

@@ -1,6 +1,6 @@
 -- One row per pair whose case no longer reports some figures of its baseline. A missing figure could hide any drop.
 create macro _vanished(pairs) as table
-select pair.case_key, list(concat_ws(': ', nullif(series, ''), metric) order by series, metric) as figures
+select pair.case_key, string_agg(concat_ws(': ', nullif(series, ''), metric), ', ' order by series, metric) as figures
 from query_table(pairs) as pair
 join _evidence as base on (base.run_id, base.case_key) = (baseline_run_id, baseline_key)
 anti join _evidence as own

@@ -19,7 +19,7 @@ def bounded(node, seconds, metric="flops_per_second", row=None, **bound):
 @pytest.mark.parametrize(
     ("expect", "cause"),
     [
-        ({"tokens_per_second": {"min": 1}}, "expect.tokens_per_second: .* Choose from: flops_per_second, max_seconds"),
+        ({"tokens_per_second": {"min": 1}}, "expect.tokens_per_second: .* Choose from: flops_per_second, iteration_s"),
         ({"mfu": {"minimum": 1}}, "a bound has min, max and series"),
         ({"mfu": 0.4}, "a bound has min, max and series"),
         ({"mfu": {"series": 8}}, "Give min or max"),

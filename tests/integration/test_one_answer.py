@@ -2,6 +2,8 @@
 
 import html
 import re
+import secrets
+import shutil
 
 import pytest
 from fleets import command, store, trial
@@ -12,9 +14,10 @@ from train_cases import case
 from benchloom import SummaryTable, TimedStep
 from benchloom._analysis.report.page import write_report
 from benchloom._analysis.summary import summarise, write_summaries
-from benchloom._analysis.verdicts.compare import Comparisons, within
+from benchloom._analysis.verdicts.compare import Comparisons, compare, within
 from benchloom._core.kinds import KINDS
 from benchloom._runs.ending import note_strict_faults
+from benchloom._store.baseline import set_baseline
 
 STEADY, HALVED, DOUBLED = [0.99, 1, 1.01], [0.505, 0.5, 0.495], [2.02, 2, 1.98]
 VERDICT = re.compile(r"\b(faster|slower|better|worse|same(?! outputs)|could not tell|baseline)\b")
@@ -133,6 +136,55 @@ def test_a_server_is_compared_only_with_another_under_the_same_load():
     }
     assert not comparison.regressed
     assert remarks(summarise(run.folder).steps[0]) == []
+
+
+def sweep(baseline, versions, slower=(), failed=()):
+    """`baseline` gives a case's from its users, as a plan does."""
+    return stored(
+        *(
+            {
+                "params": {"revision": version, "concurrency": users},
+                "trial_id": secrets.token_hex(8),
+                "baseline_case_id": f"s{baseline(users)}",
+                "repeat": repeat,
+                "status": "failed" if (version, users) in failed else "ok",
+                "requests": [answered(0, 0.1 * users * noise * (2 if (version, users) in slower else 1))] * users,
+            }
+            for version in versions
+            for users in (1, 8)
+            for repeat, noise in enumerate(STEADY)
+        )
+    ).folder
+
+
+def test_a_gate_finds_the_one_load_that_became_slower():
+    first = {"revision": "old", "concurrency": 1}
+    against = within(sweep(lambda users: first | {"concurrency": users}, ["old", "new"], slower=[("new", 8)]))
+    between = compare(*(sweep(lambda _: first, ["old"], slower) for slower in ([], [("old", 8)])))
+    for comparison in (against, between):
+        assert {row.params["concurrency"] for row in comparison.rows} == {1, 8}
+        assert {row.params["concurrency"] for row in comparison.rows if row.regression} == {8}
+
+
+@pytest.mark.parametrize("users", [1, 8])
+def test_a_failed_baseline_leaves_only_its_own_load_uncompared(users):
+    comparison = within(sweep(lambda _: {"revision": "old", "concurrency": 1}, ["old", "new"], failed=[("old", users)]))
+    assert [each.case for each in comparison.unmatched] == [f"revision=new, concurrency={users}"]
+
+
+def test_the_report_counts_the_trials_with_a_flag_and_the_verdicts():
+    trials = [*case("a", STEADY), *case("b", HALVED, against="a"), *case("c", DOUBLED, against="a")]
+    trials[0]["trials"][0]["flags"] = ["drifted"]
+    report = text_of(write_report(store(*trials).folder))
+    assert "drifted in 1 of 9 trials (v=a): The speed changed" in report
+    assert "Figures: 1 slower, 1 faster." in report
+
+
+def test_a_page_is_not_green_once_the_run_that_it_was_compared_with_is_gone():
+    before, run = store(*case("a", STEADY)).folder, store(*case("a", DOUBLED)).folder
+    set_baseline(run, before)
+    shutil.rmtree(before)
+    assert status(write_report(run)) == ("warn", "undecided")
 
 
 def status(page):

@@ -79,3 +79,10 @@ def test_compare_fits_100_columns_and_names_a_sequence():
     lines = command("compare", run.id).stdout.splitlines()
     assert max(map(len, lines)) <= 100
     assert all(any(text in line for line in lines) for text in ("95% sequential interval", "slower"))
+
+
+def test_compare_keeps_a_note_with_its_figure():
+    row = {"step": "a-step-with-a-long-name", "work": {"tokens": 2_340_000}, "against": "base", "max_repeats": 60}
+    run = store(*case("base", [1, 1.1, 0.9] * 2, **row), *case("other", [1.1, 0.9, 1] * 2, **row))
+    [name] = [line for line in command("compare", run.id).stdout.splitlines() if "v=other" in line]
+    assert "note=needs about" in name

@@ -36,8 +36,8 @@ def test_two_cases_get_a_table_and_the_answer():
         "a 100 tokens/s 97.5 to 102 baseline 2.4 GB",
         "b 200 tokens/s 195 to 205 2.000 faster 2.4 GB",
         "v=b is faster than v=a: the ratio is 2.000 (95% interval: 1.903 to 2.102).",
-        "! drifted (v=b): The speed changed while the trial ran. Raise warmup, and look for heat or other",
-        "work on the node.",
+        "! drifted in 3 of 6 trials (v=b): The speed changed while the trial ran. Raise warmup, and look",
+        "for heat or other work on the node.",
         "",
     ]
 

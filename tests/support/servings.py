@@ -39,7 +39,7 @@ def stored(*trials):
     run = Run(Path("results").absolute(), planned())
     run.set_status("ok")
     for number, given in enumerate(trials):
-        key = {"trial_id": f"{number:016x}", "rank": 0, "series": ""}
+        key = {"trial_id": given.get("trial_id", f"{number:016x}"), "rank": 0, "series": ""}
         trial = {
             "step": "s",
             "kind": "serving",

@@ -250,7 +250,7 @@ def test_what_passed_must_still_pass(before, after, reason):
 def test_nodes_are_matched_by_name_but_a_lone_one_may_be_renamed():
     assert verdicts(between(case("a", node="x"), case("a", STEADY * 2, node="y"))) == {"median_seconds": "slower"}
     fleet = between(case("a", node="x") + case("a", STEADY * 2, node="y"), case("a", STEADY * 2, node="y"))
-    assert (verdicts(fleet), [each.node for each in fleet.lost]) == ({"median_seconds": "same"}, ["x"])
+    assert (verdicts(fleet), [each.case for each in fleet.lost]) == ({"median_seconds": "same"}, ["v=a x"])
 
 
 @pytest.mark.parametrize(

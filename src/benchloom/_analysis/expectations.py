@@ -1,13 +1,12 @@
 """How a run's figures stand to the bounds of `expect`, in words."""
 
-import json
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 from duckdb import DuckDBPyConnection
 
-from benchloom._campaign.cases import describe_params
+from benchloom._analysis.stored import Placed
 from benchloom._core.tables import Table
 from benchloom._core.units import DIGITS, quantity
 from benchloom._store.typed import fetch, fetch_column
@@ -26,7 +25,7 @@ _ROWS = """
         from summary group by case_id
     )
     select
-        outcome, step, params, coalesce(node, ran_on) as node, device, series, metric, unit, value, min, max,
+        outcome, step, params, case_key, coalesce(node, ran_on) as node, device, series, metric, unit, value, min, max,
         reason || case
             when reason not like '%no such figure' then ''
             when metric in metrics then '. Its series are: ' || array_to_string(names[:30], ', ')
@@ -37,12 +36,11 @@ _ROWS = """
 """
 
 
-class Expectation(NamedTuple):
+@dataclass(frozen=True)
+class Expectation(Placed):
+    """Without an each-* placement, its `node` lists those that its trials ran on."""
+
     outcome: str
-    step: str
-    params: str
-    node: str | None  # Without an each-* placement, the nodes that its trials ran on.
-    device: str | None
     series: str | None
     metric: str
     unit: str | None
@@ -50,10 +48,6 @@ class Expectation(NamedTuple):
     min: float | None
     max: float | None
     reason: str | None
-
-    @property
-    def place(self) -> str:
-        return " ".join(filter(None, [describe_params(json.loads(self.params)), self.node, self.device]))
 
     @property
     def figure(self) -> str:
@@ -72,7 +66,7 @@ class Expectation(NamedTuple):
         return f"it is {value}, and at {side} {limit} is expected"
 
     def __str__(self) -> str:
-        return f"{self.step}{f' on {self.place}' if self.place else ''}, {self.figure}: {self.detail}"
+        return f"{self.step}{f' on {self.name}' if self.name else ''}, {self.figure}: {self.detail}"
 
 
 def expectations(connection: DuckDBPyConnection) -> list[Expectation]:
@@ -88,7 +82,7 @@ def of_run(run: Path) -> list[Expectation]:
 
 def as_table(found: Sequence[Expectation], most: int | None = None) -> Table:
     """Make a row for each that was not met, up to `most`, and count the others."""
-    rows = [(each.outcome, each.step, each.place, each.figure, each.detail) for each in found if each.outcome != MET]
+    rows = [(each.outcome, each.step, each.name, each.figure, each.detail) for each in found if each.outcome != MET]
     met = len(found) - len(rows)
     if most is not None and len(rows) > most:
         rows[most:] = [("not met", "", "", "", f"{len(rows) - most:,} more, which `benchloom show --all` lists")]

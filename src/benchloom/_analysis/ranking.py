@@ -55,8 +55,7 @@ _Leads = Mapping[CaseKey, VerdictRow]  # Each rival against the first case.
 
 
 class Ranking(NamedTuple):
-    order: dict[CaseKey, int]
-    statuses: dict[CaseKey, str | None]
+    statuses: dict[CaseKey, str | None]  # Of every case, from the winner on.
     sentences: list[str]
 
 
@@ -75,8 +74,7 @@ def _ranking(cases: list[_Case], leads: _Leads) -> Ranking:
         sentences += [f"On {rivals[0].place}:"] * bool(rivals[0].place) + list(_sentences(rivals, leads))
     if contests[_MOST_PLACES:]:
         sentences.append(f"These are the first {_MOST_PLACES} of {len(contests):,} placements.")
-    order = {case.case_key: index for index, case in enumerate(cases)}
-    return Ranking(order, {case.case_key: case.status for case in cases}, sentences)
+    return Ranking({case.case_key: case.status for case in cases}, sentences)
 
 
 def _sentences(cases: list[_Case], leads: _Leads) -> Iterator[str]:

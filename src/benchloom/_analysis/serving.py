@@ -13,7 +13,8 @@ from benchloom._core.units import counted, quantity
 from benchloom._store.typed import fetch
 
 _GOOD_SHARE = 0.99
-_MOST_ROWS, _MOST_TURNS = 40, 8
+_MOST_ROWS, _FOUND = 40, "in the first repeat"
+_TURNS = "from request_turns where turn <= 8"
 # Each repeat of a search tries loads of its own, so one of them stands for the case.
 _SEARCHES = """
     select step, params, case_key, placed_node as node, placed_device as device, request_stages.*
@@ -77,6 +78,16 @@ class Stage(Point):
     def is_best(self) -> bool:
         return self.is_chosen and keeps_limits(self.good_share)
 
+    def cells(self) -> dict[str, str]:
+        return {
+            "load tried": self.load.replace(" requests", ""),
+            "tokens/s": quantity(self.tokens_per_second),
+            "TTFT p99": quantity(self.ttft_p99_seconds, "s"),
+            "TPOT p99": quantity(self.tpot_p99_seconds, "s"),
+            "in limits": _percent(self.good_share),
+            _FOUND: ("highest rate" if self.rate else "most users") if self.is_best else "",
+        }
+
 
 @dataclass(frozen=True)
 class _Missed(Load):
@@ -86,6 +97,18 @@ class _Missed(Load):
     most_kv_cache_share: float | None
     preemptions: float | None
     cached_share: float | None
+
+    def cells(self) -> dict[str, str]:
+        return {
+            "load": self.load,
+            "in limits": _percent(self.good_share),
+            "most running": quantity(self.most_running),
+            "most queued": quantity(self.most_waiting),
+            "mean wait": quantity(self.mean_queue_seconds, "s"),
+            "fullest KV cache": _percent(self.most_kv_cache_share),
+            "preempted": quantity(self.preemptions),
+            "cached": _percent(self.cached_share),
+        }
 
 
 @dataclass(frozen=True)
@@ -97,6 +120,17 @@ class _Turn(Placed):
     ttft_p99_seconds: float | None
     cached_share: float | None
     ideal_cached_share: float | None
+
+    def cells(self) -> dict[str, str]:
+        return {
+            "turn": f"{self.turn:,}",
+            "requests": f"{self.requests:,}",
+            "input tokens": quantity(self.mean_input_tokens),
+            "TTFT p50": quantity(self.ttft_p50_seconds, "s"),
+            "TTFT p99": quantity(self.ttft_p99_seconds, "s"),
+            "cached": _percent(self.cached_share),
+            "at best": _percent(self.ideal_cached_share),
+        }
 
 
 def search_stages(connection: DuckDBPyConnection) -> list[Stage]:
@@ -148,68 +182,21 @@ def _cached(lines: list[Line]) -> str:
 
 
 def tables(connection: DuckDBPyConnection) -> list[Table]:
-    return [table for table in (_searches(connection), _by_turn(connection), _causes(connection)) if table.rows]
-
-
-def _by_turn(connection: DuckDBPyConnection) -> Table:
-    turns = fetch(connection, _Turn, f"from request_turns where turn <= {_MOST_TURNS}")
+    """What `auto` tried, a conversation's turns, and what the queue and cache did while the limits were missed."""
+    stages, turns = search_stages(connection), fetch(connection, _Turn, _TURNS)
+    tried = stages if len(stages) <= _MOST_ROWS else [stage for stage in stages if stage.is_chosen]
     turns.sort(key=lambda each: in_order(each.step, each.name, each.turn))
-    columns = ["conversations", "case", "turn", "requests", "input tokens", "TTFT p50", "TTFT p99", "cached", "at best"]
-    cells = [
-        [
-            *(f"{count:,}" for count in (each.turn, each.requests)),
-            quantity(each.mean_input_tokens),
-            *(quantity(seconds, "s") for seconds in (each.ttft_p50_seconds, each.ttft_p99_seconds)),
-            *map(_percent, (each.cached_share, each.ideal_cached_share)),
-        ]
-        for each in turns
-    ]
-    return _table(columns, turns, cells)
+    missed = sorted(fetch(connection, _Missed, _MISSED), key=lambda each: in_order(each.step, each.name))
+    titled: dict[str, Sequence[Stage | _Turn | _Missed]]
+    titled = {"search": tried, "conversations": turns, "missed limits": missed}
+    return [_table(title, rows) for title, rows in titled.items() if rows]
 
 
-def _causes(connection: DuckDBPyConnection) -> Table:
-    """What the server's queue and cache did while it missed the limits."""
-    stages = sorted(fetch(connection, _Missed, _MISSED), key=lambda each: in_order(each.step, each.name))
-    columns = ["missed limits", "case", "load", "in limits", "most running", "most queued", "mean wait"]
-    columns += ["fullest KV cache", "preempted", "cached"]
-    cells = [
-        [
-            stage.load,
-            _percent(stage.good_share),
-            *map(quantity, (stage.most_running, stage.most_waiting)),
-            quantity(stage.mean_queue_seconds, "s"),
-            _percent(stage.most_kv_cache_share),
-            quantity(stage.preemptions),
-            _percent(stage.cached_share),
-        ]
-        for stage in stages
-    ]
-    return _table(columns, stages, cells)
-
-
-def _searches(connection: DuckDBPyConnection) -> Table:
-    """What `auto` tried. Of very many searches, only the loads that they found are listed."""
-    stages = search_stages(connection)
-    shown = stages if len(stages) <= _MOST_ROWS else [stage for stage in stages if stage.is_chosen]
-    columns = ["search", "case", "load tried", "tokens/s", "TTFT p99", "TPOT p99", "in limits", "in the first repeat"]
-    cells = [
-        [
-            stage.load.replace(" requests", ""),
-            quantity(stage.tokens_per_second),
-            *(quantity(seconds, "s") for seconds in (stage.ttft_p99_seconds, stage.tpot_p99_seconds)),
-            _percent(stage.good_share),
-            ("highest rate" if stage.rate else "most users") if stage.is_best else "",
-        ]
-        for stage in shown
-    ]
-    return _table(columns, shown, cells, numbers=5)
-
-
-def _table(columns: list[str], cases: Sequence[Placed], cells: list[list[str]], numbers: int = 0) -> Table:
-    """Each row begins with its step and its case. By default, all other columns are numbers."""
-    named = [[case.step, case.name, *own] for case, own in zip(cases, cells, strict=True)]
-    right = range(2, 2 + numbers if numbers else len(columns))
-    return Table(columns, named[:_MOST_ROWS], right=right, grouped=True).without_empty_columns()
+def _table(title: str, rows: Sequence[Stage | _Turn | _Missed]) -> Table:
+    columns = [title, "case", *rows[0].cells()]
+    cells = [[row.step, row.name, *row.cells().values()] for row in rows[:_MOST_ROWS]]
+    right = [index for index, name in enumerate(columns) if index > 1 and name != _FOUND]
+    return Table(columns, cells, right, grouped=True).without_empty_columns()
 
 
 def _percent(share: float | None) -> str:

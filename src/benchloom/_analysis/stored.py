@@ -1,7 +1,8 @@
-"""A run's figures and attempts, which every part of its answer and its report starts from."""
+"""A run's own row, its figures and its attempts, which every part of its answer and its report starts from."""
 
 import json
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +11,20 @@ from duckdb import DuckDBPyConnection
 from benchloom._analysis.words import case_name
 from benchloom._core.case_key import CaseKey
 from benchloom._core.units import interval, quantity
-from benchloom._store.typed import fetch
+from benchloom._store.typed import JsonObject, fetch
 from benchloom._store.views import open_runs
 
+_RUN = """
+    select
+        *,
+        (select count(*) from nodes) as nodes,
+        (select list(distinct device_name) filter (device_name is not null) from ranks) as devices,
+        (select count(distinct trial_id) from ranks anti join trials using (trial_id)) as unfinished,
+        (select count(distinct (node, device)) > 1 from _cases where node is not null) as is_fleet,
+        exists (from _pairs) as has_baselines,
+        exists (from _loads) as has_servers,
+    from runs
+"""
 _FIGURES = """
     select summary.*, coalesce(label, metric) as label, speed_rank, is_featured, purpose, priority
     from summary
@@ -32,6 +44,31 @@ _ATTEMPTS = """
     from trials
     order by was_retried, status in ('blocked', 'unsupported'), started_at, attempt, trial_id
 """
+
+
+@dataclass(frozen=True)
+class RunRow:
+    run_id: str
+    status: str
+    campaign: str
+    git_commit: str | None
+    git_dirty: bool | None
+    benchloom_version: str | None
+    against: str | None
+    margin: float | None
+
+
+@dataclass(frozen=True)
+class Run(RunRow):
+    tags: JsonObject
+    started_at: datetime | None
+    ended_at: datetime | None
+    nodes: int
+    devices: list[str] | None
+    unfinished: int  # The trials that had begun when the run stopped.
+    is_fleet: bool
+    has_baselines: bool
+    has_servers: bool
 
 
 @dataclass(frozen=True)
@@ -124,6 +161,10 @@ class Attempt(Placed):
 
 def reading(run: Path) -> DuckDBPyConnection:
     return open_runs([run], as_tables=("trials", "summary", "_roles"))
+
+
+def read_run(connection: DuckDBPyConnection) -> Run:
+    return fetch(connection, Run, _RUN)[0]
 
 
 def read_figures(connection: DuckDBPyConnection) -> list[Figure]:

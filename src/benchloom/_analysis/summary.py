@@ -3,10 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
 
 from benchloom._analysis import expectations as expect
-from benchloom._analysis import serving
+from benchloom._analysis import serving, stored
 from benchloom._analysis.document import Block, Paragraph, Section
 from benchloom._analysis.markdown import markdown
 from benchloom._analysis.steps.details import every_figure, every_trouble
@@ -14,7 +13,7 @@ from benchloom._analysis.steps.notes import remarks
 from benchloom._analysis.steps.reading import StepLines, read_steps
 from benchloom._analysis.steps.result import result
 from benchloom._analysis.steps.table import step_table
-from benchloom._analysis.stored import Attempt, Figure, Lead, read_attempts, read_figures, read_leads, reading
+from benchloom._analysis.stored import Attempt, Figure, Lead, Run
 from benchloom._analysis.verdicts.compare import DEFAULT_MARGIN, Comparisons
 from benchloom._analysis.verdicts.comparison import Comparison
 from benchloom._core.tables import Table
@@ -23,22 +22,8 @@ from benchloom._store import run_paths
 from benchloom._store.baseline import baseline_of
 from benchloom._store.files import write_text
 from benchloom._store.summary import materialise_views
-from benchloom._store.typed import fetch
 
 _MOST_EXPECTATIONS = 12
-_RUN = """
-    select
-        status,
-        against is not null as is_gate,
-        (select count(distinct trial_id) from ranks anti join trials using (trial_id)) as unfinished,
-    from runs
-"""
-
-
-class _Run(NamedTuple):
-    status: str
-    is_gate: bool
-    unfinished: int
 
 
 @dataclass(frozen=True)
@@ -58,7 +43,7 @@ class StepAnswer:
 
 @dataclass(frozen=True)
 class Answer:
-    status: str
+    run: Run
     is_gate: bool  # Whether the run was to be compared with another run, or with another revision.
     caveats: list[Paragraph]  # Why the steps may not be the whole campaign.
     steps: list[StepAnswer]
@@ -84,18 +69,18 @@ def write_summaries(run: Path, comparisons: Comparisons | None = None) -> Answer
 
 def summarise(run: Path, comparisons: Comparisons | None = None, *, everything: bool = False) -> Answer:
     """Answer each step, and then `expect`. With `everything`, tables of all figures and failures come between."""
-    with reading(run) as connection:
-        [row], figures, attempts = fetch(connection, _Run, _RUN), read_figures(connection), read_attempts(connection)
+    with stored.reading(run) as connection:
+        row = stored.read_run(connection)
+        figures, attempts = stored.read_figures(connection), stored.read_attempts(connection)
         steps, bounds = list(read_steps(connection, figures)), expect.expectations(connection)
-        leads = read_leads(connection) if any(each.node for each in figures) else []
-        of_servers = serving.tables(connection) if any(step.has_loads for step in steps) else []
-    has_baselines = any(line.of.has_baseline for step in steps for line in step.lines)
-    comparison = (comparisons or Comparisons(run)).of_cases if has_baselines else None
+        leads = stored.read_leads(connection) if row.is_fleet else []
+        of_servers = serving.tables(connection) if row.has_servers else []
+    comparison = (comparisons or Comparisons(run)).of_cases if row.has_baselines else None
     tables = [every_figure(figures), every_trouble(attempts)] if everything else []
     tables += [*of_servers, expect.as_table(bounds, None if everything else _MOST_EXPECTATIONS)]
     return Answer(
-        row.status,
-        row.is_gate or baseline_of(run) is not None,
+        row,
+        row.against is not None or baseline_of(run) is not None,
         [Paragraph(text, "headline", "warn") for text in _unfinished(row, has_steps=bool(steps))],
         [_answer(step, attempts, leads, comparison) for step in steps],
         [table for table in tables if table.rows],
@@ -107,7 +92,7 @@ def summarise(run: Path, comparisons: Comparisons | None = None, *, everything: 
     )
 
 
-def _unfinished(run: _Run, *, has_steps: bool) -> Iterator[str]:
+def _unfinished(run: Run, *, has_steps: bool) -> Iterator[str]:
     if run.status not in ("ok", "failed"):
         state = "is still running" if run.status == "running" else f"ended as {run.status}"
         scope = "so only its finished trials count here" if has_steps else "with no finished trial"

@@ -4,27 +4,21 @@ import json
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from functools import cache, lru_cache
-from typing import NamedTuple
 
 from benchloom._analysis.sorting import in_order
 from benchloom._campaign.cases import describe_params
-from benchloom._store.typed import fetch
+from benchloom._store.typed import fetch_map
 from benchloom._store.views import open_runs
 
 
-class _Metric(NamedTuple):
-    name: str
-    label: str | None
-
-
 def metric_name(metric: str) -> str:
-    return _labels().get(metric) or metric
+    return _labels().get(metric, metric)
 
 
 @cache
-def _labels() -> dict[str, str | None]:
+def _labels() -> dict[str, str]:
     with open_runs([], only=["_metrics"]) as connection:
-        return dict(fetch(connection, _Metric, "from _metrics"))
+        return fetch_map(connection, str, str, "select name, label from _metrics where label is not null")
 
 
 @lru_cache(maxsize=4096)

@@ -26,14 +26,14 @@ def fitted(table: Table, width: int) -> Table | None:
     return replace(table, columns=list(map(textwrap.fill, table.columns, widths)))
 
 
-def with_names_apart(table: Table) -> tuple[list[str], Table]:
-    """Return a line that names each row, and the table without the columns that did."""
-    count = table.name_columns
-    names = [
-        ", ".join(_named(heading, str(cell)) for heading, cell in zip(table.columns, row[:count], strict=False) if cell)
-        for row in table.rows
-    ]
-    return names, _columns(table, count, len(table.columns))
+def with_names_apart(table: Table, width: int) -> tuple[list[str], Table]:
+    """Return a line that names each row, and a table of the rest. A last column of text moves up if it has no room."""
+    start, stop = table.name_columns, len(table.columns)
+    if stop - 1 not in (start, *table.right) and not fitted(_columns(table, start, stop), width):
+        stop -= 1
+    moved = [(index, heading) for index, heading in enumerate(table.columns) if not start <= index < stop]
+    names = [", ".join(_named(heading, str(row[at])) for at, heading in moved if row[at]) for row in table.rows]
+    return names, _columns(table, start, stop)
 
 
 def in_parts(table: Table, width: int) -> list[Table]:

@@ -60,7 +60,7 @@ def draw_figures(table: tables.Table, stream: TextIO) -> None:
     if whole := fitted(table, width - 2):
         draw(whole, stream, WIDTH, indent=2)
         return
-    names, figures = with_names_apart(table)
+    names, figures = with_names_apart(table, width - 4)
     parts = in_parts(figures, width - 4)
     if not parts:
         draw(table, stream, WIDTH, indent=2)

@@ -8,6 +8,7 @@ from typing import Annotated, Any, TypeVar
 from duckdb import DuckDBPyConnection
 
 Row = TypeVar("Row")
+Key = TypeVar("Key")
 JsonObject = Annotated[dict[str, Any], "JSON"]
 
 
@@ -30,5 +31,13 @@ def fetch_column(connection: DuckDBPyConnection, cell: type[Row], query: str, *p
     return [value for (value,) in connection.execute(query, parameters).fetchall()]
 
 
-def _parsed(text: str | None) -> JsonObject:
+def fetch_map(
+    connection: DuckDBPyConnection, key: type[Key], cell: type[Row], query: str, *parameters: object
+) -> dict[Key, Row]:
+    """Read a query of two columns, whose values have these types."""
+    rows = connection.execute(query, parameters).fetchall()
+    return {name: _parsed(value) if cell == JsonObject else value for name, value in rows}
+
+
+def _parsed(text: str | None) -> Any:
     return json.loads(text or "null") or {}

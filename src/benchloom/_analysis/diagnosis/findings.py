@@ -1,11 +1,10 @@
 """What a diagnosis says about one node, device or link."""
 
-import json
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from benchloom._analysis.document import Cell
-from benchloom._campaign.cases import describe_params
+from benchloom._analysis.words import case_name
 from benchloom._core.tables import Table
 from benchloom._core.units import quantity
 
@@ -47,5 +46,4 @@ def _cells(finding: Finding) -> tuple[Cell | str | None, ...]:
 
 
 def check_name(step: str | None, params: str | None, *more: str | None) -> str:
-    axes = describe_params(json.loads(params or "{}"))
-    return " ".join(filter(None, [f"{step}[{axes}]" if axes else step, *more]))
+    return " ".join(filter(None, [f"{step}[{axes}]" if (axes := case_name(params)) else step, *more]))

@@ -16,7 +16,7 @@ from benchloom._analysis.superbench.findings import superbench_findings
 from benchloom._analysis.superbench.results import imported
 from benchloom._campaign.pairing import Tried
 from benchloom._core.errors import InputError
-from benchloom._store.typed import fetch, fetch_column
+from benchloom._store.typed import fetch, fetch_column, fetch_map
 from benchloom._store.views import open_runs
 
 _ATTEMPTS = """
@@ -26,11 +26,6 @@ _ATTEMPTS = """
     left join (select trial_id, string_agg(distinct node, '+' order by node) as ran_on from ranks group by trial_id)
         using (trial_id)
 """
-
-
-class _Pair(NamedTuple):
-    node: str
-    nodes: list[str]
 
 
 class _Gpu(NamedTuple):
@@ -106,7 +101,7 @@ def _judged(readings: list[Reading], bounds: list[Expectation], cases: Collectio
 def _blame_nodes(findings: list[Finding], connection: DuckDBPyConnection) -> Iterator[Finding]:
     """Blame a node if most of its pairs are slow or failed. Any other bad pair is a bad link."""
     query = "select distinct node, nodes from _placed_trials where placement = 'each-pair' and status != 'unsupported'"
-    pairs = dict(fetch(connection, _Pair, query))
+    pairs = fetch_map(connection, str, list[str], query)
     bad: dict[str | None, dict[str, Finding]] = defaultdict(dict)  # By check and pair.
     for finding in findings:
         if finding.verdict == DEFECTIVE and finding.node in pairs:

@@ -10,7 +10,7 @@ from duckdb import DuckDBPyConnection
 from benchloom._analysis.diagnosis.findings import DEFECTIVE, WARNING, Finding, check_name
 from benchloom._analysis.diagnosis.outliers import Reading
 from benchloom._campaign.pairing import Pair, Tried, pair_named, sound_nodes
-from benchloom._store.typed import JsonObject, fetch
+from benchloom._store.typed import JsonObject, fetch, fetch_map
 
 _CASES = """
     select
@@ -28,11 +28,6 @@ class _Case(NamedTuple):
     params: str
     label: str | None
     trials: list[tuple[str, bool]] | None  # Each one's pair, and whether it ran.
-
-
-class _Node(NamedTuple):
-    node: str
-    labels: JsonObject
 
 
 @dataclass
@@ -115,9 +110,9 @@ class Screen:
 
 def screens(connection: DuckDBPyConnection) -> dict[str, Screen]:
     """A `Screen` for each case with `screened-pairs`, by its id. No bad pairs are noted in it yet."""
-    found, nodes = {}, fetch(connection, _Node, "select node, info -> 'labels' as labels from nodes")
+    found, nodes = {}, fetch_map(connection, str, JsonObject, "select node, info -> 'labels' from nodes")
     for case_id, step, params, label, trials in fetch(connection, _Case, _CASES):
-        groups = {node: f"{label}={labels.get(label)}" if label else "" for node, labels in nodes}
+        groups = {node: f"{label}={labels.get(label)}" if label else "" for node, labels in nodes.items()}
         ran: dict[Pair, bool] = {}
         for name, has_run in trials or ():
             ran[pair_named(name)] = has_run or ran.get(pair_named(name), False)

@@ -1,7 +1,6 @@
 """Asks the view `_explanations` about the profiles of one run, or of two."""
 
 from pathlib import Path
-from typing import NamedTuple
 
 import duckdb
 from duckdb import DuckDBPyConnection
@@ -12,7 +11,7 @@ from benchloom._core.errors import InputError
 from benchloom._store import run_paths
 from benchloom._store.later_profiles import later_run, left_out
 from benchloom._store.listing import warn
-from benchloom._store.typed import fetch
+from benchloom._store.typed import fetch, fetch_map
 from benchloom._store.views import open_runs
 
 _SHARED = ("_profiled_trials", "_profile_samples", "_call_tree", "_call_changes", "_charges", "_profile_differences")
@@ -52,13 +51,8 @@ def _with_later_run(run: Path) -> list[Path]:
     return [run, later] if (later := later_run(run)) else [run]
 
 
-class _StoredRun(NamedTuple):
-    filename: str
-    run_id: str
-
-
 def _run_id(connection: DuckDBPyConnection, folder: Path) -> str:
-    ids = dict(fetch(connection, _StoredRun, "select filename, run_id from stored.runs"))
+    ids = fetch_map(connection, str, str, "select filename, run_id from stored.runs")
     if found := next((run_id for file, run_id in ids.items() if run_paths.run_of(file).samefile(folder)), None):
         return str(found)
     raise InputError(f"The run in {folder} is damaged. Restore its {run_paths.ROW}, or name another.")

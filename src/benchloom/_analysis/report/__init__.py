@@ -1,1 +1,1 @@
-"""The HTML report: a module gathers each section, and a template of the same name lays it out."""
+"""The HTML report: a module makes each section's blocks, and `html` draws them."""

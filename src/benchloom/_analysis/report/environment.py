@@ -11,7 +11,7 @@ from benchloom._analysis.sorting import grouped
 from benchloom._analysis.words import some
 from benchloom._core.tables import Table
 from benchloom._core.units import counted
-from benchloom._store.typed import JsonObject, fetch
+from benchloom._store.typed import JsonObject, fetch, fetch_map
 
 _Owners = dict[str, dict[str, list[str]]]  # By fact and value, the nodes or steps that have it.
 
@@ -34,11 +34,6 @@ _VERSIONS = """
 """
 
 
-class _Node(NamedTuple):
-    node: str
-    info: JsonObject
-
-
 class _Version(NamedTuple):
     name: str
     version: str
@@ -46,10 +41,10 @@ class _Version(NamedTuple):
 
 
 def environment(connection: DuckDBPyConnection, campaign_link: str | None) -> list[Block]:
-    nodes = fetch(connection, _Node, "from nodes order by node")
+    nodes = fetch_map(connection, str, JsonObject, "select node, info from nodes order by node")
     facts: _Owners = defaultdict(lambda: defaultdict(list))
     packages: _Owners = defaultdict(lambda: defaultdict(list))
-    for node, info in nodes:
+    for node, info in nodes.items():
         for name, value in _facts(info):
             facts[name][value].append(node)
         for name, value in ((_at(info, "packages") or {}) | (_at(info, "libraries") or {})).items():
@@ -60,9 +55,8 @@ def environment(connection: DuckDBPyConnection, campaign_link: str | None) -> li
             packages[versions[0].name] = {each.version: [f"step {step}" for step in each.steps] for each in versions}
     blocks: list[Block] = []
     if nodes:
-        names = some((each.node for each in nodes), 8)
         links = [Link("Every setting is in campaign.yaml.", campaign_link)] if campaign_link else []
-        blocks.append(Paragraph(f"The run had {counted(len(nodes), 'node')}: {names}.", "aside", links=links))
+        blocks.append(Paragraph(f"The run had {counted(len(nodes), 'node')}: {some(nodes, 8)}.", "aside", links=links))
     listings = {"Hardware and system": facts, "Packages": packages}
     return [*blocks, *(Section(title, [_table(owners)]) for title, owners in listings.items() if owners)]
 

@@ -12,9 +12,8 @@ import pyarrow.parquet as pq
 
 from benchloom._analysis.document import Block, Cell, Chart, Paragraph, Tone, left_out
 from benchloom._analysis.report.charts import View, pages, with_axis
-from benchloom._analysis.report.overview import Run
 from benchloom._analysis.sorting import grouped, in_order
-from benchloom._analysis.stored import Amount
+from benchloom._analysis.stored import Amount, Run
 from benchloom._analysis.words import joined, metric_name, moment
 from benchloom._core.errors import InputError
 from benchloom._core.tables import Table

@@ -13,7 +13,7 @@ from benchloom._analysis.sorting import grouped, in_order
 from benchloom._analysis.stored import Placed
 from benchloom._analysis.words import joined
 from benchloom._core.units import counted
-from benchloom._store.typed import fetch
+from benchloom._store.typed import fetch, fetch_column
 from benchloom._store.views import open_runs
 
 _ABOUT = (
@@ -81,17 +81,7 @@ _POINTS = """
     )
     select * rename (place as step_place) from lines join points using (line)
 """
-_COUNTS = """
-    select
-        (select count(*) from lines) as lines,
-        (select count(distinct (case_id, series)) from candidates)
-            - (select count(distinct (case_id, series)) from lines) as left_out,
-"""
-
-
-class _Counts(NamedTuple):
-    lines: int
-    left_out: int  # The series of cases that found no room.
+_LEFT_OUT = "select count(*) from (select case_id, series from candidates except select case_id, series from lines)"
 
 
 @dataclass(frozen=True)
@@ -116,8 +106,9 @@ class _Group(NamedTuple):
 
 def iterations(connection: DuckDBPyConnection, baseline: Path | None) -> list[Block]:
     """A chart per step. `baseline` is a run to overlay."""
-    [counts] = fetch(connection.execute(_LINES), _Counts, _COUNTS)
-    most = min(_MOST_POINTS // max(counts.lines * (2 if baseline else 1), 1), _MOST_POINTS_PER_LINE)
+    [lines] = fetch_column(connection.execute(_LINES), int, "select count(*) from lines")
+    [left_out] = fetch_column(connection, int, _LEFT_OUT)
+    most = min(_MOST_POINTS // max(lines * (2 if baseline else 1), 1), _MOST_POINTS_PER_LINE)
     groups = _groups(connection, most, "this run" if baseline else "")
     if baseline:
         with open_runs([baseline]) as other:
@@ -125,8 +116,8 @@ def iterations(connection: DuckDBPyConnection, baseline: Path | None) -> list[Bl
         groups = [each for group in groups for each in (group, *before.get(_what(group), ()))]
     steps = grouped(groups, lambda group: group.lines[0].step)
     charts = [Chart("iterations", step[0].lines[0].step, list(_views(step, most))) for step in steps]
-    cut = f'{counts.left_out:,} series found no room here. `benchloom sql "from job_iterations"` has them all.'
-    return [Paragraph(_ABOUT, "aside"), *[Paragraph(cut, "note")] * bool(counts.left_out), *charts] if charts else []
+    cut = f'{left_out:,} series found no room here. `benchloom sql "from job_iterations"` has them all.'
+    return [Paragraph(_ABOUT, "aside"), *[Paragraph(cut, "note")] * bool(left_out), *charts] if charts else []
 
 
 def _groups(connection: DuckDBPyConnection, most: int, run: str) -> list[_Group]:

@@ -2,65 +2,27 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from datetime import datetime
 from pathlib import Path
-from typing import NamedTuple
-
-from duckdb import DuckDBPyConnection
 
 from benchloom._analysis.diagnosis.findings import DEFECTIVE, Finding
 from benchloom._analysis.document import Cell, Page, Paragraph, Section, Tone
 from benchloom._analysis.expectations import MET, MISSED, NOT_JUDGED
+from benchloom._analysis.stored import Run
 from benchloom._analysis.summary import Answer
 from benchloom._analysis.verdicts.comparison import Comparison, Conclusion
 from benchloom._analysis.words import moment, some
 from benchloom._core.units import counted, duration
 from benchloom._store import run_paths
-from benchloom._store.typed import JsonObject, fetch
-
-_RUN = """
-    select
-        *,
-        (select count(*) from nodes) as nodes,
-        (select list(distinct device_name) filter (device_name is not null) from ranks) as devices,
-        (select count(distinct (node, device)) > 1 from _cases where node is not null) as is_fleet,
-        exists (from _pairs) as has_baselines,
-        exists (from _loads) as has_servers,
-    from runs
-"""
 
 
-class Run(NamedTuple):
-    run_id: str
-    campaign: str
-    tags: JsonObject
-    git_commit: str | None
-    git_dirty: bool | None
-    started_at: datetime | None
-    ended_at: datetime | None
-    nodes: int
-    devices: list[str] | None
-    is_fleet: bool
-    has_baselines: bool
-    has_servers: bool
-
-
-def read_run(connection: DuckDBPyConnection) -> Run:
-    return fetch(connection, Run, _RUN)[0]
-
-
-def page(
-    folder: Path, run: Run, answer: Answer, compared: list[Comparison], findings: list[Finding], sections: list[Section]
-) -> Page:
-    headlines = list(_headlines(folder, answer, compared))
-    tiles = list(_tiles(answer, findings))
-    status = _status(
-        answer.status, {each.tone for each in headlines}, has_trouble=any(tile.tone == "bad" for tile in tiles)
-    )
+def page(answer: Answer, headlines: list[Paragraph], findings: list[Finding], sections: list[Section]) -> Page:
+    run, tiles = answer.run, list(_tiles(answer, findings))
+    has_trouble = any(tile.tone == "bad" for tile in tiles)
+    status = _status(run.status, {each.tone for each in headlines}, has_trouble=has_trouble)
     return Page(run.campaign, status, list(filter(None, _facts(run))), [*answer.caveats, *headlines], tiles, sections)
 
 
-def _headlines(folder: Path, answer: Answer, compared: list[Comparison]) -> Iterator[Paragraph]:
+def checks(folder: Path, answer: Answer, compared: list[Comparison]) -> Iterator[Paragraph]:
     """What the run was to check. A bad one made it exit with 1."""
     if (note := folder / run_paths.FAULTS).is_file():
         yield Paragraph(f"It did not pass --strict. {note.read_text('utf-8', errors='replace')}", "headline", "bad")
@@ -71,13 +33,13 @@ def _headlines(folder: Path, answer: Answer, compared: list[Comparison]) -> Iter
         yield Paragraph(f"Against {each.baseline_name}. {each.headline}", "headline", tone)
 
 
-def _status(status: str, checks: set[Tone], *, has_trouble: bool) -> Cell:
+def _status(status: str, tones: set[Tone], *, has_trouble: bool) -> Cell:
     """The stored status says only whether the trials passed."""
     if status != "ok":
         return Cell(status, "warn" if status in ("running", "cancelled") else "bad")
-    if "bad" in checks:
+    if "bad" in tones:
         return Cell("did not pass", "bad")
-    return Cell("undecided", "warn") if "warn" in checks else Cell(status, "plain" if has_trouble else "good")
+    return Cell("undecided", "warn") if "warn" in tones else Cell(status, "plain" if has_trouble else "good")
 
 
 def _facts(run: Run) -> Iterator[str | None]:

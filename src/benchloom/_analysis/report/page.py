@@ -7,6 +7,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from benchloom._analysis.document import Block, Page, Paragraph, Section
+from benchloom._analysis.expectations import as_table
 from benchloom._analysis.report import fleet, overview, trouble, verdicts
 from benchloom._analysis.report.bandwidth import bandwidth
 from benchloom._analysis.report.environment import environment
@@ -56,18 +57,17 @@ def write_report(
 
 
 def _page(run: Path, answer: Answer, comparisons: Comparisons, page_folder: Path) -> Page:
-    link = partial(_link, run, page_folder)
+    link, facts = partial(_link, run, page_folder), answer.run
     with reading(run) as connection:
-        facts = overview.read_run(connection)
         compared, gone = verdicts.readable(run, comparisons, has_baselines=facts.has_baselines)
         findings = fleet.findings(connection, run) if facts.is_fleet else []
         sections: dict[str, Sequence[Block]] = {
             "Answers": [Section(step.title, [Paragraph(step.result), *step.caveats]) for step in answer.steps],
             "Profiles": profiles(comparisons.explanation, compared),
             "Node findings": list(fleet.findings_table(findings, facts.run_id)),
-            "Expectations": trouble.expectations(answer.expectations),
+            "Expectations": [as_table(answer.expectations, trouble.MOST_ROWS)] if answer.expectations else [],
             "Results": results(connection, answer),
-            "Verdicts": [*gone, *verdicts.sections(compared)],
+            "Verdicts": list(verdicts.sections(compared)),
             "Failures": trouble.failures(answer.attempts, link),
             "Not finite": trouble.not_finite(connection),
             "Serving": [*serving(connection), *answer.server_tables] if facts.has_servers else [],
@@ -80,7 +80,7 @@ def _page(run: Path, answer: Answer, comparisons: Comparisons, page_folder: Path
             "Terms": [Table(["", ""], list(_TERMS.items()))],
         }
     shown = [Section(title, blocks) for title, blocks in sections.items() if blocks]
-    return overview.page(run, facts, answer, compared, findings, shown)
+    return overview.page(answer, [*overview.checks(run, answer, compared), *gone], findings, shown)
 
 
 def _link(run: Path, page_folder: Path, name: str | None) -> str | None:

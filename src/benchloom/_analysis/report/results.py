@@ -1,7 +1,6 @@
 """Each step's table and notes, with its main settings and every figure that it has."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from duckdb import DuckDBPyConnection
 
@@ -13,7 +12,7 @@ from benchloom._analysis.summary import Answer
 from benchloom._analysis.words import joined
 from benchloom._core.tables import Table
 from benchloom._core.units import counted
-from benchloom._store.typed import fetch
+from benchloom._store.typed import fetch_map
 
 _MOST_ROWS, _FEWEST_ROWS_PER_STEP = 5000, 20
 _ABOUT = (
@@ -30,30 +29,23 @@ _SETTINGS = """
             if(key = 'batch_size' and given = 'auto', _batch_size(config, details)::varchar, null) as chosen,
         from trials,
             unnest(['model', 'tokenizer', 'function', 'precision', 'batch_size', 'nodes', 'gpus', 'ranks']) as keys(key)
+    ),
+    shared as (
+        select step, key, if(min(chosen) = max(chosen), min(chosen) || ' (auto)', min(given)) as value
+        from settings
+        group by step, key
+        having count(given) = count(*) and min(given) = max(given) and not (key in ('nodes', 'ranks') and value = '1')
     )
-    select step, key, if(min(chosen) = max(chosen), min(chosen) || ' (auto)', min(given)) as value
-    from settings
-    group by step, key
-    having count(given) = count(*) and min(given) = max(given)
-        and not (key in ('nodes', 'ranks') and value = '1')
-    order by key in ('model', 'function') desc, key
+    select step, list(key || ': ' || value order by key in ('model', 'function') desc, key) from shared group by step
 """
 
 
-class _Setting(NamedTuple):
-    """One that all cases of the step share."""
-
-    step: str
-    key: str
-    value: str
-
-
 def results(connection: DuckDBPyConnection, answer: Answer) -> list[Block]:
-    settings = fetch(connection, _Setting, _SETTINGS)
+    settings = fetch_map(connection, str, list[str], _SETTINGS)
     figures = {own[0].step: own for own in grouped(answer.figures, lambda each: each.step)}
     most, sections = max(_FEWEST_ROWS_PER_STEP, _MOST_ROWS // (len(figures) or 1)), []
     for step in answer.steps:
-        shared = joined(*(f"{each.key}: {each.value}" for each in settings if each.step == step.name))
+        shared = joined(*settings.get(step.name, ()))
         blocks = [Paragraph(shared, "aside") if shared else None, step.table, *step.notes]
         every = [_every_figure(figures[step.name], most)] if step.name in figures else []
         sections.append(Section(step.title, [*filter(None, blocks), *every]))

@@ -14,7 +14,7 @@ from benchloom._analysis.sorting import grouped, in_order
 from benchloom._analysis.words import case_name, joined, metric_name
 from benchloom._core.case_key import CaseKey
 from benchloom._core.units import interval, quantity
-from benchloom._store.typed import JsonObject, fetch
+from benchloom._store.typed import JsonObject, fetch, fetch_map
 
 _MOST_LABELLED = 3  # With more lines than this, only a star says its load.
 _DELAYS = [f"{name}_p{share}_seconds" for share in (99, 50) for name in ("ttft", "tpot", "latency")]
@@ -46,16 +46,6 @@ _CASES = """
 _Range = list[float | None]  # Tokens per second, and the ends of their interval.
 
 
-class _Step(NamedTuple):
-    step: str
-    limits: JsonObject
-
-
-class _SetUp(NamedTuple):
-    case_key: CaseKey
-    set_up: str
-
-
 @dataclass(frozen=True)
 class _Case(Point):
     per_user: _Range
@@ -73,10 +63,10 @@ class _Curve(NamedTuple):
 
 def serving(connection: DuckDBPyConnection) -> Iterator[Block]:
     points: list[Point] = [*fetch(connection, _Case, _CASES), *search_stages(connection)]
-    set_ups = dict(fetch(connection, _SetUp, "from _loads"))
+    set_ups = fetch_map(connection, CaseKey, str, "select case_key, set_up from _loads")
     if points:
         yield Paragraph(_ABOUT, "aside")
-    for step, limits in fetch(connection, _Step, _STEPS):
+    for step, limits in fetch_map(connection, str, JsonObject, _STEPS).items():
         curves = list(_curves([point for point in points if point.step == step], set_ups))
         if views := [view for metric in _DELAYS for view in _delays(curves, metric, limits.get(metric.split("_")[0]))]:
             yield Chart("serving", step, views)

@@ -1,4 +1,4 @@
-"""What failed, what was expected and not met, and what was no number."""
+"""What failed, and what was no number."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -6,7 +6,6 @@ from typing import NamedTuple
 from duckdb import DuckDBPyConnection
 
 from benchloom._analysis.document import Block, Cell, Link, Paragraph, Tone, left_out
-from benchloom._analysis.expectations import Expectation, as_table
 from benchloom._analysis.sorting import grouped, in_order
 from benchloom._analysis.stored import Attempt
 from benchloom._analysis.words import case_name, joined, metric_name, shortened
@@ -14,7 +13,7 @@ from benchloom._core.tables import Table
 from benchloom._core.units import counted, quantity
 from benchloom._store.typed import fetch
 
-_MOST_ROWS, _MOST_TRIALS, _LONGEST_CAUSE, _LONGEST_ERROR = 100, 8, 400, 4000
+MOST_ROWS, _MOST_TRIALS, _LONGEST_CAUSE, _LONGEST_ERROR = 100, 8, 400, 4000
 _NOT_FINITE = """
     with timed as (
         from (
@@ -40,15 +39,11 @@ class _NotFinite(NamedTuple):
     found: list[float]
 
 
-def expectations(found: list[Expectation]) -> list[Block]:
-    return [as_table(found, _MOST_ROWS)] if found else []
-
-
 def failures(attempts: list[Attempt], link: Callable[[str | None], str | None]) -> list[Block]:
     """A broken image fails alike on every node, and is one row. `link` gives the way to a file of the run."""
     failed = (each for each in attempts if each.status not in ("ok", "superseded"))
     groups = grouped(failed, lambda each: (each.step, each.params, each.status, _fate(each), each.cause))
-    rows = [_failure(alike, link) for alike in groups[:_MOST_ROWS]]
+    rows = [_failure(alike, link) for alike in groups[:MOST_ROWS]]
     table = Table(["status", "step and case", "error", "trials, with their logs"], rows).without_empty_columns()
     about = Paragraph(
         "Trials that did not pass add nothing to any figure. Those that ended alike share a row.", "aside"
@@ -90,7 +85,7 @@ def not_finite(connection: DuckDBPyConnection) -> list[Block]:
             Cell(" ".join(map(quantity, each.found)), "bad"),
             f"{each.times:,}",
         )
-        for each in found[:_MOST_ROWS]
+        for each in found[:MOST_ROWS]
     ]
     about = Paragraph("These values were not finite numbers. They are stored, and are in no figure or chart.", "aside")
     table = Table(["step and case", "metric", "was", "values"], rows, right=(3,))

@@ -1,14 +1,12 @@
 """The comparisons of a page: against an earlier run, and against each step's baseline."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
-from benchloom._analysis.document import Block, Paragraph, Section, left_out
+from benchloom._analysis.document import Block, Paragraph, Section
 from benchloom._analysis.verdicts.compare import Comparisons
 from benchloom._analysis.verdicts.comparison import Comparison
 from benchloom._core.errors import InputError
-from benchloom._core.tables import Table
 from benchloom._store.baseline import noted_baseline
 
 _MOST_ROWS = 300
@@ -37,10 +35,4 @@ def sections(compared: list[Comparison]) -> Iterator[Block]:
             "aside",
         )
     for each in compared:
-        yield Section(f"Against {each.baseline_name}", [_shortened(section) for section in each.sections()])
-
-
-def _shortened(section: Section) -> Section:
-    [table] = (block for block in section.blocks if isinstance(block, Table))
-    shown = replace(table, rows=table.rows[:_MOST_ROWS])
-    return replace(section, blocks=[shown, *left_out(_MOST_ROWS, len(table.rows), "compare")])
+        yield Section(f"Against {each.baseline_name}", [Paragraph(each.tally, "aside"), *each.sections(_MOST_ROWS)])

@@ -56,8 +56,10 @@ def _worse(step: StepLines, verdicts: Sequence[VerdictRow]) -> Iterator[str]:
 def _flags(attempts: list[Attempt]) -> Iterator[Paragraph]:
     for flag in sorted({flag for each in attempts for flag in each.flags}):
         meaning = FLAGS.get(flag, "The step's kind set this flag. Its manual says why.")
-        among = _among([each for each in attempts if flag in each.flags], attempts)
-        yield Paragraph(f"{flag}{among}: {meaning}", "note" if flag in ONLY_NOTES else "caveat")
+        flagged = [each for each in attempts if flag in each.flags]
+        count = f" in {len(flagged):,} of {len(attempts):,} trials" * (len(flagged) < len(attempts))
+        text = f"{flag}{count}{_among(flagged, attempts)}: {meaning}"
+        yield Paragraph(text, "note" if flag in ONLY_NOTES else "caveat")
 
 
 def _among(these: list[Attempt], attempts: list[Attempt]) -> str:

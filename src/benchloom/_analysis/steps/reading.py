@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
-from typing import NamedTuple
 
 from duckdb import DuckDBPyConnection
 
@@ -18,7 +17,7 @@ from benchloom._core.case_key import CaseKey
 from benchloom._core.kinds import KINDS
 from benchloom._core.summary_table import SummaryTable
 from benchloom._store.definitions import all_views
-from benchloom._store.typed import fetch
+from benchloom._store.typed import fetch, fetch_map
 
 _PASSED = "no figure"
 _FIELD = re.compile(r"\{(\w+)\}")
@@ -49,6 +48,7 @@ _AMOUNTS = """
     join _cases using (case_key)
     left join _metrics on regexp_full_match(metric, name)
 """
+_WARNINGS = "select case_key, warning from query_table(?) where warning is not null"
 
 
 @dataclass(frozen=True)
@@ -60,11 +60,6 @@ class _Case(Placed):
     config: str
     summary_table: str | None
     has_load: bool
-
-
-class _Warning(NamedTuple):
-    case_key: CaseKey
-    warning: str | None
 
 
 @dataclass(frozen=True)
@@ -124,10 +119,8 @@ def read_steps(connection: DuckDBPyConnection, figures: list[Figure]) -> Iterato
             if ranking and (status := ranking.statuses.get(case.case_key)):
                 lines.append(Line(replace(case, status=status)))
             else:
-                own = by_case.get(case.case_key, [])
-                lines += _lines(case, table, own, amounts.get(case.case_key, []), warnings.get(case.case_key)) or [
-                    Line(case)
-                ]
+                own = by_case.get(case.case_key, []), amounts.get(case.case_key, []), warnings.get(case.case_key)
+                lines += _lines(case, table, *own) or [Line(case)]
         yield StepLines(first.step, first.kind, table, _in_order(lines, ranking), ranking, first.has_load)
 
 
@@ -140,12 +133,12 @@ def _table_of(cases: list[_Case]) -> SummaryTable:
 
 def _from_view(
     connection: DuckDBPyConnection, view: str | None, names: Sequence[str], *, warns: bool
-) -> tuple[dict[CaseKey, list[Amount]], dict[CaseKey, str | None]]:
+) -> tuple[dict[CaseKey, list[Amount]], dict[CaseKey, str]]:
     """The figures of these names that a kind's view has, and its warnings."""
     if view not in all_views():
         return {}, {}
     amounts = fetch(connection, Amount, _AMOUNTS, list(names), view)
-    warnings = dict(fetch(connection, _Warning, "from query_table(?)", view)) if warns else {}
+    warnings = fetch_map(connection, CaseKey, str, _WARNINGS, view) if warns else {}
     return {own[0].case_key: own for own in grouped(amounts, lambda each: each.case_key)}, warnings
 
 
@@ -182,7 +175,8 @@ def _primaries(figures: list[Figure], table: SummaryTable) -> list[Figure]:
 
 def _in_order(lines: list[Line], ranking: Ranking | None) -> list[Line]:
     if ranking:
-        return sorted(lines, key=lambda line: ranking.order[line.of.case_key])
+        places = {key: place for place, key in enumerate(ranking.statuses)}
+        return sorted(lines, key=lambda line: places[line.of.case_key])
     # An imported node has a trial of its own beside those of its devices, and that needs no line.
     hosts = {(line.of.node, None, _PASSED) for line in lines if line.primary and line.of.device}
     lines = [line for line in lines if line.primary or (line.of.node, line.of.device, line.of.status) not in hosts]

@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 from duckdb import DuckDBPyConnection
 
+from benchloom._analysis.stored import RunRow
 from benchloom._core.case_key import CaseKey
 from benchloom._core.errors import InputError
 from benchloom._core.masking import masked
-from benchloom._store.typed import JsonObject, fetch
+from benchloom._store.typed import JsonObject, fetch, fetch_map
 
 _CASES = """
     with hardware as (select trial_id, list(device_name) as devices, list(node) as hosts from ranks group by trial_id),
@@ -27,11 +28,13 @@ _CASES = """
         group by run_id, case_key
     )
     from outcomes
-    join _cases using (run_id, case_key)
+    join (select * exclude (baseline_key) from _cases) using (run_id, case_key)
+    left join _pairs using (run_id, case_key)
     join (select trial_id, config, inputs, versions, details, git_commit, git_dirty from trials) using (trial_id)
     join (select trial_id, neutral_keys, output_neutral_keys, code_keys from _traits) using (trial_id)
     order by step, params, node, device
 """
+_NODES = "select node, info from nodes where run_id = ? order by node"
 CUT_SHORT = ("crashed", "cancelled")
 
 
@@ -68,22 +71,6 @@ class StoredCase(NamedTuple):
         return [status for status in self.statuses if status != "ok"]
 
 
-class _Node(NamedTuple):
-    node: str
-    info: JsonObject
-
-
-class RunRow(NamedTuple):
-    run_id: str
-    status: str
-    campaign: str
-    git_commit: str | None
-    git_dirty: bool | None
-    benchloom_version: str | None
-    against: str | None
-    margin: float | None
-
-
 class ComparedRun(NamedTuple):
     row: RunRow
     nodes: dict[str, JsonObject]  # Each one's system info.
@@ -93,7 +80,7 @@ class ComparedRun(NamedTuple):
 def read_run(connection: DuckDBPyConnection, run_id: str) -> ComparedRun:
     if not (rows := fetch(connection, RunRow, "from runs where run_id = ?", run_id)):
         raise InputError(f"Run {run_id} is damaged. Restore its runs/run.parquet, or name another.")
-    nodes = dict(fetch(connection, _Node, "from nodes where run_id = ? order by node", run_id))
+    nodes = fetch_map(connection, str, JsonObject, _NODES, run_id)
     cases = {  # Earlier releases stored secrets.
         case.case_key: case._replace(params=masked(case.params), config=masked(case.config))
         for case in fetch(connection, StoredCase, _CASES, run_id)

@@ -4,7 +4,6 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -17,14 +16,14 @@ from benchloom._analysis.verdicts.cases import ComparedRun, StoredCase, read_run
 from benchloom._analysis.verdicts.comparison import Comparison
 from benchloom._analysis.verdicts.coverage import unexercised
 from benchloom._analysis.verdicts.environment import Pairs, between_cases, between_runs
-from benchloom._analysis.verdicts.rows import Lost, VerdictRow
+from benchloom._analysis.verdicts.rows import Lost, VerdictRow, case_of
 from benchloom._analysis.verdicts.settings import changed_length, changed_settings
 from benchloom._core.case_key import CaseKey, case_key
 from benchloom._core.errors import InputError
 from benchloom._core.masking import has_mark, masked
 from benchloom._store import run_paths
 from benchloom._store.baseline import baseline_of, noted_baseline
-from benchloom._store.typed import fetch
+from benchloom._store.typed import fetch, fetch_map
 from benchloom._store.views import open_runs
 
 DEFAULT_MARGIN = 0.02
@@ -40,12 +39,6 @@ _ACROSS_RUNS = """
     left join _machines as own using (run_id, case_key)
     left join _machines as base on (base.run_id, base.case_key) = (baseline_run_id, baseline_key)
 """
-_PAIR_COLUMNS = ("run_id", "case_key", "baseline_run_id", "baseline_key", "changes", "length_changes")
-
-
-class _Vanished(NamedTuple):
-    case_key: CaseKey
-    figures: list[str]
 
 
 class Comparisons:
@@ -120,11 +113,7 @@ def within(run: Path, margin: float | None = None) -> Comparison:
             for case in stored.cases.values()
             if case.baseline_key in stored.cases and set(case.failures) != {"unsupported"}
         ]
-        unmatched = [
-            _lost(case, f"its baseline: {_failure(base)}")
-            for base, case in pairs
-            if not base.passed and case is not base
-        ]
+        unmatched = [_lost(case, f"its baseline: {_failure(base)}") for base, case in pairs if not base.passed]
         pairs = [(base, case) for base, case in pairs if base.passed]
         lost = [_lost(case, why) for base, case in pairs if (why := _trouble(base, case))]
         lost += _vanished(connection, "_pairs", stored) if stored.row.against else ()
@@ -168,18 +157,15 @@ def _partner(case: StoredCase, baseline: ComparedRun, run: ComparedRun) -> Store
 
 
 def _as_table(pairs: Pairs, old: ComparedRun, new: ComparedRun) -> pa.Table:
-    rows = [
-        {
-            "run_id": new.row.run_id,
-            "case_key": after.case_key,
-            "baseline_run_id": old.row.run_id,
-            "baseline_key": before.case_key,
-            "changes": "; ".join(changed_settings(before, after, old, new)) or None,
-            "length_changes": "; ".join(changed_length(before, after)) or None,
-        }
-        for before, after in pairs
-    ]
-    return pa.Table.from_pylist(rows, pa.schema(dict.fromkeys(_PAIR_COLUMNS, pa.string())))
+    columns = {
+        "run_id": [new.row.run_id] * len(pairs),
+        "case_key": [after.case_key for _, after in pairs],
+        "baseline_run_id": [old.row.run_id] * len(pairs),
+        "baseline_key": [before.case_key for before, _ in pairs],
+        "changes": ["; ".join(changed_settings(*pair, old, new)) or None for pair in pairs],
+        "length_changes": ["; ".join(changed_length(*pair)) or None for pair in pairs],
+    }
+    return pa.table({name: pa.array(values, pa.string()) for name, values in columns.items()})
 
 
 def _rows(connection: DuckDBPyConnection, pairs: str) -> list[VerdictRow]:
@@ -208,9 +194,9 @@ def _failure(case: StoredCase) -> str:
 
 
 def _vanished(connection: DuckDBPyConnection, pairs: str, run: ComparedRun) -> list[Lost]:
-    found = fetch(connection, _Vanished, f"from _vanished('{pairs}') order by case_key")
-    return [_lost(run.cases[key], f"no value for {', '.join(figures)}") for key, figures in found]
+    found = fetch_map(connection, CaseKey, str, f"from _vanished('{pairs}') order by case_key")
+    return [_lost(run.cases[key], f"no value for {figures}") for key, figures in found.items()]
 
 
 def _lost(case: StoredCase, reason: str) -> Lost:
-    return Lost(case.case_key, case.step, case.params, case.node, case.device, reason)
+    return Lost(case.case_key, case.step, case_of(case), reason)

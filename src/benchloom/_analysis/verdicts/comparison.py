@@ -2,10 +2,10 @@
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
-from benchloom._analysis.document import Block, Paragraph, Section
+from benchloom._analysis.document import Block, Paragraph, Section, left_out
 from benchloom._analysis.markdown import markdown
 from benchloom._analysis.sorting import in_order
 from benchloom._analysis.verdicts.cases import CUT_SHORT
@@ -80,17 +80,21 @@ class Comparison:
     @property
     def headline(self) -> str:
         conclusion, reasons = self._findings()
-        words = Counter(row.word for row in self._figures())
-        tally = ", ".join(f"{words[word]} {word.replace('no ', 'with no ')}" for word in ORDER if words[word])
         if reasons:
             lead = f"{conclusion}: {'; '.join(reasons)}."
         else:
-            gains = ", except for the better" if words["faster"] or words["better"] else ""
+            gains = ", except for the better" if any(row.verdict == "faster" for row in self._figures()) else ""
             lead = f"{conclusion} of {100 * self.margin:g}%{gains}."
-        return " ".join([f"{lead} Figures: {tally}." if tally else lead, *self.unexercised])
+        return " ".join(filter(None, [lead, self.tally, *self.unexercised]))
 
-    def tables(self) -> dict[str, Table]:
-        """By title, rounded for reading, with the worst news first. By-products are left out."""
+    @property
+    def tally(self) -> str:
+        words = Counter(row.word for row in self._figures())
+        counts = ", ".join(f"{words[word]} {word.replace('no ', 'with no ')}" for word in ORDER if words[word])
+        return counts and f"Figures: {counts}."
+
+    def sections(self, most_rows: int | None = None) -> list[Section]:
+        """A table in each, with the worst news first. Those that need no attention are folded away."""
         same = [row for row in self.worst_first() if row.verdict == "same"]
         others = [row for row in self.worst_first() if row.verdict != "same"]
         lost = [(each.step, each.case, each.reason) for each in (*self.lost, *self.unmatched)]
@@ -102,16 +106,7 @@ class Comparison:
             f"The same within {100 * self.margin:g}%": verdict_table(same, self.margin),
             "What differs between the environments": Table(["what", "baseline", "run"], self.differences),
         }
-        return {title: table for title, table in tables.items() if table.rows}
-
-    def sections(self) -> list[Section]:
-        """The tables, with those folded away that need no attention."""
-        return [
-            Section(f"{title} ({len(table.rows)})", [table], True)
-            if title.startswith(_FOLDED)
-            else Section(title, [table])
-            for title, table in self.tables().items()
-        ]
+        return [_section(title, table, most_rows) for title, table in tables.items() if table.rows]
 
     def worst_first(self) -> list[VerdictRow]:
         """Return the figures that are no by-products, with the worst news first."""
@@ -182,6 +177,12 @@ class Comparison:
 
     def _expects_rows(self) -> bool:
         return self.is_gate or bool(self.rows)
+
+
+def _section(title: str, table: Table, most_rows: int | None) -> Section:
+    shown, is_folded = replace(table, rows=table.rows[:most_rows]), title.startswith(_FOLDED)
+    blocks: list[Block] = [shown, *left_out(len(shown.rows), len(table.rows), "compare")]
+    return Section(f"{title} ({len(table.rows)})" if is_folded else title, blocks, is_folded)
 
 
 def _found(reasons: Mapping[str, object]) -> list[str]:

@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from benchloom._analysis.verdicts.cases import CUT_SHORT, ComparedRun, RunRow, StoredCase
+from benchloom._analysis.stored import RunRow
+from benchloom._analysis.verdicts.cases import CUT_SHORT, ComparedRun, StoredCase
 from benchloom._analysis.verdicts.settings import ENVIRONMENT, FROM_HARDWARE, LENGTH, as_text, leaves
 from benchloom._campaign.differences import differences
 from benchloom._core.masking import HIDDEN
@@ -39,7 +40,7 @@ def between_runs(baseline: ComparedRun, run: ComparedRun, pairs: Pairs) -> list[
 
 def between_cases(pairs: Pairs) -> list[Difference]:
     """The differences within a run that its matrix may not show: cases that ran on other hardware or software."""
-    return _by_step([(base, case) for base, case in pairs if case.passed and case is not base], _of_process)
+    return _by_step([(base, case) for base, case in pairs if case.passed], _of_process)
 
 
 def _by_step(pairs: Pairs, facts: Callable[[StoredCase, StoredCase], Facts]) -> list[Difference]:

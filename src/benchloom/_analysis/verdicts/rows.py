@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from benchloom._analysis.document import Tone
+from benchloom._analysis.verdicts.cases import StoredCase
 from benchloom._campaign.cases import describe_params
 from benchloom._core.case_key import CaseKey
 from benchloom._core.units import ratio
@@ -110,15 +111,9 @@ class Lost(NamedTuple):
 
     case_key: CaseKey
     step: str
-    params: JsonObject
-    node: str | None
-    device: str | None
+    case: str
     reason: str
 
-    @property
-    def case(self) -> str:
-        return case_of(self)
 
-
-def case_of(row: VerdictRow | Lost) -> str:
+def case_of(row: VerdictRow | StoredCase) -> str:
     return " ".join(filter(None, [describe_params(row.params), row.node, row.device]))
