@@ -8,7 +8,7 @@ import shutil
 import pytest
 from fleets import command, store, trial
 from report_pages import remarks, texts
-from servings import answered, stored
+from servings import answered, planned, stored
 from train_cases import case
 
 from benchloom import SummaryTable, TimedStep
@@ -164,6 +164,11 @@ def test_a_gate_finds_the_one_load_that_became_slower():
     for comparison in (against, between):
         assert {row.params["concurrency"] for row in comparison.rows} == {1, 8}
         assert {row.params["concurrency"] for row in comparison.rows if row.regression} == {8}
+
+
+@pytest.mark.parametrize(("axes", "compares"), [({}, False), ({"seed": [1]}, False), ({"seed": [1, 2]}, True)])
+def test_strict_asks_no_verdict_of_a_sweep_over_load_alone(axes, compares):
+    assert planned(url="http://127.0.0.1:1", matrix={"concurrency": [1, 8]} | axes).compares_cases == compares
 
 
 @pytest.mark.parametrize("users", [1, 8])

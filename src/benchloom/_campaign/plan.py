@@ -89,6 +89,16 @@ class Plan:
         return [trial for step in self.steps for trial in step.trials]
 
     @property
+    def compares_cases(self) -> bool:
+        """Whether a step's cases differ in more than their load."""
+        return any(
+            value != step.cases[0].params.get(axis) and axis not in case.config._load_keys
+            for step in self.steps
+            for case in step.cases
+            for axis, value in case.params.items()
+        )
+
+    @property
     def has_expectations(self) -> bool:
         return any(config.expect for config in self.configs)
 

@@ -63,6 +63,7 @@ class Step(Strict):
     without_ray: ClassVar[dict[str, Any]] = {"nodes": 1, "ranks": 1, "placement": "any"}
     plain_in_rank: ClassVar[bool] = False  # Its rank reads only keys and properties. See `for_rank`.
 
+    _load_keys: ClassVar[tuple[str, ...]] = ()  # Cases that differ only in these are not compared. See `_loads.sql`.
     _traits: ClassVar[dict[str, Any]] = {}  # Further traits of built-in kinds. `_traits.sql` explains them.
 
     seed: Seed = 0

@@ -108,8 +108,7 @@ class RunRequest:
 
         `--strict` demands one, unless the campaign has `expect` and no cases to compare.
         """
-        has_rivals = any(len(step.cases) > 1 for step in self.plan.steps)
-        return self.order.strict and bool(self.baseline or has_rivals or not self.plan.has_expectations)
+        return self.order.strict and bool(self.baseline or self.plan.compares_cases or not self.plan.has_expectations)
 
     def to_run(self) -> Plan:
         return self.resumed.remaining(self.plan) if self.resumed else self.plan

@@ -4,7 +4,7 @@ import math
 import os
 import re
 from collections.abc import Collection, Iterable, Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import (
@@ -145,6 +145,7 @@ class Serving(ProgramStep):
         sentence="The highest rate that kept the limits for 99% of requests is {max_rate_per_second}.",
         view="serving_summary",
     )
+    _load_keys: ClassVar[tuple[str, ...]] = ("concurrency", "rate", "speed")
     by_products = ("requests_per_second", "client_lag_p99_seconds", "startup_seconds")
     neutral_keys = (
         "api_key_env",
