@@ -27,7 +27,7 @@ from benchloom._runs.progress import log
 from benchloom._runs.request import RunRequest
 from benchloom._runs.run import Run
 from benchloom._runs.screening import Screening
-from benchloom._runs.slowdowns import plan_profiling, time_allowed
+from benchloom._runs.slowdowns import once_finished, plan_profiling, time_allowed, while_unfinished
 from benchloom._store import run_paths
 from benchloom._store.later_profiles import note_left_out
 from benchloom._store.lock import writing
@@ -65,12 +65,13 @@ def _explain(
         if not (request := ask()).plan.campaign.explain:
             return
         origin, allowed = Origin.load(run), time_allowed(request.plan)
-        plan, reasons = plan_profiling(with_locations(request.plan, origin.nodes), run, slower)
-        note_left_out(run, reasons)
-        if plan.steps:
+        profiling = plan_profiling(with_locations(request.plan, origin.nodes), run, slower)
+        note_left_out(run, while_unfinished(profiling))
+        if (plan := profiling.plan).steps:
             log.info("Profiling both sides, for up to %g s. Ctrl-C skips that, as --set explain=false does.", allowed)
             with _unlogged(), connect(plan) as executor:
                 _profile(plan, request, origin, run, executor, deadline=started + allowed)
+            note_left_out(run, once_finished(profiling, run))
     comparisons.forget_profiles()
     with suppress(Exception, KeyboardInterrupt):  # The run has its report, or has said why not.
         write_report(run, comparisons=comparisons)

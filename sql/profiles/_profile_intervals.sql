@@ -31,9 +31,11 @@ intervals as (select *, error * _student_t_at(level, df) as half_width from weig
 select
     * exclude (size, level, is_timed_sure),
     coalesce(is_timed_sure, false) as is_timed_sure,
-    -- Calls are counted and not timed, so a change in them is sure however noisy the machine is.
+    -- Calls are counted and not timed, so a change in them is sure however noisy the machine is. But they must
+    -- account for half of the difference, or a few more calls would vouch for any amount of noise.
     coalesce(calls, 0) - coalesce(baseline_calls, 0) as further_calls,
     abs(further_calls) > greatest(10 * calls_deviation, 0.1 * baseline_calls) and further_calls * difference > 0
+        and coalesce(abs(further_calls) / baseline_calls * baseline_seconds >= 0.5 * abs(difference), true)
         or added is not null as has_other_calls,
     abs(difference) >= 0.01 * whole_seconds and coalesce(abs(difference) > half_width, true)
         or (abs(difference) >= 0.03 * whole_seconds and has_other_calls) is true as is_named,

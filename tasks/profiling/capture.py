@@ -156,7 +156,7 @@ class Capture:
         for series, each in windows.items():
             own = Windows((window.start, window.end) for window in each)
             shifts = [ahead[window.step] for window in each]
-            moved = [(moment + shifts[own.index(moment)], stack) for moment, stack in samples if moment in own]
+            moved = [Sample(at + shifts[own.index(at)], stack, slowing) for at, stack, slowing in samples if at in own]
             stretches = ((start + shift, end + shift) for (start, end, _), shift in zip(each, shifts, strict=True))
             self._trees[series].add(Windows(stretches), trace, moved)
 

@@ -20,6 +20,7 @@ _CALLS_MODULES = "torch/nn/modules/module.py"
 class _Own:
     calls: float | None = None
     host: float = 0
+    slowed: float = 0
     device: float = 0
     whole: float = 0  # Its host time with that of all that it calls.
 
@@ -39,18 +40,19 @@ def call_paths(tree: Tree, series: str = "", counts: Mapping[Place, float] | Non
 
 def _add(paths: dict[Stack, _Own], node: Node, caller: Stack, iterations: int) -> None:
     unsampled = _without_recursion(caller) + node.path
-    shares = list(_shares(node)) or [(unsampled, 1.0)]
-    for path, share in shares:
+    shares = list(_shares(node)) or [(unsampled, 1.0, 0.0)]
+    for path, share, slowed in shares:
         own = paths[path or (UNKNOWN,)]
         own.host += node.host * share / iterations / 1e9
+        own.slowed += node.host * slowed / iterations / 1e9
         own.device += node.device * share / iterations / 1e9
     # The time between a module's operators goes to the functions that it calls, but its calls stay its own.
-    for path, share in (shares if node.entry.is_operator else [(unsampled, 1.0)]) if node.path else ():
+    for path, share, _ in (shares if node.entry.is_operator else [(unsampled, 1.0, 0.0)]) if node.path else ():
         paths[path].calls = (paths[path].calls or 0) + node.calls * share / iterations
 
 
-def _shares(node: Node) -> Iterator[tuple[Stack, float]]:
-    """The paths, with their Python functions, that share the node's time."""
+def _shares(node: Node) -> Iterator[tuple[Stack, float, float]]:
+    """The paths, with their Python functions, that share the node's time. Each has its part, and its slowed part."""
     entry, total = node.entry, node.entry.samples.total()
     split = len(entry.path) - entry.is_operator
     around, operators = node.path[:split], node.path[split:]
@@ -58,7 +60,7 @@ def _shares(node: Node) -> Iterator[tuple[Stack, float]]:
         outer, inner = map(_without_recursion, _around_modules(stack))
         # Outside modules, it is unknown which of the functions lie within a range.
         is_placed = operators or not stack or any(place.category == "module" for place in around)
-        yield outer + (around if is_placed else ()) + inner + operators, count / total
+        yield outer + (around if is_placed else ()) + inner + operators, count / total, entry.slowed[stack] / total
 
 
 def _around_modules(stack: Stack) -> tuple[Stack, Stack]:
@@ -109,6 +111,7 @@ def _row(path: Stack, own: _Own, series: str, iterations: int, seconds: float) -
         stack_files=[caller.file for caller in callers],
         calls=own.calls,
         host_seconds=own.host,
+        slowed_seconds=own.slowed,
         device_seconds=own.device,
         series=series,
         iterations=iterations,

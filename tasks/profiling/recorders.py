@@ -85,7 +85,8 @@ class Programs:
         """Where several processes ran, the youngest stands for all, as its parents usually wait for it."""
         period, seen, self._stretches = self._period, self._stretches, []
         moments = (each for start, end in stretches for each in range(start - start % period, end, period))
-        return list((dict.fromkeys(moments, (OUTSIDE_PYTHON,)) | dict(_samples(seen))).items())
+        outside = {moment: Sample(moment, (OUTSIDE_PYTHON,)) for moment in moments}
+        return list((outside | {sample.moment: sample for sample in _samples(seen)}).values())
 
     def _collect(self) -> None:
         for file in sorted(self._order.parent.glob("order-*"), key=lambda file: int(file.name.split("-")[1])):
@@ -94,13 +95,14 @@ class Programs:
             if "error" in seen:
                 raise UnsupportedError(f"{seen['error']}.")
             self._counts.update(seen.get("counts", {}))
-            for start, stop, stack in seen.get("samples", ()):
-                self._stretches.append((range(start, stop, self._period), stack))
+            for start, stop, stack, slowing in seen.get("samples", ()):
+                self._stretches.append((range(start, stop, self._period), stack, slowing))
 
 
 def _samples(stretches: list[standalone.Stretch]) -> list[Sample]:
-    stacks = {functions: stack_of(functions) for functions in {functions for _, functions in stretches}}
-    return [(moment, stack) for moments, functions in stretches for stack in [stacks[functions]] for moment in moments]
+    stacks = {functions: stack_of(functions) for functions in {functions for _, functions, _ in stretches}}
+    placed = ((moments, stacks[functions], slowing) for moments, functions, slowing in stretches)
+    return [Sample(moment, stack, slowing) for moments, stack, slowing in placed for moment in moments]
 
 
 def _pyinstruments_home() -> str:

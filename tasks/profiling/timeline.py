@@ -17,7 +17,7 @@ def write_timeline(file: Path, windows: list[tuple[int, int]], samples: list[Sam
         within = []
         while coming and coming[-1][0] < end:
             if (sample := coming.pop())[0] >= start:
-                within.append(sample)
+                within.append((sample.moment, sample.stack))
         events += [_event(Place("range", f"{STEP}{number}"), start, end), *_calls([*within, (end, ())])]
     file.write_text(json.dumps({"traceEvents": events}))
 

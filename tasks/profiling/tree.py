@@ -5,18 +5,22 @@ from __future__ import annotations
 import heapq
 import math
 from bisect import bisect_right
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import accumulate
 from operator import attrgetter, itemgetter
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from benchloom.tasks.profiling.places import Place, Stack
 
 if TYPE_CHECKING:
     from benchloom.tasks.profiling.trace import Kernel, Span, Trace
 
-Sample = tuple[int, Stack]  # A moment in nanoseconds, and the Python functions that were running at it.
+
+class Sample(NamedTuple):
+    moment: int  # In nanoseconds.
+    stack: Stack  # The Python functions that were running at it.
+    slowing: float = 0  # How much the sampler slowed them: 1 if they were making many small calls.
 
 
 class Windows:
@@ -48,13 +52,14 @@ class Windows:
 class Node:
     """A call path of the trace, with its totals. The root stands for the time outside all of the trace's spans."""
 
-    __slots__ = ("calls", "children", "device", "entry", "host", "parent", "path", "samples")
+    __slots__ = ("calls", "children", "device", "entry", "host", "parent", "path", "samples", "slowed")
 
     def __init__(self, parent: Node | None = None, path: Stack = ()) -> None:
         self.parent, self.path = parent, path
         self.children: dict[Place, Node] = {}
         self.calls = self.host = self.device = 0
         self.samples: Counter[Stack] = Counter()
+        self.slowed: dict[Stack, float] = defaultdict(float)  # Those of the samples that the sampler has slowed.
         # Where the path leaves Python: its outermost operator, or else itself. That node holds the samples.
         self.entry: Node = parent.entry if parent and parent.entry.is_operator else self
 
@@ -107,7 +112,9 @@ class Tree:
             before, covered = covered, windows.covered(moment)
             node.host += covered - before
             while coming and coming[-1][0] < moment:
-                node.entry.samples[coming.pop()[1]] += 1
+                _, stack, slowing = coming.pop()
+                node.entry.samples[stack] += 1
+                node.entry.slowed[stack] += 0 if node.entry.is_operator else slowing
             node = following
 
     def _add_kernel(self, kernel: Kernel, windows: Windows, launches: dict[int, tuple[Node, bool]]) -> None:

@@ -14,6 +14,8 @@ from without_services import Nodes, run_request
 from benchloom._campaign.revision_axis import compared_with
 from benchloom._runs import slowdowns
 from benchloom._runs.request import checked_request
+from benchloom._store import run_paths
+from benchloom._store.later_profiles import later_run
 from benchloom.flows.explaining import explain_gate
 
 # The timed trials report the library's own figure, so that no noise can change a verdict. The profiled ones call it.
@@ -77,6 +79,9 @@ def test_a_slower_gate_names_the_function_and_its_further_trials_count_nowhere(r
     [run] = Path("results/runs").iterdir()
     assert "Differential flame graph" in (run / "report.html").read_text()
     assert query(run / "explanation", "select count(distinct trial_id) from profiles") == [(4,)]
+    for file in run_paths.table_files(later_run(run), "call_paths"):
+        file.unlink()
+    assert "its files are damaged" in " ".join(command("compare", "latest").output.split())
 
 
 def test_a_profiler_that_fails_is_a_note(repo, monkeypatch):
@@ -102,6 +107,7 @@ def test_ctrl_c_during_the_profiles_leaves_the_answer_and_its_exit_code(repo, tm
     arguments = "run", repo / "pr.yaml", "--against=main", "--set=explain=1h", waits
     with started(*arguments, env=local(), cwd=tmp_path, log=tmp_path / "log") as process:
         eventually(Path("waiting").exists)
+        assert "was cut off" in " ".join(command("compare", "latest").output.split())  # As after a kill.
         process.send_signal(signal.SIGINT)
         assert process.wait(120) == 1
     said = " ".join(Path("log").read_text().split())

@@ -22,6 +22,12 @@ def work(seconds=0.3):
     [tiny() for _ in range(7)]
     wait(seconds)
 
+def dense(trial):
+    def many():
+        for _ in range(20000):
+            tiny()
+    yield from trial.measure(lambda: (many(), wait(0.02)))
+
 def untimed():
     time.sleep(0.3)
 
@@ -79,6 +85,7 @@ def results(tmp_path_factory):
         "loop": python("own_loop", args={"count": 5}),
         "lone": python("own_loop", args={"count": 1}),
         "program": {"kind": "command", "run": [sys.executable, "-c", parent], "files": ["bench.py"], **common},
+        "dense": python("dense"),
         "afterwards": python("afterwards"),
         "zipped": python("afterwards", args={"zipped": True}),
         "foreign": {"kind": "command", "run": ["true"], **common},
@@ -91,7 +98,7 @@ def results(tmp_path_factory):
 
 def test_the_waiting_function_comes_first_with_its_file_line_and_calls(results):
     first = """
-        select step, series, name, file, line, in_project, calls from profiles where in_project
+        select step, series, name, file, line, in_project, calls from profiles where in_project and step != 'dense'
         qualify row_number() over (partition by trial_id, series order by host_seconds desc) = 1
         order by step, series
     """
@@ -101,7 +108,16 @@ def test_the_waiting_function_comes_first_with_its_file_line_and_calls(results):
 
 
 def test_calls_are_counted_even_where_no_sample_fell(results):
-    assert query(results, "select distinct calls from profiles where name = 'tiny' and step != 'lone'") == [(7,)]
+    calls = "select distinct calls from profiles where name = 'tiny' and step != 'lone' order by calls"
+    assert query(results, calls) == [(7,), (20000,)]
+
+
+def test_small_calls_are_marked_as_slowed_by_the_sampler_and_a_wait_is_not(results):
+    marked = """
+        select name, sum(slowed_seconds) > 0.5 * sum(host_seconds) from call_paths inner join trials using (trial_id)
+        where step = 'dense' and name in ('dense.many', 'wait') group by name order by name
+    """
+    assert query(results, marked) == [("dense.many", True), ("wait", False)]
 
 
 def test_a_stack_has_neither_the_harness_nor_a_comprehension(results):
@@ -112,7 +128,7 @@ def test_a_stack_has_neither_the_harness_nor_a_comprehension(results):
 
 def test_own_times_add_up_to_the_iteration_and_nothing_outside_it_counts(results):
     sums = "select sum(host_seconds) / max(iteration_seconds) from profiles group by trial_id, series"
-    assert query(results, sums) == [(pytest.approx(1),)] * 7
+    assert query(results, sums) == [(pytest.approx(1),)] * 8
     assert query(results, "from profiles where name = 'untimed'") == []
 
 

@@ -17,13 +17,17 @@ def frame(text):
 
 
 def call_paths(profile, line):
-    """A profile maps a path like `work/parse` to its own milliseconds, or to those and its calls."""
+    """A profile maps a path like `work/parse` to its own milliseconds, or to those and its calls.
+
+    The sampler has slowed the functions whose names start with `small`.
+    """
     callers = {path[: slash.start()]: 0 for path in profile for slash in re.finditer("/", path)}
     for path, value in (callers | profile).items():
         *stack, own = map(frame, path.split("/"))
         time, calls = value if isinstance(value, tuple) else (value, None)
         seconds = {"host_seconds": 0, "device_seconds": 0}
         seconds["device_seconds" if own["category"] == "kernel" else "host_seconds"] = time / 1000
+        seconds["slowed_seconds"] = seconds["host_seconds"] * own["name"].startswith("small")
         above = {"stack": [each["name"] for each in stack], "stack_files": [each["file"] for each in stack]}
         yield own | above | seconds | {"calls": calls, "line": own["file"] and line}
 
@@ -49,8 +53,9 @@ def _add_trial(run, trial, profile, line):
     key = {"trial_id": f"{run.id}-{trial['case_id']}-{trial['repeat']}", "series": "", "rank": 0}
     timed = profile.pop("timed", None)
     paths = [key | row for row in call_paths(profile, line)]
-    seconds = timed / 1000 if timed else sum(row["host_seconds"] for row in paths)
-    run.write("call_paths", "", paths)
+    watched = sum(row["host_seconds"] for row in paths)
+    seconds = timed / 1000 if timed else watched
+    run.write("call_paths", "", [row | {"iteration_seconds": watched} for row in paths])
     run.write("iterations", "", [key | {"iteration": 0, "warmup": False, "seconds": seconds}])
     fixed = {"kind": "python", "status": "ok", "attempt": 0, "flags": [], "details": "{}", "config": "{}"}
     run.write("trials", "", [key | trial | fixed])

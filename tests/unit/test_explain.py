@@ -8,6 +8,7 @@ import pytest
 from profiled_runs import noisy, profiled_run
 from scipy import stats
 
+import benchloom
 from benchloom._analysis.profiles.explain import explain
 from benchloom._store.definitions import statement
 
@@ -184,3 +185,21 @@ def test_students_t_is_right_far_into_its_tail():
     query = "select p, df, _student_t_at(p, df) from unnest(?::double[]) ps(p), unnest(?::double[]) dfs(df)"
     for p, df, t in connection.execute(query, [[0.05, 1e-2, 1e-3, 1e-6], [1, 2, 2.4, 3, 4.5, 7, 30, 999]]).fetchall():
         assert t == pytest.approx(stats.t.isf(p / 2, df), rel=2e-3)
+
+
+def test_the_samplers_slowing_is_undone_so_that_cheap_calls_do_not_outrank_a_sleep(tmp_path):
+    noise, old = random.Random(0), {"work/small": 12, "work/load": 3, "timed": 5}
+    new = old | {"work/small_more": 3, "work/nap": 1, "timed": 6.5}
+    sides = {"old": noisy(old, noise, noise=0.001), "new": noisy(new, noise, noise=0.001)}
+    [pair] = explain(profiled_run("run", {"s": sides}, tmp_path)).pairs
+    assert [(row.name, round(row.difference * 1000, 1)) for row in pair.findings] == [("nap", 1), ("small_more", 0.5)]
+    with benchloom.connect(tmp_path) as results:
+        [(seconds,)] = results.sql("select avg(host_seconds) from profiles where name = 'small'").fetchall()
+    assert seconds == pytest.approx(0.002, rel=0.02)
+
+
+def test_a_few_more_calls_do_not_vouch_for_a_difference_that_is_noise(tmp_path):
+    old = [{"work/noisy": (2, 100), "work/guilty": (2, 1)}] * 3
+    new = [{"work/noisy": (time, 115), "work/guilty": (3, 1), "timed": 5} for time in (2, 2.3, 8)]
+    [pair] = explain(profiled_run("run", {"s": {"old": old, "new": new}}, tmp_path)).pairs
+    assert [row.name for row in pair.findings if row.change != "inconclusive"] == ["guilty"]

@@ -141,6 +141,7 @@ class CallPath:
     in_project: bool = False
     calls: float | None = None
     host_seconds: float = 0
+    slowed_seconds: float = 0  # The part of those in which the sampler slowed the code.
     device_seconds: float = 0
     series: str = ""
     iterations: int = 1  # Of the whole profiled pass, as is the next.

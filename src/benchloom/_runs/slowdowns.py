@@ -11,6 +11,7 @@ from benchloom._campaign.plan import Plan, PlannedStep, PlannedTrial
 from benchloom._core.case_key import CaseKey, case_key
 from benchloom._core.step import ProfiledStep, Step, TimedStep
 from benchloom._core.units import quantity
+from benchloom._store.later_profiles import later_run
 from benchloom._store.typed import fetch
 from benchloom._store.views import open_runs
 
@@ -34,6 +35,19 @@ _COSTS = """
     select case_key, greatest(min(start_up), 0) as start_up_seconds, median(iteration) as iteration_seconds
     from costs group by case_key having iteration_seconds is not null
 """
+_UNPAIRED = """
+    select unnest(?::varchar[]) as case_key
+    except select case_key from (
+        select case_key from trials join (select case_key, baseline_key from _cases) using (case_key)
+        where status = 'ok' and (details ->> 'no_profile') is null
+        qualify count(*) over (partition by baseline_key, repeat) > 1
+    )
+"""
+_LOST = "Its profiling was cut off, or its files are damaged. Run the comparison again."
+
+
+class _Unpaired(NamedTuple):
+    case_key: CaseKey
 
 
 class _Cost(NamedTuple):
@@ -75,6 +89,21 @@ def plan_profiling(plan: Plan, run: Path, slower: Sequence[VerdictRow]) -> Profi
     seconds = sum(costs[key].seconds for group in groups.values() for key in group)
     pairs = min(max(round(allowed / (seconds or 1)), _LEAST_PAIRS), _MOST_PAIRS)
     return Profiling(replace(plan, steps=_steps([list(group.values()) for group in groups.values()], pairs)), reasons)
+
+
+def while_unfinished(profiling: Profiling) -> dict[str, str]:
+    """The reasons that hold if the process is killed before its time is up."""
+    return profiling.reasons | {str(trial.key[0]): _LOST for trial in profiling.plan.trials}
+
+
+def once_finished(profiling: Profiling, run: Path) -> dict[str, str]:
+    """A case whose pair has ended did fit, so if it lacks a profile later, that was lost."""
+    if not (later := later_run(run)):
+        return profiling.reasons
+    with open_runs([later], only=["trials", "_cases"]) as connection:
+        unpaired = fetch(connection, _Unpaired, _UNPAIRED, [str(trial.key[0]) for trial in profiling.plan.trials])
+    keys = {each.case_key for each in unpaired}
+    return while_unfinished(profiling) | {key: reason for key, reason in profiling.reasons.items() if key in keys}
 
 
 def _can_be_profiled(config: Step) -> bool:

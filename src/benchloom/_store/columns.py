@@ -147,6 +147,7 @@ COLUMNS = {
         "stack_files": _TEXTS,
         "calls": _REAL,
         "host_seconds": _REAL,
+        "slowed_seconds": _REAL,
         "device_seconds": _REAL,
         "iterations": _COUNT,
         "iteration_seconds": _REAL,

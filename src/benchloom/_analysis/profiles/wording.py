@@ -58,7 +58,7 @@ def caveats(explained: ExplainedPair) -> Iterator[str]:
     if totals.baseline_repeats and not _has_interval(totals):
         yield "With one profile on a side there is no interval, so any of these differences may be noise."
     if (slowing := (totals.host_seconds or 0) / (totals.timed_seconds or math.inf)) >= _NOTABLE_SLOWING:
-        yield f"An iteration took {slowing:.1f} times as long under the profiler, so the rows' host times are too high."
+        yield f"The profiled iterations were {slowing:.1f} times as long as the timed ones, so host times are too high."
     if totals.common_factor:
         yield (
             f"Most rows changed by one factor, {totals.common_factor:.2f}, as they do on another machine or with "
