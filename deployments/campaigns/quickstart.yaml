@@ -1,9 +1,9 @@
 # A tour of Benchloom that a laptop can run: small real models, on the docstrings of Python's standard library.
 # `benchloom run FILE --dry-run` checks a campaign, and lists its trials.
 name: quickstart
-# Each case runs in this many fresh processes, whose spread gives the 95% interval. Two keep the tour short.
-# A verdict on a small difference needs more: try --set repeats=5.
-repeats: 2
+# Each case runs in this many fresh processes, whose spread gives the 95% interval.
+# A verdict on a small difference needs more: try --set repeats=auto.
+repeats: 3
 steps:
   # Tokenize the data, and pack it into rows of max_length tokens.
   chats:
