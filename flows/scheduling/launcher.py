@@ -64,7 +64,7 @@ class Launcher:
         return again + [trial for trial in trials if trial not in together]
 
     def _alone(self, trial: PlannedTrial, nodes: list[Node], barrier: StartBarrier | None = None) -> list[PlannedTrial]:
-        attempt = self._attempt(trial, nodes, barrier=barrier)
+        attempt = self._attempt(trial, self._begin(trial, nodes, barrier), nodes, barrier=barrier)
         if setback := setback_of(attempt.recorder, attempt.outcome):
             return self._start_again([attempt], setback, [trial])
         if trial.case.has_rivals and isinstance(trial.case.config, TimedStep):
@@ -85,12 +85,13 @@ class Launcher:
 
     def _in_lockstep(self, trials: list[PlannedTrial], node: Node) -> list[PlannedTrial]:
         name, broken, first = secrets.token_hex(8), threading.Event(), trials[0]
+        recorders = [self._begin(trial, [node]) for trial in trials]
         setbacks: list[tuple[Setback, list[PlannedTrial]]] = []
 
         def launch(trial: PlannedTrial) -> _Attempt:
             seat = Seat(name, trials.index(trial), len(trials), self._is_tried(trial))
             try:
-                attempt = self._attempt(trial, [node], seat=seat, halt=broken)
+                attempt = self._attempt(trial, recorders[seat.number], [node], seat=seat, halt=broken)
             finally:
                 self._cluster.tell(node, "leave_lockstep", name, seat.number)
             if setback := setback_of(attempt.recorder, attempt.outcome):
@@ -145,15 +146,7 @@ class Launcher:
                 if outcome.status == "ok" and not recorder.ranks[0].times_set_up:
                     self._setbacks.tried.add(trial.case.id)
 
-    def _attempt(
-        self,
-        trial: PlannedTrial,
-        nodes: list[Node],
-        *,
-        barrier: StartBarrier | None = None,
-        seat: Seat | None = None,
-        halt: threading.Event | None = None,
-    ) -> _Attempt:
+    def _begin(self, trial: PlannedTrial, nodes: list[Node], barrier: StartBarrier | None = None) -> TrialRecorder:
         config = decided(trial.case.config, nodes, self._cluster.nodes)
         recorder, names = TrialRecorder(self._run, trial, config), ", ".join(node.name for node in nodes)
         on_each_gpu = trial.location and trial.location.gpu is not None and config.parallel
@@ -163,12 +156,24 @@ class Launcher:
             recorder.writer.row["details"]["fixed_length"] = why
         progress.active(trial, "starting" if trial.location else f"starting on {names}")
         recorder.begin(names)
+        return recorder
 
+    def _attempt(
+        self,
+        trial: PlannedTrial,
+        recorder: TrialRecorder,
+        nodes: list[Node],
+        *,
+        barrier: StartBarrier | None = None,
+        seat: Seat | None = None,
+        halt: threading.Event | None = None,
+    ) -> _Attempt:
         def launch(config: Step) -> Outcome:
             pace: dict[str, Any] = {"seat": seat, "least_seconds": self._setbacks.least_seconds(trial.case)}
             pace["barrier"] = None if needs_size(config) else barrier
             return Launch(self._run, trial, config, recorder, self._cluster, nodes, halt).run(self._staging, pace)
 
+        config = decided(trial.case.config, nodes, self._cluster.nodes)
         return _Attempt(trial, recorder, self._sizes.launch(launch, trial.case.id, config, recorder.writer.row))
 
     def _start_again(

@@ -81,7 +81,7 @@ def mine(function, **keys):
 
 
 def overlaps(results):
-    """For trials that ran at the same time: whether they shared a node, a GPU, or a step and run."""
+    """For trials that ran at the same time, and took no turns: whether they shared a node, a GPU, or a step and run."""
     ranks = "(from trials join ranks using (run_id, trial_id))"
     return set(
         query(
@@ -89,7 +89,8 @@ def overlaps(results):
             f"""select a.node = b.node, (a.node, a.device) = (b.node, b.device),
             a.placed_device is not null and (a.run_id, a.case_id) = (b.run_id, b.case_id)
         from {ranks} a join {ranks} b
-        on a.trial_id < b.trial_id and a.started_at < b.ended_at and b.started_at < a.ended_at""",
+        on a.trial_id < b.trial_id and a.started_at < b.ended_at and b.started_at < a.ended_at
+        where not (a.lockstep and b.lockstep and (a.run_id, a.step, a.repeat) = (b.run_id, b.step, b.repeat))""",
         )
     )
 
