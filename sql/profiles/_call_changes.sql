@@ -20,6 +20,7 @@ moves as (
         -- library's function counts as its caller, because the change is in the project's call of it.
         case category
             when 'kernel' then false
+            when 'copy' then false
             when 'operator' then not regexp_matches(frame.name, '^(cu|cuda|hip)[A-Z]') or frame.name like '%Synchronize'
             when 'function' then in_project or whole_baseline_seconds = 0
             else true

@@ -17,7 +17,7 @@ import ijson
 from benchloom._core.errors import InputError
 from benchloom.tasks.profiling.places import MODULE, STEP, Place
 
-_ON_DEVICE = {"kernel", "gpu_memcpy", "gpu_memset", "memcpy", "memset"}  # The last two are from torch 1.
+_COPIES = {"gpu_memcpy", "gpu_memset", "memcpy", "memset"}  # The last two are from torch 1.
 _OPERATORS = {"cpu_op", "operator"}
 _FUNCTION = re.compile(r"(.*)\((\d+)\): (.*)")
 _INSTALLED = re.compile(r".*/(?:site-packages|dist-packages|lib(?:64)?/python3\.\d+t?)/")
@@ -123,7 +123,7 @@ def _add(trace: Trace, event: dict[str, Any]) -> None:
     start, thread = _nanoseconds(event["ts"]), (str(event.get("pid")), str(event.get("tid")))
     end, facts = start + max(0, _nanoseconds(event["dur"])), event.get("args") or {}
     launch, operator = int(facts.get("correlation") or 0) or None, -int(facts.get("External id") or 0) or None
-    if place.category == "kernel":
+    if place.category in ("kernel", "copy"):
         trace.kernels.append(Kernel(start, end, place, (launch, operator)))
         trace.devices.add(int(facts.get("device") or 0))
     elif place.name.startswith(STEP) and place.name.removeprefix(STEP).isdecimal():
@@ -145,8 +145,8 @@ def _is_runtime(category: str) -> bool:
 
 @cache
 def _place(category: str, name: str) -> Place | None:
-    if category in _ON_DEVICE:
-        return Place("kernel", name)
+    if category == "kernel" or category in _COPIES:
+        return Place("kernel" if category == "kernel" else "copy", name)
     if category not in (*_OPERATORS, "python_function", "user_annotation"):
         return Place("operator", name) if _is_runtime(category) else None
     if name.startswith(MODULE):

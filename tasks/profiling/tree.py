@@ -65,7 +65,7 @@ class Node:
 
     @property
     def is_operator(self) -> bool:
-        return bool(self.path) and self.path[-1].category in ("operator", "kernel")
+        return bool(self.path) and self.path[-1].category in ("operator", "kernel", "copy")
 
     def child(self, place: Place) -> Node:
         if place not in self.children:

@@ -201,7 +201,7 @@ def test_the_kernels_of_real_traces_add_up(real_data, name, device, kernels, mic
         select any_value(device_name), sum(calls), round(sum(device_seconds) * 1e6, 1),
             bool_and(stack[-1] like 'aten::%')
         from call_paths inner join ranks using (trial_id)
-        where category = 'kernel' and not regexp_matches(name, '^Mem(cpy|set)')
+        where category = 'kernel'
     """
     file = real_data / "profiles" / f"{name}.json.gz"
     assert imported(query, file) == [(device, kernels, microseconds, True)]

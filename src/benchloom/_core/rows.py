@@ -124,7 +124,7 @@ class ServerMetric:
     value: float
 
 
-Category = Literal["function", "operator", "kernel", "module", "range"]
+Category = Literal["function", "operator", "kernel", "copy", "module", "range"]
 
 
 @dataclass
