@@ -5,6 +5,8 @@ import sys
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from dataclasses import replace
+from itertools import repeat
+from operator import call
 from time import perf_counter
 from types import FrameType
 
@@ -31,10 +33,12 @@ class Profiler:
     """A step is one item of a schedule, and usually one iteration."""
 
     _capture: Capture
+    _recorder: OwnProcess | Programs
 
     def __init__(self, trial: Trial, measured: Measured, rerun: Rerun) -> None:
         self._trial, self._measured, self._rerun = trial, measured, rerun
         self._is_scheduled, self._silent_steps = False, 0
+        self._blocks: dict[str, int] = {}  # By series, the calls that are watched as one.
 
     def profile(self, run: Run) -> list[CallPath]:
         self._capture = self._new_capture(sys._getframe())
@@ -47,12 +51,12 @@ class Profiler:
             self._capture.stop()
         if not (paths := self._capture.rows()) and self._trial.rank == 0:
             raise UnsupportedError(_NOTHING_SEEN)
-        return paths
+        return [_per_call(path, self._blocks.get(path.series, 1)) for path in paths]
 
     def _new_capture(self, top: FrameType) -> Capture:
         trial, config, period = self._trial, self._trial._config, self._measured.period(self._rerun.group)
         (folder := trial.output.parent / f"profile-{trial.rank}").mkdir(exist_ok=True)
-        recorder = Programs(period, folder) if config.runs_program else OwnProcess(period, top)
+        self._recorder = recorder = Programs(period, folder) if config.runs_program else OwnProcess(period, top)
         gpu = bool(config.gpus) if "torch" in sys.modules and not config.runs_program else None
         keeps_traces = trial.rank == 0 and not config.has_output
         return Capture(recorder, gpu=gpu, scratch=folder, output=trial.output if keeps_traces else folder)
@@ -64,9 +68,18 @@ class Profiler:
         fresh = replace(trial, output=scratch / "output", _length=Length())
         if not self._rerun.is_warm:
             gc.collect()
-        with closing(run(replace(fresh, now=self._now, _profiled_schedule=self._schedule))) as rows:
+        fresh = replace(fresh, now=self._now, _profiled_schedule=self._schedule, _profiled_call=self._in_blocks)
+        with closing(run(fresh)) as rows:
             self._follow((row for row in rows if isinstance(row, Iteration)), with_set_up=with_set_up)
         self._capture.flush()
+
+    def _in_blocks(self, function: Callable[[], object], series: str) -> Callable[[], object]:
+        """Ranks must make equally many calls, and a GPU would overlap those of a block."""
+        trial, block = self._trial, self._measured.block(series)
+        if block == 1 or trial.world_size > 1 or trial._config.gpus or not isinstance(self._recorder, OwnProcess):
+            return function
+        self._blocks[series], self._recorder.sampler.period = block, self._measured.period(self._rerun.group, block)
+        return lambda: list(map(call, repeat(function, block)))
 
     def _now(self) -> float:
         seconds = self._trial.now()
@@ -158,3 +171,9 @@ class Profiler:
     def _agreed(self, fact: bool) -> bool:
         """Ranks that follow a schedule must take the same steps."""
         return self._trial._on_any_rank(fact) if self._is_scheduled else fact
+
+
+def _per_call(path: CallPath, block: int) -> CallPath:
+    totals = ("calls", "host_seconds", "slowed_seconds", "device_seconds", "iteration_seconds")
+    each = {name: total / block for name in totals if (total := getattr(path, name))}
+    return replace(path, iterations=path.iterations * block, **each)

@@ -36,12 +36,12 @@ class OwnProcess:
     """Records this thread, in the frames that `top` calls."""
 
     def __init__(self, period: int, top: FrameType) -> None:
-        self._sampler = standalone.Sampler(standalone.load_pyinstrument([_pyinstruments_home()]), period, top)
+        self.sampler = standalone.Sampler(standalone.load_pyinstrument([_pyinstruments_home()]), period, top)
         self._counter = standalone.Counter()
-        self._running: standalone.Sampler | standalone.Counter = self._sampler
+        self._running: standalone.Sampler | standalone.Counter = self.sampler
 
     def begin(self, *, counting: bool) -> None:
-        self._running = self._counter if counting else self._sampler
+        self._running = self._counter if counting else self.sampler
         self._running.start()
 
     def end(self) -> None:
@@ -51,7 +51,7 @@ class OwnProcess:
         return self._counter.so_far()
 
     def take(self, stretches: Iterable[tuple[int, int]]) -> list[Sample]:
-        return _samples(self._sampler.take())
+        return _samples(self.sampler.take())
 
 
 class Programs:

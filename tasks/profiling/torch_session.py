@@ -12,7 +12,7 @@ import torch
 from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 
 from benchloom.tasks.profiling.places import MODULE, STEP
-from benchloom.tasks.profiling.startup.sitecustomize import Sampler
+from benchloom.tasks.profiling.startup.sitecustomize import WHILE_SAMPLING
 from benchloom.tasks.profiling.trace import Trace, read_trace
 
 _NEIGHBOURS = 10
@@ -30,7 +30,8 @@ class TorchSession:
         with warnings.catch_warnings(action="ignore"):
             self._stack.enter_context(self._profiler)
         if _has_compiled():  # A hook would make it compile again, and it would try to compile the sampler.
-            sys.modules["torch._dynamo.eval_frame"].skip_code(Sampler.look.__code__)
+            for function in WHILE_SAMPLING:
+                sys.modules["torch._dynamo.eval_frame"].skip_code(function.__code__)
         else:
             ranges = _ModuleRanges()
             self._stack.enter_context(register_module_forward_pre_hook(ranges.opening_hook))

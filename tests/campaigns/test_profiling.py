@@ -28,6 +28,9 @@ def dense(trial):
             tiny()
     yield from trial.measure(lambda: (many(), wait(0.02)))
 
+def brief(trial):
+    yield from trial.measure(lambda: sum(range(100)))
+
 def untimed():
     time.sleep(0.3)
 
@@ -86,6 +89,7 @@ def results(tmp_path_factory):
         "lone": python("own_loop", args={"count": 1}),
         "program": {"kind": "command", "run": [sys.executable, "-c", parent], "files": ["bench.py"], **common},
         "dense": python("dense"),
+        "brief": python("brief", warmup=5, iterations=5),
         "afterwards": python("afterwards"),
         "zipped": python("afterwards", args={"zipped": True}),
         "foreign": {"kind": "command", "run": ["true"], **common},
@@ -98,7 +102,8 @@ def results(tmp_path_factory):
 
 def test_the_waiting_function_comes_first_with_its_file_line_and_calls(results):
     first = """
-        select step, series, name, file, line, in_project, calls from profiles where in_project and step != 'dense'
+        select step, series, name, file, line, in_project, calls from profiles
+        where in_project and step not in ('dense', 'brief')
         qualify row_number() over (partition by trial_id, series order by host_seconds desc) = 1
         order by step, series
     """
@@ -120,6 +125,11 @@ def test_small_calls_are_marked_as_slowed_by_the_sampler_and_a_wait_is_not(resul
     assert query(results, marked) == [("dense.many", True), ("wait", False)]
 
 
+def test_a_very_short_call_is_not_drowned_by_the_profilers_own_work(results):
+    first = "select name, calls from profiles where step = 'brief' order by host_seconds desc limit 1"
+    assert query(results, first) == [("brief.<lambda>", 1)]
+
+
 def test_a_stack_has_neither_the_harness_nor_a_comprehension(results):
     stacks = "select distinct stack from call_paths inner join trials using (trial_id) where step = 'measured'"
     assert query(results, f"{stacks} and name = 'wait'") == [(["measured", "measured.<lambda>", "work"],)]
@@ -128,7 +138,7 @@ def test_a_stack_has_neither_the_harness_nor_a_comprehension(results):
 
 def test_own_times_add_up_to_the_iteration_and_nothing_outside_it_counts(results):
     sums = "select sum(host_seconds) / max(iteration_seconds) from profiles group by trial_id, series"
-    assert query(results, sums) == [(pytest.approx(1),)] * 8
+    assert query(results, sums) == [(pytest.approx(1),)] * 9
     assert query(results, "from profiles where name = 'untimed'") == []
 
 

@@ -47,6 +47,7 @@ class Trial:
     _turns: Turns = field(default_factory=Turns)
     _length: Length = field(default_factory=Length)
     _profiled_schedule: Callable[[], Iterator[bool]] | None = None  # In the further pass that makes a profile.
+    _profiled_call: Callable[[Callable[[], object], str], Callable[[], object]] | None = None
 
     @cached_property
     def device(self) -> torch.device:
@@ -70,6 +71,8 @@ class Trial:
         if "warmup" in work:
             raise TypeError("measure takes no warmup. Set the step's warmup key.")
         template, calls, quickest = Iteration(0, **work), 0, math.inf
+        if self._profiled_call:
+            function = self._profiled_call(function, template.series)
         for warmup in self.schedule():
             if not (warmup or calls):
                 calls = yield from self._calls_per_row(function, template, quickest)

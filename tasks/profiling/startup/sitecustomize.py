@@ -54,15 +54,16 @@ class Sampler:
     """
 
     def __init__(self, set_timer: Callable[..., None], period: int, top: FrameType | None = None) -> None:
-        self._set_timer, self._period, self._top = set_timer, period, top
+        self._set_timer, self.period, self._top = set_timer, period, top
         self._due = self._looked = 0
         self._pauses = _pauses()
         self._seen: list[tuple[range, tuple[CodeType, ...], float]] = []
 
     def start(self) -> None:
         self._pauses, self._looked = _pauses(), perf_counter_ns()
-        self._due = (self._looked // self._period + 1) * self._period
-        self._set_timer(self.look, min(_LOOKING_SECONDS, self._period / 2e9))
+        self._due = (self._looked // self.period + 1) * self.period
+        spread = 0.6 + 0.8 * (self._looked % 997) / 997  # A fixed interval would fall in step with a short loop.
+        self._set_timer(self.look, spread * min(_LOOKING_SECONDS, self.period / 2e9))
 
     def stop(self) -> None:
         self._set_timer(None)
@@ -78,9 +79,9 @@ class Sampler:
         while frame and frame is not self._top:
             stack.append(frame.f_code)
             frame = frame.f_back
-        moments = range(self._due, now + 1, self._period)
+        moments = range(self._due, now + 1, self.period)
         self._seen.append((moments, tuple(stack), slowing))
-        self._due = moments[-1] + self._period
+        self._due = moments[-1] + self.period
         self._looked = perf_counter_ns()
 
     def _slowing(self, quiet: int, frame: FrameType | None, event: str) -> float:
@@ -121,6 +122,9 @@ class Counter:
 def _pauses() -> tuple[int, int]:
     """Two running totals: the nanoseconds for which this thread has not run, and how often it chose to wait."""
     return perf_counter_ns() - thread_time_ns(), resource.getrusage(getattr(resource, "RUSAGE_THREAD", 0)).ru_nvcsw
+
+
+WHILE_SAMPLING = Sampler.look, Sampler._slowing, _pauses  # These run in the midst of the benchmark's code.
 
 
 def _function(code: CodeType) -> Function:
