@@ -81,10 +81,10 @@ def test_two_ranks_train_like_one_with_the_joint_batch(results, training, tmp_pa
 
 
 def test_trials_never_share_a_node_and_the_cases_of_a_repeat_do(results):
-    placed = (
-        "(select distinct trial_id, node, step, repeat, started_at, ended_at from trials join ranks using (trial_id))"
-    )
-    overlap = "a.trial_id < b.trial_id and a.started_at < b.ended_at and b.started_at < a.ended_at"
+    columns = "trial_id, node, step, repeat, lockstep, started_at, ended_at"
+    placed = f"(select distinct {columns} from trials join ranks using (trial_id))"
+    overlap = """a.trial_id < b.trial_id and a.started_at < b.ended_at and b.started_at < a.ended_at
+        and not (a.lockstep and b.lockstep and (a.step, a.repeat) = (b.step, b.repeat))"""
     assert query(results, f"select distinct a.node = b.node from {placed} a join {placed} b on {overlap}") == [(False,)]
     assert (
         query(results, f"select count(distinct node) from {placed} where step = 'many' group by repeat") == [(1,)] * 3

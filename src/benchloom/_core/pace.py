@@ -30,6 +30,9 @@ class Turns:
         """Around a slow import, in which nothing is timed."""
         return nullcontext()
 
+    def before_warmup(self) -> None:
+        """An iteration that is not measured is about to run."""
+
     def begin_series(self) -> None:
         """A series is about to be measured."""
 

@@ -91,7 +91,9 @@ class Trial:
                 f"{type(config).__name__} has no warmup and iterations. Derive it from benchloom.TimedStep."
             )
         late = int(config.warmup > 1)  # In lockstep, the last one warms the caches after the wait for the others.
-        yield from repeat(True, config.warmup - late)
+        for _ in range(config.warmup - late):
+            self._turns.before_warmup()
+            yield True
         self._turns.begin_series()
         yield from repeat(True, late)
         if config.duration is not None:

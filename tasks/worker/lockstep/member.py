@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, cast
 from benchloom._core.pace import Turns, paused
 from benchloom._core.records import Report, Setback, SetbackError
 from benchloom.tasks.worker.lockstep.background import busy_helper, process_tree
+from benchloom.tasks.worker.lockstep.binding import Binding
 from benchloom.tasks.worker.lockstep.protocol import Ask, Phase, Seat, address, new_socket, receive_answer, send
 from benchloom.tasks.worker.lockstep.shared_files import noting_opened, unchanged
 
@@ -40,6 +41,7 @@ class Member(Turns):
         self._series = self._looks = self._sightings = 0
         self._opened: set[str] = set()  # The files that its set-up has used.
         self._setting_up = ExitStack()
+        self._binding = Binding()
         self._channel = new_socket()
         with suppress(OSError):  # Then no answer comes either.
             self._channel.connect(address(seat.name))
@@ -69,6 +71,10 @@ class Member(Turns):
             if may_share:
                 self._wait_for(Phase.SET_UP)
 
+    def before_warmup(self) -> None:
+        if self._is_owner():
+            self._binding.update(process_tree()[1:])
+
     def begin_series(self) -> None:
         if self._is_owner():
             self._setting_up.close()
@@ -84,7 +90,8 @@ class Member(Turns):
 
     def end_series(self) -> None:
         if self._is_owner():
-            self._check_helpers(process_tree())
+            self._binding.release((pids := process_tree())[1:])
+            self._check_helpers(pids)
 
     def insist(self) -> None:
         self.insists = True
@@ -105,9 +112,11 @@ class Member(Turns):
         self._wait_for(Phase.MEASURE, self._series + progress)
 
     def _wait_for(self, phase: Phase, progress: float = 0) -> None:
-        start, cpus, pids = time.perf_counter(), os.sched_getaffinity(0), process_tree()
+        start, pids = time.perf_counter(), process_tree()
         if phase == Phase.MEASURE:
             self._check_helpers(pids)
+            self._binding.update(pids[1:])
+        cpus = os.sched_getaffinity(0)
         peak_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
         with paused(self.pauses), unchanged(self._opened):
             send(self._channel, Ask(self._seat.number, int(phase), progress, pids, peak_bytes))
