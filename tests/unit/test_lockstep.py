@@ -1,5 +1,6 @@
 """Which trials take turns, in what order, and what a trial's clock and telemetry leave out."""
 
+import os
 import secrets
 import threading
 from collections import Counter
@@ -15,7 +16,7 @@ from benchloom._core.errors import InputError
 from benchloom._core.guard.reads import ReadWatch
 from benchloom._core.records import Outcome
 from benchloom.flows.scheduling.setbacks import crowding
-from benchloom.tasks.worker.lockstep import conductor
+from benchloom.tasks.worker.lockstep import binding, conductor
 from benchloom.tasks.worker.lockstep.protocol import Ask, Phase, address, new_socket, receive_answer, send
 
 NO_PROCESS = 2**22 + 1  # Above the kernel's highest process id.
@@ -138,3 +139,28 @@ def test_what_another_side_reads_does_not_count_and_is_still_watched(tmp_path):
         with reads.ignoring():
             pass
         assert reads.so_far() == {str(file)}
+
+
+@pytest.mark.parametrize(
+    ("seconds", "of_process", "children", "bound"),
+    [
+        ({1: 1.0, 2: 0.5, 3: 0.01}, 1.51, [], {1: {4}, 2: {6}}),
+        ({1: 1.0, 2: 0.01}, 1.01, [], {}),  # One thread works.
+        ({1: 1.0, 2: 1.0, 3: 1.0}, 3.0, [], {}),  # More threads than CPUs.
+        ({1: 1.0, 2: 1.0}, 3.0, [], {}),  # Some threads have come and gone.
+        ({1: 1.0, 2: 1.0}, 2.0, [9], {}),
+    ],
+)
+def test_threads_are_bound_only_if_each_cpu_has_one_that_stays(monkeypatch, seconds, of_process, children, bound):
+    masks, readings, totals = {}, iter([{}, seconds]), iter([0, of_process])
+    monkeypatch.setattr(binding, "_seconds_by_thread", lambda: next(readings))
+    monkeypatch.setattr(binding, "_threads", lambda: list(seconds))
+    monkeypatch.setattr(binding.time, "process_time", lambda: next(totals))
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {4, 6})
+    monkeypatch.setattr(os, "sched_setaffinity", lambda task, cpus: masks.update({task: set(cpus)}))
+    threads = binding.Binding()
+    threads.update(children)
+    threads.update(children)
+    assert masks == bound
+    threads.release(children)
+    assert all(cpus == {4, 6} for cpus in masks.values())

@@ -107,7 +107,7 @@ def _of_case(case: StoredCase, other: StoredCase) -> Facts:
 
 
 def _commit(of: RunRow | StoredCase) -> str | None:
-    return f"{of.git_commit} with uncommitted changes" if of.git_dirty else of.git_commit
+    return f"{_short(of.git_commit)} with uncommitted changes" if of.git_dirty else _short(of.git_commit)
 
 
 def _short(digest: str | None) -> str | None:
