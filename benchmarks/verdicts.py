@@ -62,7 +62,8 @@ def one_by_one(before, after):
     """Each case's verdict and advice, in order, as if it were its run's only case. Extra pairs are not corrected."""
     query = """with pairs as (
             select run_id, case_key, $1 as baseline_run_id, case_key as baseline_key, null::varchar as changes,
-                null::varchar as length_changes, null::double as machine_shift, true as is_extra
+                null::varchar as length_changes, null::double as machine_shift,
+                struct_pack(own := false, base := false) as held_up, true as is_extra
             from _cases where run_id != $1
         )
         select verdict, repeats_needed from _verdicts('pairs')

@@ -12,6 +12,8 @@ with of_ranks as (
         -- The machine answers only for the wait that other processes can have caused. The rest is the trial's own doing.
         node_cores - sum(process_cores) over (partition by trial_id, node) as other_cores,
         if(other_cores < waiting_share, greatest(other_cores, 0), waiting_share) as waited,
+        -- Threads that spin while they wait for each other can lose any amount of time once one is kept from its core.
+        process_cores + waiting_share > 1.2 and waited > 0.3 and has_gpu is not true as is_held_up,
     from machine_speed
     join trials using (run_id, trial_id)
     left join ranks using (run_id, trial_id, rank)
@@ -27,6 +29,7 @@ of_trials as (
         max(probe_seconds) as probe_seconds,
         max(wanted / (wanted - waited) / (1 - stolen_share)) as delay,
         least(1, max(wanted / (1 - stolen_share))) as host_share,
+        bool_or(is_held_up) as is_held_up,
         -- The busiest sample is one of the measured iterations. A GPU that gave none counts as never idle.
         if(bool_or(has_gpu), greatest(coalesce(max(gpu_utilization), 1), 0.01), null) as gpu_share,
     from of_ranks
@@ -42,6 +45,7 @@ select
         probe_seconds: geomean(probe_seconds),
         delay: geomean(delay),  -- The seconds that it took to get a core for one second.
         host_share: avg(host_share),  -- Of the measured time, the share that ran on a core or waited for one.
+        is_held_up: bool_or(is_held_up),
         gpu_share: geomean(gpu_share)
     } as machine,
 from of_trials

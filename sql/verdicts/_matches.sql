@@ -15,6 +15,7 @@ select
     is_extra,
     _is_speed(own.metric, own.unit) as is_speed,
     if(is_speed or own.speed_rank is not null, pair.machine_shift, null) as machine_shift,
+    if(is_speed or own.speed_rank is not null, pair.held_up, null) as held_up,
     -- A speed does not depend on how long it was measured. A figure that Benchloom does not know may be a total.
     own.speed_rank is not null or own.metric like '%per_second' or coalesce(own.unit like '%/s', false) as is_rate,
     coalesce(

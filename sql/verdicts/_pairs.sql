@@ -21,6 +21,7 @@ select
     null::varchar as changes,
     null::varchar as length_changes,
     null::double as machine_shift,  -- The cases of one run take turns on their machine.
+    {own: false, base: false} as held_up,
     false as is_extra,  -- The figures of an extra pair are by-products, and so change no other pair's verdicts.
 from baselines
 where baseline_key != case_key

@@ -55,6 +55,7 @@ judged as (
             when 'incomparable' then false
             else _machine_explains(machine_shift, loss, greatest(highest, half_width))
                 and (measured_verdict != 'inconclusive' or abs(machine_shift) > 0.1)
+                or (machine_shift is not null and if(loss > 0, held_up.own, held_up.base))
         end, false) as machine_explains,
         if(machine_explains, 'inconclusive', measured_verdict) as verdict,
         -- The interval must shrink until it is clear of no change, or inside the margin. With 2.8 standard errors of

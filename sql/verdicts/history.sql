@@ -73,7 +73,8 @@ shifts as (
             abs(shift) > doubt
             and if(on_logs, abs(exp(shift) - 1), abs(shift / before)) > margin
             and not (on_logs and _is_speed(metric, unit)
-                and _machine_explains(machine_shift, if(better = 'higher', -shift, shift), greatest(margin, doubt)))
+                and (_machine_explains(machine_shift, if(better = 'higher', -shift, shift), greatest(margin, doubt))
+                    or if((better = 'higher') = (shift < 0), machine.is_held_up, last_machine.is_held_up) is true))
             -- These runs are all nearer the new level, and the one before them is nearer the old.
             and least_shift > abs(shift) / 2
             and abs(last_level - before) < abs(last_level - after),

@@ -21,6 +21,7 @@ QUIET = {"probe_seconds": 0.02, "python": "3.11", "running_share": 1, "waiting_s
 QUIET |= {"rank": 0, "process_cores": 1, "node_cores": 1}
 BUSY = {"running_share": 0.5, "waiting_share": 0.5, "process_cores": 0.5, "node_cores": 2}
 CROWDED = {"running_share": 0.1, "waiting_share": 0.9, "process_cores": 1.95, "node_cores": 2}
+STACKED = {"running_share": 0.25, "waiting_share": 0.75, "process_cores": 1, "node_cores": 2}
 ASLEEP = {"running_share": 0.002, "process_cores": 0.002, "node_cores": 0.002}
 
 
@@ -50,6 +51,9 @@ CHANGES = {
     "stolen time": ({}, 1.25, {"running_share": 0.8, "stolen_share": 0.2}, "machine"),
     "its own threads crowd it": ({}, 2, BUSY | {"process_cores": 2}, "slower"),
     "they crowd it, beside a small load": ({}, 1.3, CROWDED, "slower"),
+    "two threads share the core that a load leaves": ({}, 19, STACKED, "machine"),
+    "they shared it in the baseline": (STACKED, 0.05, {}, "machine"),
+    "they shared it in the baseline, and yet it is slower": (STACKED, 1.3, {}, "slower"),
     "asleep": (ASLEEP, 1.3, ASLEEP | {"waiting_share": 0.01, "node_cores": 2, "probe_seconds": 0.03}, "slower"),
     "it spins where it slept": (ASLEEP, 1.5, BUSY, "slower"),
     "a GPU that stayed busy": ({"gpu": 0.99}, 1.3, BUSY | {"gpu": 0.98}, "slower"),

@@ -34,7 +34,11 @@ _ROWS = """
 """
 _ACROSS_RUNS = """
     create table across_runs as
-    select pair.*, _machine_shift(own.machine, base.machine) as machine_shift, false as is_extra
+    select
+        pair.*,
+        _machine_shift(own.machine, base.machine) as machine_shift,
+        struct_pack(own := own.machine.is_held_up, base := base.machine.is_held_up) as held_up,
+        false as is_extra,
     from matched as pair
     left join _machines as own using (run_id, case_key)
     left join _machines as base on (base.run_id, base.case_key) = (baseline_run_id, baseline_key)
