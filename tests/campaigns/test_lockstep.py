@@ -162,7 +162,7 @@ def test_a_resume_runs_a_whole_repeat_again(tmp_path):
     ]
 
 
-@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT], ids=["killed", "cancelled"])
+@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGTERM], ids=["killed", "cancelled"])
 def test_no_frozen_process_outlives_the_run(tmp_path, ending):
     step = pair("leaves_a_child", duration="10m", args={"log": str(log := tmp_path / "pids")})
     path = write_campaign(tmp_path, {"long": step})
