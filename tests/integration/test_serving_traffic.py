@@ -1,6 +1,7 @@
 """Shared prefixes, conversations, embeddings, and the server's own view."""
 
 import json
+import time
 from itertools import islice, pairwise
 from pathlib import Path
 from types import SimpleNamespace
@@ -10,6 +11,7 @@ from commands import query
 from paced_server import running
 from servings import Served, answered, planned, prompts_for, stored
 
+from benchloom import Trial
 from benchloom._analysis.verdicts.settings import changed_settings
 from benchloom._core.errors import InputError
 from benchloom._core.rows import Request
@@ -164,8 +166,8 @@ def test_a_stage_of_several_loads_keeps_its_cache_and_repeats_no_row():
     Path("rows.txt").write_text("\n".join(rows))
     with running(cache=True) as url:
         config = planned(url=url, data="rows.txt", output_tokens=2).trials[0].case.config
-        trial, team = SimpleNamespace(rank=0, world_size=1, repeat=0), SimpleNamespace(gather=lambda own: [own])
-        with Driver(trial, config, team, url, prompts_of(trial, config)) as driver:
+        trial = Trial("cpu", 0, 1, 0, config, time.perf_counter, Path("output"))
+        with Driver(trial, config, url, prompts_of(trial, config)) as driver:
             loads = [Load(1, 8), Load(1, 4, batch=1), Load(2, 1)]
             sent = [row for load in loads for row in driver.run(load) if isinstance(row, Request)]
     assert all(0.7 < row.cached_tokens / row.input_tokens < 0.92 for row in sent[8:12])
