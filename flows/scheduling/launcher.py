@@ -8,7 +8,8 @@ from concurrent import futures
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import copy_context
-from itertools import takewhile
+from datetime import UTC, datetime, timedelta
+from itertools import pairwise, takewhile
 from typing import Any, NamedTuple, TypeVar
 
 from benchloom._campaign.lockstep import groups
@@ -94,6 +95,7 @@ class Launcher:
                 attempt = self._attempt(trial, recorders[seat.number], [node], seat=seat, halt=broken)
             finally:
                 self._cluster.tell(node, "leave_lockstep", name, seat.number)
+            attempt.recorder.writer.row["ended_at"] = datetime.now(UTC)
             if setback := setback_of(attempt.recorder, attempt.outcome):
                 give_up(setback, trials)
             elif attempt.outcome.status != "ok" and (setback := self._crowding(attempt.outcome, node, name)):
@@ -119,6 +121,7 @@ class Launcher:
         if setbacks:
             return self._start_again(attempts, *setbacks[0])
         self._note_turns(attempts)
+        _date_in_sequence([each.recorder for each in attempts if not each.recorder.ranks[0].took_turns])
         return self._store(attempts, [node])
 
     def _is_tried(self, trial: PlannedTrial) -> bool:
@@ -213,6 +216,13 @@ class Launcher:
         self._cluster.examine(nodes)
         self._retried[attempt.trial.key] += 1
         return self._retried[attempt.trial.key] <= attempt.trial.case.config.retries
+
+
+def _date_in_sequence(recorders: list[TrialRecorder]) -> None:
+    """Trials that took no turns ran one after the other, though their processes were started together."""
+    for earlier, later in pairwise(recorder.writer.row for recorder in recorders):
+        later["started_at"] = earlier["ended_at"]
+        later["ended_at"] = max(later["ended_at"], later["started_at"] + timedelta.resolution)
 
 
 def _on_every_gpu(trials: list[PlannedTrial]) -> list[PlannedTrial]:

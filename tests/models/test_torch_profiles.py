@@ -39,6 +39,8 @@ LLAMA = {"model": "preset:llama-small", "sequence_length": 4, "architecture": SH
 @pytest.fixture(autouse=True)
 def _briefly(monkeypatch):
     monkeypatch.setattr(measured, "_SECONDS", 0.15)
+    if dynamo := sys.modules.get("torch._dynamo.utils"):  # A rank is a fresh process, which has compiled nothing.
+        dynamo.counters.clear()
 
 
 def profiled(kind, folder, **settings):
