@@ -209,7 +209,7 @@ def test_the_order_of_cases_differs_between_repeats():
 
 def test_dry_run_lists_the_trials_and_writes_nothing(tmp_path):
     rows = json.loads(benchloom("run", "quickstart", "--dry-run", "--format", "json").stdout)
-    assert Counter(row["kind"] for row in rows) == {"pack": 1, "train": 4, "seq2seq": 1, "gemm": 1}
+    assert Counter(row["kind"] for row in rows) == {"pack": 1, "train": 6, "seq2seq": 1, "gemm": 1}
     assert list(tmp_path.iterdir()) == []
 
 
