@@ -31,6 +31,7 @@ from (
             ['peak_memory_bytes', 'B', 'lower', 'score', 'Peak memory'],
             ['padding_share', null, 'lower', 'by-product', 'Share of padding'],
             ['epoch_seconds', 's', 'lower', 'by-product', 'Time of an epoch'],
+            ['held_out_loss', null, 'lower', 'score', 'Held-out loss'],
             ['loss', null, 'lower', 'score', 'Loss'],
             ['bleu', null, 'higher', 'score', 'BLEU'],
             ['rouge1', null, 'higher', 'score', 'ROUGE-1'],
@@ -46,7 +47,7 @@ from (
             ['algorithm_bytes_per_second', 'B/s', 'higher', 'by-product', null],
             ['(samples|tokens)(_in|_packed|_reworded|_reasoning_hidden)?|lower_bound|greedy_packs', null, null, 'by-product', null],
             ['epoch_(flops|padded_tokens|samples|left_out_share)', null, null, 'by-product', null],
-            ['(train|init)_.*|peak_.*_per_second|epoch|skipped_updates|hidden_share', null, null, 'by-product', null]
+            ['(train|init)_.*|peak_.*_per_second|epoch|initial_held_out_loss|skipped_updates|hidden_share', null, null, 'by-product', null]
         ]
     ] as rows
 )

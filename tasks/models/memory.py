@@ -20,10 +20,15 @@ class MemoryWatch:
     def __init__(self, device: torch.device) -> None:
         self._device, self._on_gpu = device, device.type == "cuda"
         self._start = self._used()
-        with suppress(OSError):  # Without this, the peak is that of the process so far.
-            Path("/proc/self/clear_refs").write_text("5")
-        if self._on_gpu:
-            torch.cuda.reset_peak_memory_stats(device)
+        self._earlier_peak = {"cpu": 0, "gpu": 0}
+        self._reset_peak()
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """What the block needs has no part in the peak."""
+        self._earlier_peak = self._peak()
+        yield
+        self._reset_peak()
 
     def deltas(self, stage: str) -> dict[str, int]:
         """Return the Trainer's deltas: `alloc` is the end less the start, and `peaked` is the peak less the end."""
@@ -44,7 +49,14 @@ class MemoryWatch:
         return {"cpu": psutil.Process().memory_info().rss, "gpu": gpu}
 
     def _peak(self) -> dict[str, int]:
-        return {"cpu": _peak_resident(), "gpu": torch.cuda.max_memory_allocated(self._device) if self._on_gpu else 0}
+        peak = {"cpu": _peak_resident(), "gpu": torch.cuda.max_memory_allocated(self._device) if self._on_gpu else 0}
+        return {kind: max(peak[kind], self._earlier_peak[kind]) for kind in peak}
+
+    def _reset_peak(self) -> None:
+        with suppress(OSError):  # Without this, the peak is that of the process so far.
+            Path("/proc/self/clear_refs").write_text("5")
+        if self._on_gpu:
+            torch.cuda.reset_peak_memory_stats(self._device)
 
 
 def flagging_retries(rows: Iterable[Row], device: torch.device) -> Iterator[Row]:

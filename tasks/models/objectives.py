@@ -44,6 +44,10 @@ class Objective:
         return self.collate is text.next_tokens
 
     @property
+    def has_made_up_labels(self) -> bool:
+        return self.collate not in (text.next_tokens, text.masked_tokens, text.answers)
+
+    @property
     def has_target(self) -> bool:
         """Whether a decoder reads the labels as a text of their own."""
         return self.collate is text.answers or self.features is _spectrograms

@@ -17,6 +17,7 @@ from benchloom.tasks.packing.planning.patterns import Lengths, PackLimits, histo
 from benchloom.tasks.packing.planning.plan import plan_packs
 from benchloom.tasks.packing.selection import accounts, select
 from benchloom.tasks.packing.shards import Notes
+from benchloom.tasks.packing.store import Store
 from benchloom.tasks.packing.tokenizing import Now, tokenized
 
 _T = TypeVar("_T")
@@ -44,6 +45,10 @@ def pack(trial: Trial, config: Pack) -> Iterator[Row]:
 
 def pack_into(folder: Path, config: Pack, now: Now = time.perf_counter) -> Iterator[Row]:
     store = yield from tokenized(config, folder.parent, now)
+    yield from pack_tokens(store, folder, config, now)
+
+
+def pack_tokens(store: Store, folder: Path, config: Pack, now: Now = time.perf_counter) -> Iterator[Row]:
     selection = yield from _timed("filter", lambda: select(store, config), now)
     packs = yield from _timed("plan", lambda: Packs(store, selection, _plan(selection.lengths, config)), now)
     stats = accounts(store, selection) | {"samples_reworded": store.notes.reworded}

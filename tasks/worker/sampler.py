@@ -61,11 +61,12 @@ class Sampler:
         self._before, self._has_skipped = self._read_host()[0], False
 
     @contextmanager
-    def skipping(self) -> Iterator[None]:
-        """Leave the block out of the next sample. The process itself is frozen in it."""
-        start = _node_clocks()
+    def skipping(self, *, is_frozen: bool = True) -> Iterator[None]:
+        """Leave the block out of the next sample. If the process is frozen in it, its own clock need not be read."""
+        clocks = _node_clocks if is_frozen else lambda: self._read_host()[0]
+        start = clocks()
         yield
-        skipped = (now - then for now, then in zip(_node_clocks(), start, strict=True))
+        skipped = (now - then for now, then in zip(clocks(), start, strict=True))
         self._before = _Clocks(*(sum(each) for each in zip(self._before, skipped, strict=True)))
         self._has_skipped = True
 

@@ -6,6 +6,7 @@ from array import array
 from collections import defaultdict
 from collections.abc import Generator, Iterable
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from statistics import quantiles
 from typing import Any
@@ -43,6 +44,7 @@ def watched(
     try:
         with asking_to_be_watched(request, subject) if request else nullcontext(nullcontext) as unwatched:
             turns.pauses += sampler.skipping, unwatched
+            turns.unwatched += partial(sampler.skipping, is_frozen=False), unwatched
             for row in rows:
                 yield row
                 if isinstance(row, Iteration):

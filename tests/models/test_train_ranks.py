@@ -19,6 +19,9 @@ EQUAL = {
     "fsdp-sgd": {"strategy": "fsdp", "optimizer": "sgd"},
     "ddp-adafactor": {"optimizer": "adafactor"},
     "fsdp-random": {"strategy": "fsdp", "weights": "random"},
+    "ddp-held-out": {"held_out": 3, "batching": "padded"},  # One rank has a pass less to make.
+    "fsdp-held-out": {"held_out": 3, "batching": "padded", "strategy": "fsdp", "loss": "chunked"},
+    "fsdp-lora-held-out": {"held_out": 4, "strategy": "fsdp", "lora": {"rank": 2}},
 }
 # These round otherwise on two ranks: the weights, or Muon's update, which it works out in bfloat16.
 HALF = {"precision": "bfloat16", "weight_precision": "bfloat16"}
@@ -82,6 +85,9 @@ def test_two_ranks_equal_one_with_the_joint_batch(jobs, common, tmp_path, name):
         assert [a + b for a, b in zip(column(first, work), column(second, work), strict=True)] == alone.column(work)
     for figure in ("train_loss", "epoch", "train_samples_seen"):
         assert metrics(first)[figure] == pytest.approx(alone.metrics[figure], rel=1e-5)
+    if "held_out" in settings:
+        for figure in ("initial_held_out_loss", "held_out_loss"):
+            assert metrics(first)[figure] == pytest.approx(alone.metrics[figure], rel=1e-4)
     assert details(first)["trained_parameters"] == alone.details["trained_parameters"] == len(expected[0])
 
 

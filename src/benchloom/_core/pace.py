@@ -22,6 +22,7 @@ class Turns:
 
     def __init__(self) -> None:
         self.pauses: list[Pause] = []  # Each is entered while the others have their turns.
+        self.unwatched: list[Pause] = []  # Each keeps telemetry from the rank's own work between its iterations.
 
     def set_up(self) -> None:
         """The benchmark's own code is about to run."""

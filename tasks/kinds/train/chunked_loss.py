@@ -54,8 +54,17 @@ class ChunkedLoss:
         wanted = torch.nn.functional.pad(labels[:, 1:], (0, 1), value=IGNORE).flatten()
         rows = torch.argsort(wanted == IGNORE, stable=True)[: self._targets]  # `nonzero` would wait for the device.
         hidden = self._hidden.pop().flatten(0, 1).index_select(0, rows).to(logits.dtype)
+        if not torch.is_grad_enabled():
+            return self._without_gradients(hidden, wanted[rows])
         operands = hidden, self.head.weight, self.head.bias, wanted[rows], self._gain, self
         return _Head.apply(*operands)  # type: ignore[no-any-return, no-untyped-call]
+
+    def _without_gradients(self, hidden: Tensor, labels: Tensor) -> Tensor:
+        size, total = _MOST_ROWS[hidden.device.type], hidden.new_zeros((), dtype=torch.float32)
+        for rows, wanted in zip(hidden.split(size), labels.split(size), strict=True):
+            logits = torch.nn.functional.linear(rows, self.head.weight, self.head.bias)
+            total += torch.nn.functional.cross_entropy(self.squash.apply(logits.float()), wanted, reduction="sum")
+        return total / max(1, len(labels))
 
 
 class _Head(torch.autograd.Function):

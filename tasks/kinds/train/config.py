@@ -36,6 +36,7 @@ class Train(ModelStep):
         *(*TIMES, *FLOPS, *SAMPLES, "peak_memory_bytes", "loss", "padding_share", "data_share", "rank_lag_seconds"),
         *("skipped_updates", "epoch", "epoch_seconds", "epoch_samples", "epoch_flops", "epoch_padded_tokens"),
         *("epoch_left_out_share", "train_*", "init_*"),
+        *("held_out_loss", "initial_held_out_loss"),
     )
     summary_table = SummaryTable(
         columns={
@@ -49,7 +50,7 @@ class Train(ModelStep):
         view="train_summary",
         warns=True,
     )
-    neutral_keys = ("price_per_gpu_hour", "must_fit")
+    neutral_keys = ("price_per_gpu_hour", "must_fit", "target_loss")
     _traits: ClassVar[dict[str, Any]] = {"trains": True}
     sizer = "benchloom.tasks.kinds.train.sizing:find_batch_size"
 
@@ -59,6 +60,10 @@ class Train(ModelStep):
     max_length: Length | None = None
     limit: Count | None = None
     epochs: Annotated[float, Field(gt=0)] | None = None
+    held_out: Annotated[Count | Literal["auto"] | None, must_be("a whole number from 1, or auto")] = None
+    held_out_length: Length = 2048
+    evaluations: Count = 8
+    target_loss: Annotated[float, Field(gt=0)] | None = None
     batching: Literal["packed", "padded"] = "packed"
     gradient_accumulation: Count = 1
     gradient_checkpointing: bool = False
@@ -108,6 +113,10 @@ class Train(ModelStep):
             raise ValueError("attention: varlen is for packs. Give data with batching: packed, or remove attention")
         if self.batching == "padded" and self.data == RANDOM:
             raise ValueError("batching makes no difference to random data, whose samples each fill a row. Set data")
+        if self.held_out and self.data == RANDOM:
+            raise ValueError("random data has nothing to learn, so held_out would say nothing. Set data")
+        if self.target_loss and not self.held_out:
+            raise ValueError("target_loss is a loss of held-out samples. Set held_out, or remove target_loss")
         for key in ("sequence_length", "image_size"):
             if getattr(self, key) and self.data != RANDOM:
                 raise ValueError(f"{key} shapes random data, but data is set. Remove one")

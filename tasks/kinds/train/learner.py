@@ -45,6 +45,11 @@ class Learner:
         self._update()
         return losses
 
+    def loss_of(self, batch: Batch) -> torch.Tensor:
+        """A batch's mean loss, from a forward pass that DDP takes no part in."""
+        with autocast(self._config, self._trial.device):
+            return self._loss(self.network, batch, self._one)
+
     @property
     def loss_scale(self) -> float:
         """The current loss scale.

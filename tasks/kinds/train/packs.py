@@ -22,6 +22,9 @@ class Samples:
     def batch(self, rows: Array) -> Batch:
         return self._blueprint.collate([self.tokens.samples(row, row + 1) for row in rows.tolist()])
 
+    def held_out(self) -> list[Batch]:
+        return [self._blueprint.collate([sample]) for sample in self.tokens.held_out]
+
     def worst(self, size: int) -> Batch:
         """No batch of this size needs more memory. One row is padded, since a mask takes some too."""
         lengths = [sum(self.largest)] * (size - 1) + [max(2, sum(self.largest) - (size > 1))]
@@ -44,9 +47,20 @@ class PackedSamples:
         starts = self.tokens.pack_starts
         return pack_batch([self.tokens.samples(starts[row], starts[row + 1]) for row in rows], self.attention)
 
+    def held_out(self) -> list[Batch]:
+        """The held-out samples in packs. Only one of a single sample can be fuller than any that is trained on."""
+        packs, room, fullest = list[list[TokenRow]](), 0, self._fullest()
+        for sample in self.tokens.held_out:
+            if len(sample.input_ids) > room:
+                packs.append([])
+                room = fullest
+            packs[-1].append(sample)
+            room -= len(sample.input_ids)
+        return [pack_batch([_joined(pack)], self.attention) for pack in packs]
+
     def worst(self, size: int) -> Batch:
         """No batch of this size needs more memory: the fullest pack, of the longest samples, but at least two."""
-        tokens = int(np.add.reduceat(self.tokens.lengths, self.tokens.pack_starts[:-1]).max())
+        tokens = self._fullest()
         longest = max(2, min(self.largest[0], tokens - 1))
         lengths = [min(longest, tokens - start) for start in range(0, tokens, longest)]
         return pack_batch([_all_targets(lengths)] * size, self.attention)
@@ -57,6 +71,14 @@ class PackedSamples:
         tokens = int(self.tokens.lengths.sum())
         shapes: dict[Shape, int] = {(length,): count for length, count in zip(lengths, counts, strict=True)}
         return Batch({}, shapes, tokens, tokens, self.tokens.targets)
+
+    def _fullest(self) -> int:
+        return int(np.add.reduceat(self.tokens.lengths, self.tokens.pack_starts[:-1]).max())
+
+
+def _joined(rows: Sequence[TokenRow]) -> TokenRow:
+    input_ids, labels, lengths = zip(*rows, strict=True)
+    return TokenRow(np.concatenate(input_ids), np.concatenate(labels), [n for own in lengths for n in own])
 
 
 def _all_targets(lengths: list[int]) -> TokenRow:
@@ -71,8 +93,7 @@ def pack_batch(packs: Sequence[TokenRow], attention: str) -> Batch:
     """
     lengths = [length for pack in packs for length in pack.lengths]
     if takes_one_row(attention) and len(packs) > 1:
-        input_ids, labels, _ = zip(*packs, strict=True)
-        packs = [TokenRow(np.concatenate(input_ids), np.concatenate(labels), lengths)]
+        packs = [_joined(packs)]
     # Each slot of padding is a sample of its own, which nothing attends to.
     positions = pad([np.concatenate([np.arange(length) for length in pack.lengths]) for pack in packs], 0)
     inputs = {

@@ -14,9 +14,11 @@ from benchloom.tasks.hardware.free_memory import limited
 from benchloom.tasks.hardware.precision import use_precision
 from benchloom.tasks.kinds.train.builder import build_learner
 from benchloom.tasks.kinds.train.config import Train
+from benchloom.tasks.kinds.train.evaluation import Evaluation
 from benchloom.tasks.kinds.train.feed import Feed
 from benchloom.tasks.kinds.train.learner import Learner
 from benchloom.tasks.kinds.train.loop import in_bursts, narrated, timed_steps
+from benchloom.tasks.kinds.train.pauses import Pauses
 from benchloom.tasks.kinds.train.sources import load_data
 from benchloom.tasks.kinds.train.work import epoch_metrics, training_flops
 from benchloom.tasks.models.batch import Dataset
@@ -56,12 +58,15 @@ def _train(trial: Trial, config: Train) -> Iterator[Row]:
 
     with closing(feed.stream()) as stream:
         memory = MemoryWatch(trial.device)
+        trial = (pauses := Pauses(trial, memory)).trial
         peak_flops = joint_peak_flops(trial.device, config.precision)  # The ranks also leave this call together.
         start = trial.now()
         schedule = trial.schedule(feed.steps and feed.steps - config.warmup)
         rows = flagging_retries(
             flagging_compilation(timed_steps(trial, schedule, stream, learner, flops)), trial.device
         )
+        if config.held_out:
+            rows = Evaluation(pauses, config, blueprint, learner, data).around(rows, feed.steps)
         # Several ranks must report each step at once, since they meet to do so.
         yield from narrated(in_bursts(rows) if trial.world_size == 1 else rows, meter, feed.steps, config.log_every)
         costs |= {"train_runtime": trial.now() - start, **memory.deltas("train")}

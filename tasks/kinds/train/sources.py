@@ -1,8 +1,11 @@
 """Turns `data` into rows that the model can take. One rank on each node does the work for all."""
 
 import shutil
+import time
 from collections.abc import Generator, Iterator
 from pathlib import Path
+
+import numpy as np
 
 from benchloom._core.errors import InputError, writing_to
 from benchloom._core.meeting import from_all_ranks
@@ -10,12 +13,15 @@ from benchloom._core.rows import Details, Flag, Metric, Row, Stage
 from benchloom._core.trial import Trial
 from benchloom.tasks.kinds.train.config import RANDOM, Train
 from benchloom.tasks.kinds.train.packs import PackedSamples, Samples
-from benchloom.tasks.kinds.train.tokens import TokenFiles, unpack
+from benchloom.tasks.kinds.train.split import Pool, choose, copies
+from benchloom.tasks.kinds.train.tokens import TokenFiles, set_aside, unpack, unpacked
 from benchloom.tasks.models.batch import Dataset
 from benchloom.tasks.models.blueprint import Blueprint
 from benchloom.tasks.models.synthetic import random_data
 from benchloom.tasks.packing.config import Pack
-from benchloom.tasks.packing.pipeline import pack_into
+from benchloom.tasks.packing.pipeline import pack_tokens
+from benchloom.tasks.packing.store import Store
+from benchloom.tasks.packing.tokenizing import tokenized
 
 _MAX_LENGTH = 2048
 _RANDOM_ROWS = 65_536
@@ -34,7 +40,7 @@ def _load_tokens(trial: Trial, config: Train, blueprint: Blueprint) -> Generator
     try:
         if leads:
             scratch.mkdir()
-            yield from _prepare(config, blueprint, scratch)
+            yield from prepare_tokens(config, blueprint, scratch)
         from_all_ranks("the files are written")
         tokens = TokenFiles(scratch)
         from_all_ranks("the files are open")
@@ -45,26 +51,44 @@ def _load_tokens(trial: Trial, config: Train, blueprint: Blueprint) -> Generator
     return tokens
 
 
-def _prepare(config: Train, blueprint: Blueprint, scratch: Path) -> Iterator[Row]:
-    if config.raw:
-        yield from _pack(config, blueprint, scratch / "packs")
+def prepare_tokens(config: Train, blueprint: Blueprint, scratch: Path) -> Iterator[Row]:
+    """Write the files of `TokenFiles` into the empty folder `scratch`."""
     packs, limit = (scratch / "packs", None) if config.raw else (Path(config.data), config.limit)
+    raw = (yield from _pack(config, blueprint, packs)) if config.raw else None
     with writing_to(scratch):
         unpack(packs, limit, scratch)
+        if config.held_out:
+            packed, length = unpacked(scratch, packs), min(blueprint.largest(config.held_out_length))
+            held_out = choose(raw or packed, config.held_out, length)
+            if len(found := copies(packed, list(held_out.values()), length)) == len(packed.lengths):
+                raise InputError(
+                    f"Holding out {len(held_out)} sample(s) leaves none to train on. Lower held_out, or give more data."
+                )
+            set_aside(scratch, held_out, found)
 
 
-def _pack(config: Train, blueprint: Blueprint, folder: Path) -> Iterator[Row]:
-    """Pack raw data, and record what was dropped.
-
-    Packing is set-up here, so its times are not figures of this trial.
-    """
+def _pack(config: Train, blueprint: Blueprint, folder: Path) -> Generator[Row, None, Pool]:
+    """Pack raw data, and return all its samples, also those that are too long for a pack."""
     settings = Pack(
         tokenizer=config.tokenizer or config.model,
         max_length=config.max_length or min(blueprint.largest(_MAX_LENGTH)),
         **config.model_dump(include={"data", "columns", "limit", "seed", "threads"}),
     )
+    stores: list[Store] = []
+
+    def rows() -> Iterator[Row]:
+        stores.append((yield from tokenized(settings, folder.parent, time.perf_counter)))
+        yield from pack_tokens(stores[0], folder, settings)
+
+    yield from _as_set_up(rows(), settings)
+    [store] = stores
+    return Pool(store.input_ids, store.labels, store.lengths, np.arange(len(store.lengths)))
+
+
+def _as_set_up(rows: Iterator[Row], settings: Pack) -> Iterator[Row]:
+    """Record what packing dropped. Its times are not figures of this trial."""
     counts: dict[str, float] = {"max_length": settings.max_length}
-    for row in pack_into(folder, settings):
+    for row in rows:
         if isinstance(row, Metric):
             counts[row.name] = row.value
         elif isinstance(row, Stage | Flag) and row.name != "cached-tokens":
@@ -78,6 +102,8 @@ def _check_objective(config: Train, blueprint: Blueprint) -> None:
         raise InputError(f"{what}, which cannot learn from text. Remove data, and it gets random inputs.")
     if config.packed and not blueprint.objective.is_causal:
         raise InputError(f"{what}, in which packed samples see each other. Set batching: padded.")
+    if config.held_out and blueprint.objective.has_made_up_labels:
+        raise InputError(f"{what}, whose labels are made up here, so their loss says nothing. Remove held_out.")
 
 
 def _check_fit(tokens: TokenFiles, blueprint: Blueprint) -> None:
