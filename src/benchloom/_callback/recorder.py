@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 
 import torch
 
+from benchloom._campaign.branch import branch_at
 from benchloom._campaign.cases import case_id
 from benchloom._campaign.repository import version_at
 from benchloom._core.records import Outcome, Reporter
@@ -51,7 +52,7 @@ class Recorder:
     ) -> None:
         check_writable(results)
         version = version_at(Path.cwd())._asdict()
-        run = RunWriter(new_run_folder(results), tags, campaign=name, **version)
+        run = RunWriter(new_run_folder(results), tags, campaign=name, git_branch=branch_at(Path.cwd()), **version)
         nodes = {
             rank["info"]["host"]: rank["info"] | {"git_commit": run.row["git_commit"], "labels": {}} for rank in ranks
         }

@@ -130,6 +130,16 @@ class Repository:
         is_changed = self._git("status", "--porcelain", "--untracked-files=no", "--ignore-submodules=untracked")
         return Version(self.commit("HEAD").hash, bool(is_changed or self._untracked("*.py")))
 
+    def branch(self) -> str | None:
+        """The branch that is checked out, if any is."""
+        return self._git("branch", "--show-current").strip() or None
+
+    def branches_with_head(self) -> list[str]:
+        """The branches that hold the commit that is checked out. A fetched one is named without its remote."""
+        refs = self._git("for-each-ref", "--contains=HEAD", "--format=%(refname)", "refs/heads", "refs/remotes")
+        names = (ref.split("/", 2 if ref.startswith("refs/heads/") else 3)[-1] for ref in refs.split())
+        return [name for name in names if name != "HEAD"]
+
     def working_files(self) -> list[str]:
         """The files that `git add --all` would keep, except logs, results and environments."""
         names = dict.fromkeys(self._tracked() + self._with_submodules(Repository._untracked))

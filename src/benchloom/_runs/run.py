@@ -10,6 +10,7 @@ from typing import Any
 from ruamel.yaml import YAML
 
 from benchloom._analysis.verdicts.compare import Comparisons
+from benchloom._campaign.branch import branch_at
 from benchloom._campaign.cases import Case
 from benchloom._campaign.inputs import local_inputs
 from benchloom._campaign.placement import Node
@@ -37,7 +38,7 @@ class Run(RunWriter):
         folder = resumed or new_run_folder(results)
         super().__init__(folder, campaign.tags, campaign=campaign.name, **self.version._asdict())
         if not resumed:
-            self.row["sequence_version"] = SEQUENCE_VERSION
+            self.row |= {"sequence_version": SEQUENCE_VERSION, "git_branch": branch_at(plan.source.folder)}
         if order:
             self.row |= {"against": next(iter(order.revisions), None), "margin": order.margin}
         self.planned, self.comparisons = len(plan.trials), Comparisons(self.folder)

@@ -25,6 +25,7 @@ COLUMNS = {
         "against": _TEXT,
         "margin": _REAL,
         "sequence_version": _INDEX,
+        "git_branch": _TEXT,
     },
     "nodes": {"run_id": _TEXT, "node": _TEXT, "info": _JSON},
     "trials": {
