@@ -320,7 +320,7 @@ def test_a_damaged_file_is_named_and_keeps_no_other_out():
         (None, "no file or folder"),
         ("", "no results"),
         ("a,b\n1,2\n", "not JSON"),
-        ({"train_runtime": 1}, "neither TorchBench's results nor SuperBench's"),
+        ({"train_runtime": 1}, "no tool that Benchloom knows"),
         ({"node": "a", "cores": 8}, "no key like BENCHMARK/METRIC"),
         ({"name": "cpu", "metrics": {}}, "has no metrics"),
         ({"name": "cpu", "metrics": {"latency": 1}}, "does not name its model"),

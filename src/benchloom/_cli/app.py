@@ -19,7 +19,11 @@ _YOUNG_OBJECTS = 50_000  # Between two collections. At the usual 700, they take 
 
 # For each command, its function and its help. The function's parameters are the command's options.
 COMMANDS = {
-    "init": ("init:copy_campaign", "Copy a shipped campaign to start from. No file is overwritten."),
+    "init": (
+        "init:start_campaign",
+        "Write a campaign for this project's asv or pytest-benchmark suite, or copy a shipped one. "
+        "No file is overwritten.",
+    ),
     "run": ("run:run_campaign", "Run a campaign, and print its summary."),
     "bisect": (
         "bisect:bisect_range",

@@ -1,5 +1,8 @@
 """`benchloom import`."""
 
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -12,47 +15,71 @@ from benchloom._core.errors import InputError, TrialsFailedError
 from benchloom._core.paths import refuse_url
 from benchloom._core.tables import Table
 from benchloom._formats import torch_trace
-from benchloom._formats.finding import FORMATS, find
+from benchloom._formats.finding import FORMATS, SUITES, find
 from benchloom._formats.foreign import ForeignRun
 from benchloom._formats.programs import read_output
 from benchloom._formats.storing import store
 from benchloom._store.files import results_folder
 
 _COLUMNS = ["run_id", "campaign", "started_at", "trials", "failed", "new", "source"]
+_Row = tuple[object, ...]
 
 
 def import_results(
     paths: Annotated[
         list[Path],
-        typer.Argument(metavar="PATH...", help="A result file of SuperBench or TorchBench, or a folder of them."),
+        typer.Argument(
+            metavar="PATH...",
+            help="A result file of asv, pytest-benchmark, SuperBench or TorchBench, or a folder of them.",
+        ),
     ],
     parser: Annotated[
         str | None,
         typer.Option(
-            "--from", metavar="PARSER", help="Read a program's output, as with nccl-tests, or traces, with torch-trace."
+            "--from",
+            metavar="PARSER",
+            help="Read a program's output, as with nccl-tests; traces, with torch-trace; "
+            "or only the results of asv or of pytest-benchmark.",
         ),
+    ] = None,
+    campaign: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The campaign whose history the runs join. Default: by the tool.")
     ] = None,
     tags: Tags = None,
     results: Results = None,
     format: RowFormat = Format.table,
 ) -> None:
-    tags = tags or []
     for path in paths:
         refuse_url(path, "path")
+    stored = partial(_stored, results=results, campaign=campaign, tags=dict(pairs("--tag", tags or [])))
     if parser == torch_trace.TOOL:
-        show(Table(_COLUMNS, [_stored(torch_trace.read_traces(paths), results, dict(pairs("--tag", tags)))]), format)
+        show(Table(_COLUMNS, [stored(torch_trace.read_traces(paths))]), format)
+    elif parser is None or parser in SUITES:
+        _import_paths(paths, parser, stored, format)
     elif len(paths) > 1:
-        raise InputError(f"Only --from {torch_trace.TOOL} takes several paths. Import them one at a time.")
-    elif parser is not None:
-        import_output(paths[0], parser, tags, results, format)
+        raise InputError(f"--from {parser} takes one path. Import them one at a time.")
     else:
-        import_path(paths[0], tags, results, format)
+        _import_output(paths[0], parser, stored, format)
 
 
-def import_path(path: Path, tags: list[str], results: str | None, format: Format) -> None:
-    """Store each run found at the path. If one file is damaged, the others are still stored."""
-    tagged, rows, errors = dict(pairs("--tag", tags)), {}, []
-    for found in find(path):
+def _import_paths(paths: list[Path], tool: str | None, stored: Callable[[ForeignRun], _Row], format: Format) -> None:
+    """Store each run found at the paths. If one file is damaged, the others are still stored."""
+    rows: dict[str, _Row] = {}
+    errors: list[str] = []
+    for path in paths:
+        for run in _runs(path, tool, errors):
+            if run.id not in rows:
+                rows[run.id] = stored(run)
+    if rows:
+        show(Table(_COLUMNS, list(rows.values())), format)
+    if errors:
+        raise InputError("\n".join(dict.fromkeys(errors)))
+
+
+def _runs(path: Path, tool: str | None, errors: list[str]) -> Iterator[ForeignRun]:
+    """Yield the runs at the path, and add to `errors` what could not be read."""
+    earlier_errors, has_runs = len(errors), False
+    for found in find(path, tool):
         try:
             run = found.read()
         except InputError as error:
@@ -61,19 +88,17 @@ def import_path(path: Path, tags: list[str], results: str | None, format: Format
             else:
                 say(f"Skipped: {error}")
             continue
-        if run.id not in rows:
-            rows[run.id] = _stored(run, results, tagged)
-    if rows:
-        show(Table(_COLUMNS, list(rows.values())), format)
-    if errors and path.suffix not in (".json", ".jsonl") and path.is_file():
+        has_runs = True
+        yield run
+    if len(errors) == earlier_errors and not has_runs:
+        errors.append(f"{path} holds no results of {tool}." if tool else f"{path} holds no results. {FORMATS}.")
+    elif not (has_runs or tool) and path.suffix not in (".json", ".jsonl") and path.is_file():
         errors.append("If it is a program's output, name its parser, as in --from nccl-tests or --from torch-trace.")
-    if errors or not rows:
-        raise InputError("\n".join(errors) or f"{path} holds no results. {FORMATS}.")
 
 
-def import_output(path: Path, parser: str, tags: list[str], results: str | None, format: Format) -> None:
+def _import_output(path: Path, parser: str, stored: Callable[[ForeignRun], _Row], format: Format) -> None:
     run = read_output(path, parser)
-    show(Table(_COLUMNS, [_stored(run, results, dict(pairs("--tag", tags)))]), format)
+    show(Table(_COLUMNS, [stored(run)]), format)
     [trial] = run.trials
     if trial.status == "unsupported":
         raise TrialsFailedError(f"{path} is stored as an unsupported trial. {trial.error}")
@@ -81,7 +106,9 @@ def import_output(path: Path, parser: str, tags: list[str], results: str | None,
         raise TrialsFailedError(f"{path} is stored as a failed trial. {trial.error}")
 
 
-def _stored(run: ForeignRun, results: str | None, tags: dict[str, str]) -> tuple[object, ...]:
+def _stored(run: ForeignRun, results: str | None, campaign: str | None, tags: dict[str, str]) -> _Row:
+    if campaign and campaign != run.campaign:
+        run = replace(run, campaign=campaign, content=[campaign, run.content])
     failed = sum(trial.status not in ("ok", "unsupported") for trial in run.trials)
     if (outcome := store(run, results_folder(results), tags)) == "known":
         say(f"{run.source} is stored already, as run {run.id}. Nothing was changed.")

@@ -31,6 +31,7 @@ class ForeignTrial:
     metrics: list[Metric] = field(default_factory=list)
     rows: list[Row] = field(default_factory=list)  # What a parser gave.
     seconds: list[list[float]] = field(default_factory=list)  # The iterations of each process.
+    samples: dict[str, list[float]] = field(default_factory=dict)  # The iterations of each series, of one process.
     profiles: list[list[CallPath]] = field(default_factory=list)  # Of each process.
     repeat: int = 0
 
@@ -46,8 +47,11 @@ class ForeignRun:
     ended_at: datetime
     nodes: dict[str, Any]  # The system info of each.
     placed: bool = False  # Whether each trial stands for its node and device.
+    has_rivals: bool = True  # Whether the cases of a step are compared with its first.
     versions: dict[str, Any] = field(default_factory=dict)
     git_commit: str | None = None
+    git_dirty: bool | None = None
+    git_branch: str | None = None
     device_name: str | None = None
 
     @property

@@ -77,7 +77,8 @@ def _replace_files(draft: Path, place: Path) -> None:
 
 
 def _write(run: ForeignRun, tags: Mapping[str, str], folder: Path) -> None:
-    facts = {"campaign": run.campaign, "git_commit": run.git_commit, "started_at": run.started_at}
+    version = {"git_commit": run.git_commit, "git_dirty": run.git_dirty, "git_branch": run.git_branch}
+    facts = {"campaign": run.campaign, "started_at": run.started_at, **version}
     writer = RunWriter(folder, {"imported_from": str(run.source.absolute()), **tags}, **facts)
     baselines: dict[str, str] = {}
     with writer.in_one_file("imported"):
@@ -89,7 +90,7 @@ def _write(run: ForeignRun, tags: Mapping[str, str], folder: Path) -> None:
                 trial_id=hashlib.sha256(f"{writer.id}/{number}".encode()).hexdigest()[:16],
                 case_id=case,
                 # A step of a fleet has a case for each model, and those are no rivals.
-                baseline_case_id=case if run.placed else baselines.setdefault(trial.step, case),
+                baseline_case_id=case if run.placed or not run.has_rivals else baselines.setdefault(trial.step, case),
                 step=trial.step,
                 kind=run.tool,
                 repeat=trial.repeat,
@@ -113,10 +114,11 @@ def _add_ranks(rows: TrialWriter, trial: ForeignTrial, device_name: str | None) 
     for rank, times in enumerate(trial.seconds or [[]]):
         report = partial(rows.add, rank=rank, node=trial.node)
         report("ranks", {"device": trial.device, "device_name": device_name})
-        for iteration, seconds in enumerate(times):  # An `Iteration` would refuse a time that is not finite.
-            finite = seconds if math.isfinite(seconds) else None
-            report("iterations", {"series": "", "iteration": iteration, "warmup": False, "seconds": finite})
-            rows.flags.update(["non-finite"] if finite is None else [])
+        for series, samples in ({"": times} | trial.samples).items():
+            for iteration, seconds in enumerate(samples):  # An `Iteration` would refuse a time that is not finite.
+                finite = seconds if math.isfinite(seconds) else None
+                report("iterations", {"series": series, "iteration": iteration, "warmup": False, "seconds": finite})
+                rows.flags.update(["non-finite"] if finite is None else [])
         for metric in trial.metrics if rank == 0 else ():  # A file may have one figure under two names.
             Reporter(report).add([metric])
         Reporter(report).add(trial.rows)
