@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from benchloom._callback.collator import PackCollator
     from benchloom._callback.throughput import ThroughputCallback
     from benchloom._core.data_source import Data
     from benchloom._core.inputs import File, Model
@@ -22,6 +23,7 @@ __all__ = [
     "Kind",
     "Metric",
     "Model",
+    "PackCollator",
     "Step",
     "SummaryTable",
     "ThroughputCallback",
@@ -38,6 +40,7 @@ _MODULES = {
     **dict.fromkeys(("Step", "TimedStep"), "_core.step"),
     "Data": "_core.data_source",
     "Kind": "_core.kinds",
+    "PackCollator": "_callback.collator",
     "SummaryTable": "_core.summary_table",
     "ThroughputCallback": "_callback.throughput",
     "Trial": "_core.trial",

@@ -1,4 +1,4 @@
-"""Writes the packed folder: first the Parquet shards in `data/`, and last `stats.json`."""
+"""Writes the packed folder: first the Parquet shards in `data/`, then a README, and last `stats.json`."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from benchloom._core.pack_readme import README, README_TEXT
 from benchloom.tasks.packing.labels import IGNORE
 from benchloom.tasks.packing.planning.patterns import Lengths
 from benchloom.tasks.packing.selection import Selection
@@ -81,6 +82,10 @@ def save_packs(folder: Path, packs: Packs, max_length: int, threads: int) -> Ite
             yield from saved
         finally:
             pool.shutdown(cancel_futures=True)
+
+
+def save_readme(folder: Path) -> None:
+    (folder / README).write_text(README_TEXT)
 
 
 def save_stats(folder: Path, stats: Mapping[str, object]) -> None:

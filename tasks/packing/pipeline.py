@@ -10,7 +10,7 @@ from benchloom._core.paths import disk_of
 from benchloom._core.rows import Details, Flag, Iteration, Metric, Row, Stage
 from benchloom._core.trial import Trial
 from benchloom.tasks.packing.config import Pack
-from benchloom.tasks.packing.folder import Packs, save_packs, save_stats
+from benchloom.tasks.packing.folder import Packs, save_packs, save_readme, save_stats
 from benchloom.tasks.packing.planning.bound import lower_bound
 from benchloom.tasks.packing.planning.fits import greedy
 from benchloom.tasks.packing.planning.patterns import Lengths, PackLimits, histogram
@@ -60,6 +60,7 @@ def pack_tokens(store: Store, folder: Path, config: Pack, now: Now = time.perf_c
     with writing_to(disk_of(folder.parent)):
         for saved in save_packs(folder, packs, config.max_length, config.threads or 1):
             yield Stage("save", saved, len(packs))
+        save_readme(folder)
         save_stats(folder, {"max_length": config.max_length, **figures})
     yield Iteration(now() - start, series="save")
     yield from _report(figures, store.notes)

@@ -241,7 +241,9 @@ def test_the_command_stores_a_run_and_replaces_packs_only_when_asked(llama):
     assert [row[name] for name in ("packs", "tokens", "above_bound", "saving_over_unpacked")] == [2, 90, 0, 0.5]
     assert row["saving_over_greedy"] == pytest.approx(1 / 3)
     assert query("results", "select count(*) from pack_summary where tokenize_seconds * save_seconds > 0") == [(1,)]
-    Path("new/packs/README.md").touch()
+    command(llama, *options, "--max-length", "45", "--overwrite")
+    assert "PackCollator" in Path("new/packs/README.md").read_text()
+    Path("new/packs/README.md").write_text("Mine")
     with pytest.raises(InputError, match="is not empty"):
         command(llama, *options)
     with pytest.raises(InputError, match="Nothing was written"):
@@ -250,6 +252,7 @@ def test_the_command_stores_a_run_and_replaces_packs_only_when_asked(llama):
     command(llama, *options, "--overwrite")
     assert json.loads(Path("new/packs/stats.json").read_text())["max_length"] == 64
     assert names_in("new/packs") == ["README.md", "data", "stats.json"]
+    assert Path("new/packs/README.md").read_text() == "Mine"
     Path("new/packs/data/mine.csv").touch()
     with pytest.raises(InputError, match="not a pack's"):
         command(llama, *options, "--overwrite")

@@ -1,1 +1,1 @@
-"""`ThroughputCallback`: the measuring of the `train` kind, inside a user's own Trainer."""
+"""What goes into a user's own Trainer: `ThroughputCallback` and `PackCollator`."""

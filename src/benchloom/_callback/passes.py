@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from benchloom._callback.samples import BOUNDARIES, find_samples
+from benchloom._callback.samples import BOUNDARIES, find_samples, text_shape
 from benchloom.tasks.models.batch import IGNORE
 
 
@@ -22,6 +22,7 @@ class _Pass:
     shape: tuple[int, ...] | None  # Of its tokens, if it is a pass over text.
     inputs: dict[str, Any]
     loss: Tensor | None
+    call: dict[str, Any] | None  # All its keywords, if they are enough to make the pass again.
     trains: bool = False  # Whether a gradient has come back to one of its outputs.
     trains_on_loss: bool = False
 
@@ -66,6 +67,11 @@ class PassCounter:
         work: dict[str, Any] = {name: sum(count[name] for count in counts) for name in names}
         return work | {"loss": self._loss(counts)}
 
+    @property
+    def calls(self) -> list[dict[str, Any]]:
+        """The keywords of the finished step's passes over text."""
+        return [each.call for each in self._passes if each.call]
+
     def close(self) -> None:
         self._hook.remove()
 
@@ -77,7 +83,11 @@ class PassCounter:
         inputs = {name: kwargs[name] for name in self._KEPT if kwargs.get(name) is not None}
         loss = _loss_in(output) if "labels" in inputs or isinstance(output, dict) else None
         kept = None if loss is None else loss.detach().clone()  # The Trainer scales the loss in place.
-        self._passes.append(_Pass(None if first is None else len(first), _text_shape(kwargs), inputs, kept))
+        shape, call = text_shape(kwargs), {name: each for name, each in kwargs.items() if each is not None}
+        can_repeat = shape and not args and "past_key_values" not in call
+        self._passes.append(
+            _Pass(None if first is None else len(first), shape, inputs, kept, call if can_repeat else None)
+        )
         outputs = list(_tensors_in(output))
         self._passes[-1].watch(outputs, loss)
         self._passes[-1].trains = not outputs  # With no output to watch, it is enough that gradients are on.
@@ -136,9 +146,3 @@ def _tensors_in(output: Any) -> Iterator[Tensor]:
             yield from _tensors_in(part)
     elif is_dataclass(output):
         yield from _tensors_in([getattr(output, field.name) for field in fields(output)])
-
-
-def _text_shape(inputs: dict[str, Any]) -> tuple[int, ...] | None:
-    if isinstance(tokens := inputs.get("input_ids"), Tensor):
-        return tuple(tokens.shape)
-    return tuple(vectors.shape[:-1]) if isinstance(vectors := inputs.get("inputs_embeds"), Tensor) else None

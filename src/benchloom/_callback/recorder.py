@@ -78,6 +78,10 @@ class Recorder:
         self._outcome = Outcome("ok")
         self.close()
 
+    def fail(self, error: str) -> None:
+        """Set the error with which `close` stores the trial."""
+        self._outcome = Outcome("failed", error)
+
     def close(self) -> None:
         atexit.unregister(self.close)
         with self._stack:

@@ -19,8 +19,45 @@ class SampleCounts(NamedTuple):
     tokens: int | None
 
 
+class _Layout(NamedTuple):
+    arrays: Mapping[str, Array]
+    real: Array  # Marks the slots that are not padding.
+    samples: list[list[Array]] | None  # The slots of each row's samples, if the inputs settle them.
+    has_tokens: bool  # Whether they settle `real`.
+
+
 def find_samples(inputs: Mapping[str, Any], shape: tuple[int, ...], pad_token: int | None) -> SampleCounts:
     """Count from the keywords of a forward pass, whose rows of tokens have this shape."""
+    _, real, samples, has_tokens = _layout(inputs, shape, pad_token)
+    return SampleCounts(None if samples is None else sum(map(len, samples)), int(real.sum()) if has_tokens else None)
+
+
+def later_sample(inputs: Mapping[str, Any], pad_token: int | None) -> tuple[int, int, int] | None:
+    """The row, start and end of the first sample that follows another in its row.
+
+    Positions that fall back only part of the way mark a second answer to one prompt, which is meant to see the prompt.
+    """
+    shape = text_shape(inputs)
+    if not shape or len(shape) != 2:
+        return None
+    arrays, _, samples, _ = _layout(inputs, shape, pad_token)
+    for row, pieces in enumerate(samples or ()):
+        for piece in pieces[1:]:
+            if (positions := arrays.get("position_ids")) is not None:
+                plain = np.broadcast_to(positions[0] if positions.ndim == 3 else positions, shape)[row]
+                if plain[pieces[0][0]] < plain[piece[0]] <= plain[piece[0] - 1] and plain[piece[0]]:
+                    break
+            return row, int(piece[0]), int(piece[-1]) + 1
+    return None
+
+
+def text_shape(inputs: Mapping[str, Any]) -> tuple[int, ...] | None:
+    if isinstance(tokens := inputs.get("input_ids"), Tensor):
+        return tuple(tokens.shape)
+    return tuple(vectors.shape[:-1]) if isinstance(vectors := inputs.get("inputs_embeds"), Tensor) else None
+
+
+def _layout(inputs: Mapping[str, Any], shape: tuple[int, ...], pad_token: int | None) -> _Layout:
     arrays = {
         name: value.cpu().long().numpy()
         for name, value in inputs.items()
@@ -31,18 +68,18 @@ def find_samples(inputs: Mapping[str, Any], shape: tuple[int, ...], pad_token: i
     is_opaque = "attention_mask" in inputs and "attention_mask" not in arrays
     starts = None if is_opaque and arrays.keys().isdisjoint(BOUNDARIES) else _starts(arrays, real)
     if starts is None:
-        return SampleCounts(None, None if is_opaque else int(real.sum()))
+        return _Layout(arrays, real, None, not is_opaque)
     labels, tokens = arrays.get("shift_labels", arrays.get("labels")), arrays.get("input_ids")
-    samples = 0
+    samples = []
     for row in range(shape[0]):
         pieces = _pieces(starts[row], real[row])
         for piece, token in () if tokens is None else _blank_ends(pieces, tokens[row]):
             if token == pad_token or (labels is not None and (labels[row, piece] == IGNORE).all()):
                 real[row, piece] = False
             elif labels is None:
-                return SampleCounts(None, None)
-        samples += sum(bool(real[row, piece[0]]) for piece in pieces)
-    return SampleCounts(samples, None if is_opaque else int(real.sum()))
+                return _Layout(arrays, real, None, False)
+        samples.append([piece for piece in pieces if real[row, piece[0]]])
+    return _Layout(arrays, real, samples, not is_opaque)
 
 
 def _starts(arrays: Mapping[str, Array], real: Array) -> Array | None:

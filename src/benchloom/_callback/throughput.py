@@ -8,8 +8,10 @@ import torch
 from tqdm.auto import tqdm
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
+from benchloom._callback.pack_check import PackCheck
 from benchloom._callback.passes import PassCounter
 from benchloom._callback.recorder import Recorder, TrainerSettings, describe_rank
+from benchloom._core.errors import InputError
 from benchloom._core.meeting import from_all_ranks
 from benchloom._core.rows import Iteration
 from benchloom._store.files import results_folder
@@ -27,6 +29,7 @@ class ThroughputCallback(TrainerCallback):
     It prints a line every `log_every` steps, or none for 0, and adds the `train_steady_*` figures to the metrics that
     `train()` returns. They leave out the first `warmup` steps of each call, evaluation, logging and checkpoints.
     With `results`, each call is also stored in that folder as a run with this `name` and these `tags`.
+    It raises `ValueError` after the first step on packs whose samples attend to each other.
     """
 
     def __init__(
@@ -52,6 +55,7 @@ class ThroughputCallback(TrainerCallback):
         self._let_go()  # An earlier call may have raised, and left its hook and its run open.
         rebuilds_loss = getattr(args, "loss_type", None) in _CROSS_ENTROPIES
         self._counter = PassCounter(kwargs["model"], rebuilds_loss=rebuilds_loss)
+        self._packs = PackCheck(kwargs["model"], kwargs.get("train_dataloader"))
         self._meter, self._clock = Meter(), Clock(args.device)
         self._figures: dict[str, float] = {}
         self._in_step = False
@@ -72,6 +76,7 @@ class ThroughputCallback(TrainerCallback):
         assert self._counter
         seconds, warmup = self._clock.now() - self._start, self._meter.steps < self._warmup
         row = Iteration(seconds, warmup=warmup, epoch=state.epoch, data_seconds=self._waited, **self._counter.finish())
+        self._check_packs(self._counter.calls)
         self._meter.add(ranks := _known_on_all(from_all_ranks(row)))
         if self._recorder:
             self._recorder.add(ranks)
@@ -96,6 +101,15 @@ class ThroughputCallback(TrainerCallback):
             self._recorder = None
             recorder.finish(self._figures)
         self._let_go()
+
+    def _check_packs(self, calls: list[dict[str, Any]]) -> None:
+        try:
+            self._packs.after_step(calls)
+        except InputError as error:
+            if self._recorder:
+                self._recorder.fail(str(error))
+            self._let_go()
+            raise
 
     def _restart(self, *_: Any, **__: Any) -> None:
         """A step starts when whatever came before it ends, so that it includes fetching its batches."""

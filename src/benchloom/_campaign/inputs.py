@@ -10,6 +10,7 @@ from benchloom._campaign.exports.export import Export
 from benchloom._core.bundle import Bundle, digest_of, read_bundle
 from benchloom._core.imports import with_imports
 from benchloom._core.inputs import HubInput, Input, Reads, marked
+from benchloom._core.pack_readme import is_pack_readme
 from benchloom._core.step import Step
 
 
@@ -36,9 +37,8 @@ class Inputs:
         for source in local_inputs(config):
             bundle, extras = self.bundle(source), set(source.extras)
             for file in bundle.files:
-                found[source.extras_key if str(Path(bundle.folder, file.name)) in extras else source.key].append(
-                    file.digest
-                )
+                if not is_pack_readme(path := Path(bundle.folder, file.name)):  # Equal packs, with or without one.
+                    found[source.extras_key if str(path) in extras else source.key].append(file.digest)
         return {key: digest_of(digests) for key, digests in found.items()}
 
 

@@ -19,6 +19,7 @@ from benchloom._cli.sql import query_table
 from benchloom._cli.summary import show_summary
 from benchloom._core.documents import read_json
 from benchloom._core.errors import InputError, TrialsFailedError
+from benchloom._core.pack_readme import README, is_pack_readme
 from benchloom._core.paths import DRAFT_PREFIX, local_path
 from benchloom._store.views import open_runs
 from benchloom.flows.single_trial import Destination, run_here
@@ -140,6 +141,8 @@ def _nearest(folder: Path) -> Path:
 
 def _deliver(folder: Path, overwrite: bool, draft: Path) -> Path:
     """Move the draft in. `stats.json` is removed first and added last, so a folder that has it is whole."""
+    if os.path.lexists(folder / README) and not is_pack_readme(folder / README):
+        (draft / README).unlink()  # The user's own stays.
     _check_free(folder, overwrite or not any(os.path.lexists(folder / path.name) for path in draft.iterdir()))
     if not folder.exists():
         folder.parent.mkdir(parents=True, exist_ok=True)
@@ -147,6 +150,7 @@ def _deliver(folder: Path, overwrite: bool, draft: Path) -> Path:
     (folder / "stats.json").unlink(missing_ok=True)
     if (folder / "data").exists():
         (folder / "data").rename(draft / "replaced")
-    for name in ("data", "stats.json"):
-        (draft / name).rename(folder / name)
+    for name in ("data", README, "stats.json"):
+        if (draft / name).exists():
+            (draft / name).replace(folder / name)
     return folder
