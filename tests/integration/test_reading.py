@@ -239,9 +239,11 @@ def test_the_trouble_table_says_when_a_later_attempt_passed():
     add_trial(run, repeat=0, status="failed", error="boom\nmore", log="logs/a.log")
     add_trial(run, repeat=0, attempt=1)
     add_trial(run, repeat=1, status="timeout", error="slow", log="logs/b.log")
+    (run / "logs").mkdir()
+    (run / "logs/a.log").touch()  # The other was left behind by a push.
     assert sorted(summarise(run, everything=True).tables[-1].rows) == [
         ("g", "", 0, 0, "failed, attempt 1 passed", "boom", "logs/a.log"),
-        ("g", "", 1, 0, "timeout", "slow", "logs/b.log"),
+        ("g", "", 1, 0, "timeout", "slow", None),
     ]
 
 

@@ -65,12 +65,15 @@ def test_a_gain_that_could_be_chance_among_many_figures_is_not_claimed():
 
 
 def test_cases_sort_as_numbers_and_a_failed_one_keeps_its_row():
-    step = summary(
+    run = store(
         *case(16, HALVED, against=1),
         *case(4, [0.3, 1.2, 0.5], against=1),
         *case(1, STEADY),
         *case(64, [1], against=1, status="failed", error="Out of memory.\nMore.", log="logs/a.log"),
     )
+    (run.folder / "logs").mkdir()
+    (run.folder / "logs/a.log").touch()
+    [step] = summarise(run.folder).steps
     assert column(step, "v") == ["1", "4", "16", "64"]
     assert column(step, "tokens per second")[-1] == "failed"
     assert step.result.startswith("Against the baseline, v=16 is faster. Could not tell whether v=4 differs")

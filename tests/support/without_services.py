@@ -22,16 +22,16 @@ from benchloom.flows.scheduling.opening import scheduled
 
 
 class Nodes(LocalExecutor):
-    """Each node is a mapping that may have `cpus`, `gpus`, `labels` and `env`."""
+    """Each node is a mapping that may have `host`, `cpus`, `gpus`, `labels` and `env`."""
 
     def __init__(self, nodes):
         self._variables = {f"{number:03}": node.get("env", {}) for number, node in enumerate(nodes)}
         shapes = ((node.get("cpus", 2), node.get("gpus", 0), node.get("labels", {})) for node in nodes)
-        host = os.uname().nodename
+        hosts = (node.get("host", os.uname().nodename) for node in nodes)
         super().__init__(
             [
                 Node(host, c, g, {}, name, labels=labels)
-                for name, (c, g, labels) in zip(self._variables, shapes, strict=True)
+                for name, host, (c, g, labels) in zip(self._variables, hosts, shapes, strict=True)
             ]
         )
 

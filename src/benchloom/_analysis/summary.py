@@ -1,5 +1,6 @@
 """A run's answer, which the terminal, summary.md, Prefect's artifact and the report all draw."""
 
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -71,7 +72,7 @@ def summarise(run: Path, comparisons: Comparisons | None = None, *, everything: 
     """Answer each step, and then `expect`. With `everything`, tables of all figures and failures come between."""
     with stored.reading(run) as connection:
         row = stored.read_run(connection)
-        figures, attempts = stored.read_figures(connection), stored.read_attempts(connection)
+        figures, attempts = stored.read_figures(connection), _with_logs_in(run, stored.read_attempts(connection))
         steps, bounds = list(read_steps(connection, figures)), expect.expectations(connection)
         leads = stored.read_leads(connection) if row.is_fleet else []
         of_servers = serving.tables(connection) if row.has_servers else []
@@ -90,6 +91,11 @@ def summarise(run: Path, comparisons: Comparisons | None = None, *, everything: 
         bounds,
         of_servers,
     )
+
+
+def _with_logs_in(run: Path, attempts: list[Attempt]) -> list[Attempt]:
+    """A pulled run may have come without its logs, and then none is named."""
+    return [replace(each, log=None) if each.log and not os.path.isfile(run / each.log) else each for each in attempts]
 
 
 def _unfinished(run: Run, *, has_steps: bool) -> Iterator[str]:

@@ -43,6 +43,8 @@ COMMANDS = {
     "sql": ("sql:run_query", "Query the results with SQL. To pick one run, write: where run_id = run('latest')."),
     "export": ("export:export_run", "Write a run in another tool's format."),
     "import": ("import_:import_results", "Store another tool's results as runs."),
+    "push": ("sharing:push_runs", "Send finished runs to a folder, a bucket or a git branch."),
+    "pull": ("sharing:pull_runs", "Bring the runs that were pushed to a place into the results folder."),
     "refresh": (
         "refresh:refresh_summaries",
         "Bring the stored summaries up to date. After an upgrade, this makes queries quick again.",

@@ -116,9 +116,14 @@ class StoredRun:
         path = f"{self._path}/{SUMMARY}/{view}.parquet"
         return [path] if unchanged(path, known, thorough=self._thorough) else None
 
+    @property
+    def is_sound(self) -> bool:
+        """Whether none of the listed files is damaged, lost or rewritten."""
+        return not (self._doubted or self._faulty)
+
     def seal(self) -> None:
         """Store checksums of the listed files and of their summaries. A damaged run keeps its old checksums."""
-        if self._doubted or self._faulty:
+        if not self.is_sound:
             return
         summaries = [f"{view}.parquet" for view in MATERIALISED if table_file(self.folder, SUMMARY, view).exists()]
         files = {
