@@ -7,9 +7,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from commands import ROOT, benchloom, query
+from commands import benchloom, query
 from repositories import commit, git, library, repository, snapshot, write
-from ruamel.yaml import YAML
+from workflows import run_step, runner, step_named
 
 
 @pytest.fixture
@@ -45,14 +45,12 @@ def test_a_worktree_is_measured_with_its_own_library_and_never_the_starting_fold
 
 def test_the_github_example_fails_a_slower_pull_request_and_opens_its_summary_with_that(served, repo, tmp_path):
     base, head = git(repo, "rev-parse", "HEAD"), commit(repo, library(1.25))
-    steps = YAML(typ="safe").load(ROOT / "deployments/github-actions.yml")["jobs"]["speed"]["steps"]
-    [script] = [step["run"] for step in steps if step.get("run", "").startswith("benchloom")]
-    env = {"GITHUB_STEP_SUMMARY": str(tmp_path / "summary.md"), "BENCHLOOM_RESULTS": str(tmp_path / "results")}
-    env["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    env = served.env | runner(tmp_path / "runner", has_services=True) | {"BENCHLOOM_RESULTS": str(tmp_path / "results")}
     before = snapshot(repo)
-    ran = subprocess.run(["bash", "-e", "-c", script], cwd=repo, env=os.environ | served.env | env, capture_output=True)
-    assert ran.returncode == 1, ran.stderr.decode()
-    assert (tmp_path / "summary.md").read_text().startswith("**Slower: 1 regression(s).")
+    ran = run_step(step_named("actions", "speed", "Compare with the base"), env, repo, {"github.event.number": "7"})
+    assert ran.returncode == 1, ran.stderr
+    assert (summary := Path("runner/summary.md").read_text()).startswith("**Slower: 1 regression(s).")
+    assert Path("runner/temp/verdict-7.md").read_text() == summary
     assert snapshot(repo) == before
     trials = "select params ->> 'revision', git_commit, git_dirty, count(*) from trials group by all order by all"
     assert query("results", trials) == [("HEAD^1", base, False, 3), ("working-tree", head, False, 3)]

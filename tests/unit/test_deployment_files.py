@@ -50,8 +50,9 @@ def test_the_manifests_parts_fit_together_and_fit_the_pinned_ray():
 
 
 @pytest.mark.skipif(not shutil.which("actionlint"), reason="needs actionlint")
-def test_actionlint_accepts_the_workflow():
-    linted = subprocess.run(["actionlint", DEPLOYMENTS / "github-actions.yml"], capture_output=True, text=True)
+@pytest.mark.parametrize("name", ["actions", "comment", "nightly"])
+def test_actionlint_accepts_the_workflow(name):
+    linted = subprocess.run(["actionlint", DEPLOYMENTS / f"github-{name}.yml"], capture_output=True, text=True)
     assert linted.returncode == 0, linted.stdout + linted.stderr
 
 
