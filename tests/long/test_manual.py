@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from commands import query
 from manual import WALKTHROUGHS, follow
+from workflows import runner
 
 from benchloom._campaign.plan import load_plan
 
@@ -47,6 +48,14 @@ def test_gating_a_pull_request_and_finding_the_guilty_commit(served):
     output = follow("find-the-guilty-commit", served.env)
     assert output.lacks("The culprit is", "distinct (vocabulary.py:") == []
     assert all("Simplify distinct" in " ".join(text.split()).partition("The culprit is")[2] for text in output)
+
+
+def test_keeping_a_nightly_history(tmp_path_factory):
+    shrink = {"kind: python": "kind: plain", "repeats: 3": "repeats: 1"}
+    output = follow("keep-a-nightly-history", runner(tmp_path_factory.mktemp("runner")), shrink)
+    assert output.lacks(*filter(lambda line: line != "...", output.shown.splitlines())) == []
+    assert query("results", "select count(*) from history where metric = 'tokens_per_second'") == [(2,)]
+    assert Path("site/index.html").is_file()
 
 
 def test_comparing_two_torch_versions(served, llama):

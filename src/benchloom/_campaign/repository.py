@@ -1,4 +1,4 @@
-"""Every call of git for revisions. The user's repository is only read: no file, index, branch or object there is written."""
+"""Git's revisions. The user's repository is only read: no file, index, branch or object there is written."""
 
 import os
 import shutil
