@@ -364,6 +364,8 @@ def test_a_damaged_run_a_link_and_an_earlier_releases_secret_are_not_pushed(fold
     (bare_run("r2") / "campaign.yaml").symlink_to(Path(__file__))
     add_trial(bare_run("r3"), config='{"env": {"HF_TOKEN": "a1b2c3d4e5f6g7"}}')
     add_trial(bare_run("r4"), config='{"env": {"HF_TOKEN": "[hidden]"}, "max_tokens": 12345}')
+    rows = bare_run("r5") / "iterations"
+    rows.symlink_to(rows.rename("elsewhere").absolute())
     said = done("push", folder, exits=1)
     assert [text for text in ("damaged file", "is a link", "hold a secret", "Pushed 1 run") if text not in said] == []
     done("push", folder, "r3", "--allow-secrets")

@@ -89,6 +89,8 @@ class Push:
             raise RefusedError("Its id cannot be a file's name. Move the run away.")
         if [each.is_sound for each in list_runs([run.folder], COLUMNS, thorough=True)] != [True]:
             raise RefusedError("It has a damaged file. Mend that as the warning says, or move the run away.")
+        if link := next(filter(Path.is_symlink, (run.folder / table for table in COLUMNS)), None):
+            raise RefusedError(f"{link} is a link, so its rows would stay behind. Replace it with a copy.")
         if not self.allows_secrets and _holds_secret(run.folder):
             raise RefusedError(
                 "Its settings hold a secret, as an earlier Benchloom stored them. "
