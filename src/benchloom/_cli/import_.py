@@ -22,6 +22,7 @@ from benchloom._formats.storing import store
 from benchloom._store.files import results_folder
 
 _COLUMNS = ["run_id", "campaign", "started_at", "trials", "failed", "new", "source"]
+_RUNS_PER_NOTE = 50
 _Row = tuple[object, ...]
 
 
@@ -70,6 +71,8 @@ def _import_paths(paths: list[Path], tool: str | None, stored: Callable[[Foreign
         for run in _runs(path, tool, errors):
             if run.id not in rows:
                 rows[run.id] = stored(run)
+                if len(rows) % _RUNS_PER_NOTE == 0:
+                    say(f"{len(rows):,} runs so far. If you stop, the next import goes on from here.")
     if rows:
         show(Table(_COLUMNS, list(rows.values())), format)
     if errors:

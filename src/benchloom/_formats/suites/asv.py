@@ -27,6 +27,11 @@ _TYPES = {
     "peakmemory": ("peakmem_|PeakMem[A-Z_]", "peakmem_bytes", "B"),
     "memory": ("mem_|Mem[A-Z_]", "mem_bytes", "B"),
 }
+_UNITS: dict[str | None, str | None] = {
+    "bytes": "B",
+    "seconds": "s",
+    "unit": None,
+}  # Of track_. The last is asv's default.
 
 
 class _File(BaseModel):
@@ -198,5 +203,5 @@ def _metric(reading: _Reading, catalogue: dict[str, _Benchmark] | None) -> Metri
         today, series = _Benchmark(type=today.type), f"{series} [version {reading.version!s:.8}]"
     function = reading.benchmark.rpartition(".")[2]
     asv_type = today.type or next((name for name, (start, *_) in _TYPES.items() if re.match(start, function)), "track")
-    name, unit = _TYPES[asv_type][1:] if asv_type in _TYPES else ("value", today.unit)
+    name, unit = _TYPES[asv_type][1:] if asv_type in _TYPES else ("value", _UNITS.get(today.unit, today.unit))
     return Metric(name, as_number(reading.value) or 0, unit=unit, better="lower", series=series)
