@@ -10,9 +10,9 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
-from pathlib import Path
 
 import numpy as np
+from gates import Repository
 
 # Each slowdown is a share of the call's own work or time, so it has its size whatever the machine's speed.
 LIBRARY = """
@@ -103,47 +103,25 @@ class Torch:
     def time_torch(self):
         self.step()
 """
-# asv builds an environment for the project. It gets NumPy and torch from this one, so both tools time the same code.
-INSTALL = """
-import shutil, site, sys
-from pathlib import Path
-
-folder = site.getsitepackages()[0]
-shutil.copy("mylib.py", folder)
-Path(folder, "shared.pth").write_text(sys.argv[1])
-"""
 
 
-class Project:
+class Project(Repository):
     def __init__(self, folder):
-        self.folder, self._commits = folder, 0
-        asv = {"version": 1, "project": "mylib", "repo": ".", "branches": ["main"], "environment_type": "virtualenv"}
-        asv |= {"benchmark_dir": "asv", "env_dir": "../asv/env", "results_dir": "../asv/results"}
-        install = f"in-dir={{build_dir}} python install.py {Path(np.__file__).parent.parent}"
-        asv |= {"build_command": [], "install_command": [install], "uninstall_command": []}
-        files = {"bench/b.py": BENCHMARK, "asv/__init__.py": "", "asv/suite.py": SUITE, "install.py": INSTALL}
+        super().__init__(folder)
+        self._commits = 0
+        files = {"bench/b.py": BENCHMARK, "asv/__init__.py": "", "asv/suite.py": SUITE}
         for name, threads in THREADS.items():
             step = {"kind": "python", "function": "bench/b.py:timed", "args": {"name": name}, "threads": threads}
             files[f"{name}.yaml"] = json.dumps({"steps": {name: step}})
-        self.write(files | {"asv.conf.json": json.dumps(asv), ".gitignore": "__pycache__\n"})
+        self.write(files | {".gitignore": "__pycache__\n"})
+        self.configure_asv("asv")
         self.git("init", "--quiet", "--initial-branch=main")
-
-    def write(self, files):
-        for name, text in files.items():
-            (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (self.folder / name).write_text(text)
-
-    def git(self, *arguments):
-        author = "-c", "user.name=benchmark", "-c", "user.email=benchmark@localhost"
-        return subprocess.check_output(["git", *author, *arguments], cwd=self.folder, text=True).strip()
 
     def commit(self, percent):
         """A commit whose calls take this much longer than the first one's. For torch, it is a multiple of 5."""
         self._commits += 1
         self.write({"mylib.py": f"# Version {self._commits}\nPERCENT = {percent}\n{LIBRARY}"})
-        self.git("add", "--all")
-        self.git("commit", "--quiet", f"--message=Version {self._commits}")
-        return self.git("rev-parse", "HEAD")
+        return self.commit_all(f"Version {self._commits}")
 
 
 @contextmanager

@@ -16,27 +16,22 @@ The parts take turns, and each result is printed as it comes. Ctrl-C or --minute
 import argparse
 import json
 import math
-import os
 import random
 import shutil
 import signal
-import subprocess
-import sys
 import tempfile
 import time
 from collections import Counter, defaultdict
 from contextlib import suppress
 from pathlib import Path
-from statistics import median
 from typing import NamedTuple
 
+from gates import Commands, spread
 from planted import THREADS, Project, busy_machine
 from scipy import stats
 
-import benchloom
 from benchloom._core.tables import Table, markdown
 
-BENCHLOOM = Path(sys.executable).with_name("benchloom")
 ASV_CALLS = {"PERFORMANCE DECREASED": "slower", "PERFORMANCE INCREASED": "faster", "NOT SIGNIFICANTLY": "same"}
 
 
@@ -62,17 +57,15 @@ class Call(NamedTuple):
 
 
 class Bench:
-    """Each command has a results folder of its own. Only the cache of exports is shared, as it is for a user."""
-
     def __init__(self, scratch, asv, seed):
-        self.scratch, self.asv, self.random = scratch, asv, random.Random(seed)
+        self.asv, self.random = asv, random.Random(seed)
         self.project = Project(scratch / "project")
         self.base = self.project.commit(0)
         self.heads = {percent: self.project.commit(percent) for percent in (0, 2, 5)}  # asv needs two hashes.
-        self.calls, self.log_ratios, self._commands = defaultdict(list), defaultdict(list), 0
+        self.calls, self.log_ratios = defaultdict(list), defaultdict(list)
+        self.commands = Commands(self.project, asv)
         if asv:
-            self._timed(asv, "machine", "--yes")
-            self._timed(asv, "run", "--quick", "--bench=time_work", f"{self.base}^!")  # Builds its environment.
+            self.commands.prepare_asv(self.base)
 
     def take(self, part):
         if part in CHANGES:
@@ -88,7 +81,9 @@ class Bench:
 
     def gate(self, change):
         margin = [f"--margin={change.margin_percent}%"] if change.margin_percent else []
-        ran, seconds, results = self._benchloom("run", f"{change.benchmark}.yaml", f"--against={self.base}", *margin)
+        ran, seconds, results = self.commands.benchloom(
+            "run", f"{change.benchmark}.yaml", f"--against={self.base}", *margin
+        )
         query = "select verdict, repeats, 1 / ratio - 1 from verdicts where metric = 'samples_per_second'"
         [(verdict, repeats, slowdown)] = results.execute(query).fetchall()
         assert ran.returncode == (verdict == "slower"), ran.stderr
@@ -97,10 +92,8 @@ class Bench:
     def continuous(self, change):
         """asv's factor is Benchloom's margin. Its rounds are interleaved, as its manual advises for a noisy machine."""
         options = f"--factor={1 + (change.margin_percent or 2) / 100}", f"--bench=time_{change.benchmark}"
-        threads = {"OMP_NUM_THREADS": str(THREADS[change.benchmark]), "PYTHONPATH": ""}
-        ran, seconds = self._timed(
-            self.asv, "continuous", "--interleave-rounds", *options, self.base, "HEAD", **threads
-        )
+        threads = {"OMP_NUM_THREADS": str(THREADS[change.benchmark])}
+        ran, seconds = self.commands.asv("continuous", "--interleave-rounds", *options, self.base, "HEAD", **threads)
         said = [call for words, call in ASV_CALLS.items() if words in ran.stdout]
         assert said, ran.stdout + ran.stderr
         assert " failed" not in ran.stdout, ran.stdout
@@ -116,7 +109,7 @@ class Bench:
         step |= {"duration": "0.3s", "matrix": {"lockstep": [True, False], "seed": [0, 1]}}
         campaign = {"repeats": repeats, "seed": self.random.randrange(2**30), "steps": {name: step}}
         self.project.write({"alone.yaml": json.dumps(campaign)})
-        ran, _, results = self._benchloom("run", "alone.yaml")
+        ran, _, results = self.commands.benchloom("run", "alone.yaml")
         assert ran.returncode == 0, ran.stderr
         query = """with means as (
                 select repeat, lockstep, sum(seconds) / sum(samples) as seconds
@@ -131,32 +124,15 @@ class Bench:
         """Each search has new commits, so that it finds no exports in the cache."""
         culprit = self.random.randrange(1, commits)
         hashes = [self.project.commit(10 * (place >= culprit)) for place in range(commits)]
-        ran, seconds, results = self._benchloom("bisect", "work.yaml", f"--good={hashes[0]}", "--format=json")
+        ran, seconds, results = self.commands.benchloom("bisect", "work.yaml", f"--good={hashes[0]}", "--format=json")
         assert ran.stdout, ran.stderr
         named = [row["commit"] for row in json.loads(ran.stdout) if row["culprit"]]
         [(repeats,)] = results.execute("select count(distinct (run_id, repeat)) from trials").fetchall()
         return Call("found" if named == [hashes[culprit]] else "innocent" if named else "none named", seconds, repeats)
 
-    def _benchloom(self, *arguments):
-        self._commands += 1
-        results, cache = self.scratch / f"results-{self._commands}", str(self.scratch / "cache")
-        ran, seconds = self._timed(BENCHLOOM, *arguments, f"--results={results}", BENCHLOOM_CACHE=cache)
-        assert ran.returncode in (0, 1), ran.stderr
-        return ran, seconds, benchloom.connect(results)
-
-    def _timed(self, *command, **env):
-        start = time.monotonic()
-        ran = subprocess.run(command, cwd=self.project.folder, env=os.environ | env, capture_output=True, text=True)
-        return ran, time.monotonic() - start
-
     def _note(self, part, tool, call):
         self.calls[part, tool].append(call)
         print(f"{part} {len(self.calls[part, tool])}, {tool}: {call}", flush=True)
-
-
-def spread(values, form):
-    values = [value for value in values if value is not None]
-    return f"{median(values):{form}} ({min(values):{form}} to {max(values):{form}})" if values else ""
 
 
 def calls_table(calls):
