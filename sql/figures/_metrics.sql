@@ -46,7 +46,9 @@ from (
             ['epoch_cost|cost_per_million_tokens', 'money', null, 'by-product', null],
             ['algorithm_bytes_per_second', 'B/s', 'higher', 'by-product', null],
             ['(samples|tokens)(_in|_packed|_reworded|_reasoning_hidden)?|lower_bound|greedy_packs', null, null, 'by-product', null],
-            ['epoch_(flops|padded_tokens|samples|left_out_share)', null, null, 'by-product', null],
+            ['epoch_(flops|padded_tokens|samples|left_out_share|steps|saves)', null, null, 'by-product', null],
+            ['(epoch_save|save_(pause|complete|slowdown))_seconds', 's', 'lower', 'by-product', null],
+            ['save_bytes', 'B', null, 'by-product', null],
             ['(train|init)_.*|peak_.*_per_second|epoch|initial_held_out_loss|skipped_updates|hidden_share', null, null, 'by-product', null]
         ]
     ] as rows

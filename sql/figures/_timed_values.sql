@@ -11,6 +11,7 @@ epochs as (
         max(value) filter (metric = 'epoch_flops') as epoch_flops,
         max(value) filter (metric = 'epoch_padded_tokens') as epoch_padded_tokens,
         max(value) filter (metric = 'epoch_samples') as epoch_samples,
+        max(value) filter (metric = 'epoch_steps') as epoch_steps,
     from metrics
     where starts_with(metric, 'epoch_') and trial_id in (select trial_id from _traits where trains)
     group by trial_id, series
@@ -40,18 +41,29 @@ figures as (
         avg(lag_seconds) filter (percentiles and ranks > 1) as rank_lag_seconds,
         flops_per_second / max(peak) filter (percentiles) as mfu,
         coalesce(
-            max(epoch_flops) / nullif(flops_per_second, 0),
-            max(epoch_padded_tokens) / nullif(_rate(padded_tokens, seconds), 0),
-            max(epoch_samples) / nullif(samples_per_second, 0)
-        ) as epoch_seconds,
+            _epoch_seconds(flops, seconds, max(epoch_flops), max(epoch_steps)),
+            _epoch_seconds(padded_tokens, seconds, max(epoch_padded_tokens), max(epoch_steps)),
+            _epoch_seconds(samples, seconds, max(epoch_samples), max(epoch_steps))
+        ) as stepping_seconds,
     from job_iterations
     join (select trial_id, percentiles, is_paired from _traits) using (trial_id)
     left join peaks using (trial_id, series)
     left join epochs using (trial_id, series)
     where not warmup
     group by trial_id, series
+),
+
+-- A save in the background must be complete before the next one starts, and the last before the epoch ends.
+with_saving as (
+    select
+        figures.* exclude (stepping_seconds),
+        (saves - 1) * greatest(lost_seconds, complete_seconds - stepping_seconds / saves)
+            + if(stepping_seconds is null, null, complete_seconds) as epoch_save_seconds,
+        stepping_seconds + coalesce(epoch_save_seconds, 0) as epoch_seconds,
+    from figures
+    left join _saves using (trial_id)
 )
 
-select trial_id, series, metric, unit, better, value from figures
+select trial_id, series, metric, unit, better, value from with_saving
 unpivot (value for metric in (columns(* exclude (trial_id, series))))
 join _metrics on regexp_full_match(metric, name)

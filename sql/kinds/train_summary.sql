@@ -55,8 +55,22 @@ select
                     else round(100 * left_out_share)::integer::varchar
                 end
             )
+        end,
+        case
+            when value['epoch_save_seconds'] is not null then null
+            when (details ->> 'not_saved') is not null
+                then 'No checkpoint could be saved, so an epoch leaves saving out. ' || (details ->> 'not_saved')
+            -- A resume brought the price.
+            when price is not null and (config ->> 'save') = 'auto'
+                then 'No checkpoint was measured, so an epoch leaves saving out. Run the step again.'
         end
     ), '') as warning,
+    value['epoch_save_seconds'] as epoch_save_seconds,
+    value['epoch_saves']::bigint as epoch_saves,
+    value['save_bytes']::bigint as save_bytes,
+    value['save_pause_seconds'] as save_pause_seconds,
+    value['save_complete_seconds'] as save_complete_seconds,
+    value['save_slowdown_seconds'] as save_slowdown_seconds,
     case_key,
 from _pivot(['train'])
 join prices using (run_id, case_id)

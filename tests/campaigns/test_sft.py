@@ -39,7 +39,7 @@ class TestTheShippedSftCampaignShrunk:
         [row] = query(
             folder / "results",
             """select samples_per_second, tokens_per_second, tflops_per_second, padding_share, mfu,
-                rank_lag_seconds is null and peak_memory_bytes > 0 and median_seconds <= p99_seconds
+                rank_lag_seconds is not null and peak_memory_bytes > 0 and median_seconds <= p99_seconds
             from train_summary""",
         )
         stored = dict(query(folder / "results", "select metric, value from summary where step = 'finetune'"))

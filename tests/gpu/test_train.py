@@ -5,6 +5,7 @@ import tiny
 import torch
 import transformers
 from tiny import run_here
+from torch.distributed.fsdp._fully_shard._fsdp_param_group import FSDPParamGroup
 from training import gradients, on_ranks, one_at_a_time, sample, trainer, write_packs
 
 from benchloom import ThroughputCallback
@@ -13,6 +14,7 @@ from benchloom._core.rows import Flag, Iteration
 from benchloom.tasks.hardware.clock import Clock
 from benchloom.tasks.kinds.train import varlen
 from benchloom.tasks.kinds.train.lag import OwnWork
+from benchloom.tasks.kinds.train.learner import Learner
 from benchloom.tasks.models.memory import flagging_retries
 
 pytestmark = pytest.mark.gpu
@@ -182,7 +184,37 @@ def test_two_gpus_equal_one_with_the_joint_batch(tmp_path, common):
     _, expected = one_at_a_time(common["model"], [each for pack in PACKS for each in pack])
     for rank in (*jobs["ddp"], *jobs["fsdp"]):
         assert_near(rank["gradients"][0], expected, 1e-4)
-    assert all(0 < row["busy_seconds"] <= row["seconds"] for rank in jobs["ddp"] for row in rank["iterations"])
+    assert all(
+        0 < row["busy_seconds"] <= row["seconds"] for job in jobs.values() for rank in job for row in rank["iterations"]
+    )
+
+
+@pytest.mark.parametrize("strategy", ["ddp", "fsdp"])
+@pytest.mark.parametrize("save", ["blocking", "async"])
+def test_a_checkpoint_is_saved_from_the_gpu(tmp_path, common, strategy, save):
+    ran = run_here("train", tmp_path, save=save, strategy=strategy, **common)
+    assert ran.metrics["save_bytes"] > 12 * ran.details["trained_parameters"]
+    assert 0 < ran.metrics["save_pause_seconds"] <= ran.metrics["save_complete_seconds"]
+
+
+def test_events_leave_the_waits_of_fsdp_out_of_a_ranks_own_work(tmp_path, monkeypatch, common):
+    """The GPU spins for half a second wherever it would wait for weights, and the model's own work is tiny."""
+    wait, shares = FSDPParamGroup.wait_for_unshard, []
+
+    def timed_step(learner, batches):
+        own, clock = OwnWork(learner.network, torch.device("cuda")), Clock(torch.device("cuda"))
+        start = clock.now()
+        own.start()
+        losses = step(learner, batches)
+        seconds = clock.now() - start
+        shares.append(own.seconds() / seconds)
+        return losses
+
+    step = Learner.step
+    monkeypatch.setattr(FSDPParamGroup, "wait_for_unshard", lambda group: torch.cuda._sleep(10**9) or wait(group))
+    monkeypatch.setattr(Learner, "step", timed_step)
+    assert run_here("train", tmp_path, **common | {"strategy": "fsdp", "warmup": 1, "iterations": 1}).error is None
+    assert 0 < shares[-1] < 0.25
 
 
 def test_events_time_a_ranks_own_work_and_not_the_wait_after_it():

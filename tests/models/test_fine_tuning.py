@@ -359,7 +359,8 @@ class TestTheWorkOfAnEpoch:
     )
     def test_it_is_that_of_a_real_epoch(self, train, settings, work):
         epoch = {name: value for name, value in train(**settings).metrics.items() if name.startswith("epoch_")}
-        assert epoch == {f"epoch_{work}": pytest.approx(sum(train(epochs=1, **settings).column(work)))}
+        steps = train(epochs=1, **settings).column(work)
+        assert epoch == {f"epoch_{work}": pytest.approx(sum(steps)), "epoch_steps": len(steps)}
 
     def test_what_packing_left_out_is_on_record(self, train, tmp_path, llama):
         rows = [{"input_ids": [5] * length} for length in (10, 53, 37)]

@@ -3,6 +3,7 @@
 import pytest
 import torch
 from commands import query
+from literal_rows import store
 from tiny import run_here
 from training import gradients, on_ranks, sample, write_packs
 
@@ -32,6 +33,11 @@ NEAR = {
     "ddp-muon": {"optimizer": "muon"},
     "fsdp-muon": {"strategy": "fsdp", "optimizer": "muon"},
 }
+SAVING = {
+    "ddp": {"save": "async"},
+    "fsdp": {"save": "async", "strategy": "fsdp"},
+    "fsdp-bfloat16": HALF | {"save": "blocking", "strategy": "fsdp"},
+}
 COMPILED = {name: {"strategy": name, "compile": "blocks", "loss": "chunked"} for name in ("ddp", "fsdp")}
 
 
@@ -48,9 +54,20 @@ def jobs(tmp_path_factory, common):
     folder = tmp_path_factory.mktemp("jobs")
     uneven = write_packs(folder / "packs", [sample(100)], [sample(60)])
     one_target = write_packs(folder / "overflowing", [sample(9, 1)])
+    even, sound = write_packs(folder / "even", [sample(10)]), {"per_token": 10_000}
+    plants = {
+        "device": ([sound, {"per_token": 20_000}], even),
+        "batches": ([sound, sound], uneven),
+        "loader": ([sound, sound | {"per_batch": 100_000}], even),
+    }
     others = {
         "clocks": {"data": uneven, "fake_steps": [1, 2], "duration": 3},
-        "late": {"late_rank": 1},
+        **{
+            f"{name}-{cause}": {"strategy": name, "iterations": 8, "delays": delays, "data": data}
+            for name in ("ddp", "fsdp")
+            for cause, (delays, data) in plants.items()
+        },
+        **{f"save-{name}": job for name, job in SAVING.items()},
         "replicas": HALF | {"data": one_target, "optimizer": "muon", "iterations": 6},
         "half": {"data": one_target, "strategy": "fsdp", "precision": "float16", "iterations": 8},
         **{f"compiled-{name}": job for name, job in COMPILED.items()},
@@ -140,8 +157,29 @@ def test_ranks_with_different_clocks_stop_together_and_the_slowest_gives_the_tim
     assert "train_step_tokens_per_second=80.0" in first["note"][-2]["line"]
 
 
-def test_the_rank_that_is_late_is_the_one_that_was_busy(jobs):
-    assert [[int(busy // 1000) for busy in column(rank, "busy_seconds")] for rank in jobs["late"]] == [[0] * 3, [1] * 3]
+@pytest.mark.parametrize("strategy", ["ddp", "fsdp"])
+def test_a_ranks_busy_time_has_its_own_work_and_no_collective(jobs, strategy):
+    busy = [{int(each // 1000) for each in column(rank, "busy_seconds")} for rank in jobs[f"{strategy}-device"]]
+    assert busy == [{100}, {200}]
+
+
+@pytest.mark.parametrize("strategy", ["ddp", "fsdp"])
+@pytest.mark.parametrize(("cause", "late"), [("device", 1), ("batches", 0), ("loader", 1)])
+def test_a_straggler_is_named_with_its_cause(jobs, strategy, cause, late):
+    rows = [row | {"rank": rank} for rank, own in enumerate(jobs[f"{strategy}-{cause}"]) for row in own["iterations"]]
+    store("results", {"iterations": rows}, kind="train")
+    assert query("results", "select rank, cause from stragglers") == [(late, cause)]
+
+
+@pytest.mark.parametrize("name", SAVING)
+def test_two_ranks_save_each_weight_and_its_two_moments_once(jobs, name):
+    """Each piece of a tensor has a header of under 2 kB, and with `fsdp` a tensor has two pieces."""
+    first, second = jobs[f"save-{name}"]
+    values = 3 * details(first)["trained_parameters"] * (2 if "bfloat16" in name else 4)
+    headers = 21 * (3 * (1 + ("fsdp" in name)) + 1) * 2000
+    assert values < metrics(first)["save_bytes"] < values + headers
+    assert 0 < metrics(first)["save_pause_seconds"] <= metrics(first)["save_complete_seconds"]
+    assert (len(first["iterations"]), "save_bytes" in metrics(second)) == (3, False)
 
 
 def test_shards_agree_on_which_float16_updates_to_skip(jobs):

@@ -21,6 +21,7 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from benchloom.tasks.hardware.clock import Clock
 from benchloom.tasks.kinds.train.config import Train
+from benchloom.tasks.kinds.train.packs import PackedSamples
 from benchloom.tasks.worker.rank import Rank, run_rank
 
 # DDP holds its process group. Freeing it joins gloo's threads under the GIL, which one of them may be waiting for.
@@ -133,19 +134,32 @@ def on_ranks(folder, jobs, ranks=2):
     return {name: [result[name] for result in results] for name in jobs}
 
 
-def _job(scratch, rank, ranks, fake_steps=None, late_rank=None, room=None, **settings):
+def _plant_delays(patch, per_token=0, per_batch=0):
+    """Move this rank's clock on in each forward pass and for each batch, and in FSDP's collectives."""
+    from torch.distributed.fsdp._fully_shard import _fsdp_param_group
     from transformers import LlamaModel
 
+    def delay(owner, name, seconds):
+        real = getattr(owner, name)
+        patch.setattr(owner, name, lambda *a, **k: delays.append(seconds(k)) or real(*a, **k))
+
+    delays, clock = [], time.perf_counter
+    patch.setattr(time, "perf_counter", lambda: clock() + sum(delays))
+    delay(LlamaModel, "forward", lambda inputs: per_token * inputs["input_ids"].numel())
+    delay(PackedSamples, "batch", lambda _: per_batch)
+    for collective in ("foreach_all_gather", "foreach_all_gather_copy_out", "foreach_reduce"):
+        delay(_fsdp_param_group, collective, lambda _: 1000)
+
+
+def _job(scratch, rank, ranks, fake_steps=None, delays=None, room=None, **settings):
     config, records = Train(**{"gpus": 0, "ranks": ranks, "threads": 1, **settings}), defaultdict(list)
     with pytest.MonkeyPatch.context() as patch, gradients() as records["gradients"], ExitStack() as stack:
         if fake_steps:
             stack.enter_context(FakeTime(patch)).steps = [fake_steps[rank]] * 100
         if room:
             run_out_above(patch, room[rank])
-        if rank == late_rank:  # Its forward pass moves its clock on by 1,000 s.
-            delays, forward, real = [], LlamaModel.forward, time.perf_counter
-            patch.setattr(LlamaModel, "forward", lambda *a, **k: delays.append(1000) or forward(*a, **k))
-            patch.setattr(time, "perf_counter", lambda: real() + sum(delays))
+        if delays:
+            _plant_delays(patch, **delays[rank])
         outcome = run_rank(Rank("train", config, 0, str(scratch), rank), lambda topic, row: records[topic].append(row))
     assert outcome.status == "ok", outcome.error
     return dict(records)

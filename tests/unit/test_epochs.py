@@ -130,3 +130,67 @@ def test_the_report_has_the_size_chosen_and_the_epoch():
     command("report")
     page = (run.folder / "report.html").read_text()
     assert all(text in page for text in ("batch_size: 24 (auto)", "Time of an epoch", "Raise batch_size."))
+
+
+def with_steps(name, *steps):
+    """A trial of an epoch with 100 steps and 30,000 slots. Each step is its slots and its seconds."""
+    [trial] = case(name, [1], metrics={"epoch_padded_tokens": 30_000, "epoch_steps": 100})
+    key = {"rank": 0, "series": "", "warmup": False}
+    rows = [key | {"iteration": n, "padded_tokens": slots, "seconds": time} for n, (slots, time) in enumerate(steps)]
+    return trial | {"iterations": rows}
+
+
+def test_a_steps_fixed_time_is_not_scaled_with_the_work():
+    """A step takes 1 s, and 10 ms a slot. So the epoch takes 400 s, whether the measured batches are small or large."""
+    lengths = {"large": (400, 900, 500), "small": (50, 100, 150)}
+    store(*(with_steps(name, *((n, 1 + n / 100) for n in slots)) for name, slots in lengths.items()))
+    assert query("results", "select round(epoch_seconds, 6) from train_summary") == [(400,), (400,)]
+
+
+def test_noise_cannot_take_the_estimate_past_the_rate_of_work_or_that_of_steps():
+    falling, steep = [(99, 3), (100, 2), (101, 1)], [(99, 1), (100, 2), (101, 3)]
+    store(with_steps("a", *falling), with_steps("b", *steep), with_steps("c", *[(100, 2)] * 3))
+    assert query("results", "select round(epoch_seconds, 6) from train_summary order by case_id") == [
+        (200,),
+        (600,),
+        (600,),
+    ]
+
+
+def saves(count, pause, complete=None, slowdown=0):
+    times = {"pause": pause, "complete": complete or pause, "slowdown": slowdown}
+    return HOUR | {"epoch_saves": count, "save_bytes": 84e9} | {f"save_{k}_seconds": v for k, v in times.items()}
+
+
+@pytest.mark.parametrize(
+    ("metrics", "seconds"),
+    [(saves(4, 90), 360), (saves(4, 5, 100, 3), 3 * 8 + 100), (saves(4, 5, 1000, 3), 3 * 100 + 1000)],
+    ids=["blocking", "async", "async, and slower than the steps between two saves"],
+)
+def test_an_epochs_time_and_cost_include_its_saves(metrics, seconds):
+    store(*case("a", metrics=metrics, config={"price_per_gpu_hour": 36}))
+    [row] = query("results", "select epoch_save_seconds, epoch_seconds, epoch_cost from train_summary")
+    assert row == pytest.approx((seconds, 3600 + seconds, 36 + seconds / 100))
+
+
+def test_a_repeat_that_could_not_save_takes_the_saves_of_the_others():
+    store(
+        *case("a", [1], metrics=saves(2, 50)), *case("a", [1], metrics=HOUR, details={"not_saved": "Full."}, repeat=1)
+    )
+    assert query("results", "select epoch_seconds, warning from train_summary") == [(3700, None)]
+
+
+def test_the_answer_says_how_much_is_saving_and_how_often():
+    config = {"save_steps": 500}
+    run = store(
+        *case("a", metrics=saves(4, 5, 100, 3), config=config | {"save": "async"}),
+        *case("b", metrics=saves(4, 100), config=config),
+        *case("c", metrics=HOUR, config=config, details={"not_saved": "The disk is full."}),
+    )
+    assert remarks(summarise(run.folder).steps[0]) == [
+        "v=c: No checkpoint could be saved, so an epoch leaves saving out. The disk is full.",
+        "An epoch includes a checkpoint after every 500 steps and at its end. "
+        "With v=a, saving takes 2.07 min (3.3% of it), for 4 checkpoints of 84 GB. "
+        "Each pauses training for 5 s, is complete after 1.67 min, and meanwhile adds 3 s to the steps. "
+        "With v=b, saving takes 6.67 min (10% of it), for 4 checkpoints of 84 GB.",
+    ]

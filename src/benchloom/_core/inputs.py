@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import groupby
 from pathlib import Path
@@ -120,6 +120,14 @@ def _file_or_folder(value: str, info: ValidationInfo) -> str:
     return os.path.normpath(folders[0] if folders else paths(info).file(value))
 
 
+def _absolute(value: str, info: ValidationInfo) -> str:
+    refuse_url(value)
+    return os.path.normpath(replace(paths(info), export=None).candidates(value)[0])
+
+
+Folder = Annotated[
+    str, Field(min_length=1), AfterValidator(_absolute)
+]  # On each node. It is no input, so it stays there.
 File = Annotated[str, Field(min_length=1), AfterValidator(_file_or_folder), Reads(local_files)]
 Model = Annotated[str, AfterValidator(_hub_name_or_folder), reads_model(lambda _: True)]
 Tokenizer = Annotated[Model, reads_model(lambda _: False)]

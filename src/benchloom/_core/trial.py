@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import repeat
@@ -83,6 +84,13 @@ class Trial:
     def schedule(self, iterations: int | None = None) -> Iterator[bool]:
         """For each iteration to run, whether it is warm-up. `iterations` replaces the step's own number."""
         return self._profiled_schedule() if self._profiled_schedule else self._timed_schedule(iterations)
+
+    @contextmanager
+    def _after_the_others(self) -> Iterator[None]:
+        """In lockstep, the block starts once all cases have had their iterations, and so cannot disturb any."""
+        self._turns.begin_series()
+        yield
+        self._turns.end_series()
 
     def _timed_schedule(self, iterations: int | None) -> Iterator[bool]:
         config = cast("TimedStep", self._config)

@@ -4,7 +4,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import Field, ValidatorFunctionWrapHandler, WrapValidator, model_validator
 
 from benchloom._core.data_source import Data, DataForms
-from benchloom._core.inputs import PRESET, Tokenizer
+from benchloom._core.inputs import PRESET, Folder, Tokenizer
 from benchloom._core.kinds import Kind
 from benchloom._core.metric_names import FLOPS, SAMPLES, TIMES
 from benchloom._core.references import TakesOutputs, referenced_step
@@ -15,6 +15,7 @@ from benchloom.tasks.models.config import CHANGED_MODEL, Attention, Length, Mode
 from benchloom.tasks.packing.config import Columns
 
 RANDOM = "random"
+_SAVE_STEPS = 500  # As in transformers' Trainer.
 
 
 class _Output(Strict):
@@ -37,6 +38,8 @@ class Train(ModelStep):
         *("skipped_updates", "epoch", "epoch_seconds", "epoch_samples", "epoch_flops", "epoch_padded_tokens"),
         *("epoch_left_out_share", "train_*", "init_*"),
         *("held_out_loss", "initial_held_out_loss"),
+        *("epoch_steps", "epoch_saves", "epoch_save_seconds", "save_bytes"),
+        *("save_pause_seconds", "save_complete_seconds", "save_slowdown_seconds"),
     )
     summary_table = SummaryTable(
         columns={
@@ -78,12 +81,23 @@ class Train(ModelStep):
     learning_rate: Annotated[float, Field(ge=0)] = 2e-5
     price_per_gpu_hour: Annotated[float, Field(ge=0)] | None = None
     must_fit: bool = True
+    save: Annotated[Literal["auto", "blocking", "async", False], must_be("auto, blocking, async or false")] = "auto"
+    save_steps: Count = _SAVE_STEPS
+    save_folder: Folder | None = None
     log_every: Count = 1
 
     @property
     def has_open_length(self) -> bool:
         """Losses can be compared only after the same steps."""
         return False
+
+    @property
+    def saves(self) -> bool:
+        """Whether a checkpoint is measured. With `auto`, it is for a cost, a ranking, or a step that sets it up."""
+        if self.save != "auto":
+            return bool(self.save)
+        is_set_up = self.save_folder is not None or self.save_steps != _SAVE_STEPS
+        return is_set_up or self.price_per_gpu_hour is not None or not self.must_fit
 
     @property
     def raw(self) -> bool:

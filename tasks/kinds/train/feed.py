@@ -33,6 +33,7 @@ class Feed:
                 f"a warmup of {config.warmup} leaves none of to measure. Lower warmup or batch_size, or raise epochs."
             )
         self.steps = None if config.duration else steps
+        self.epoch_steps = math.ceil(data.rows / self._per_step)
 
     def stream(self) -> Generator[StepData, None, None]:
         """Yield each step's batches. The stream goes on past the last step, so that a profile can follow."""

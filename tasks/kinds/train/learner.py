@@ -28,9 +28,9 @@ class Learner:
         self._model, self._loss, self._trial, self._config, self._group = model, loss, trial, config, rehearsal
         self._ddp = isinstance(model, DistributedDataParallel)
         self.network = model.module if self._ddp else model
-        self._optimizers = make_optimizers(self.network, config)
+        self.optimizers = make_optimizers(self.network, config)
         self._scaler = torch.amp.GradScaler(trial.device.type, enabled=config.precision == "float16" and not rehearsal)
-        self._own_work = OwnWork(model, trial.device) if self._ddp else None
+        self._own_work = OwnWork(model, trial.device) if trial.world_size > 1 else None
         self._one = torch.ones((), device=trial.device)
 
     def step(self, batches: list[Batch]) -> list[torch.Tensor]:
@@ -72,10 +72,10 @@ class Learner:
 
     def _update(self) -> None:
         if limit := self._config.max_grad_norm:
-            for optimizer in self._optimizers:
+            for optimizer in self.optimizers:
                 self._scaler.unscale_(optimizer)
             torch.nn.utils.clip_grad_norm_(self._model.parameters(), limit)
-        for optimizer in self._optimizers:
+        for optimizer in self.optimizers:
             self._scaler.step(optimizer)
             optimizer.zero_grad()
         self._scaler.update()

@@ -20,7 +20,7 @@ OPTIMIZERS: dict[str, Callable[..., Optimizer]] = {
 
 
 def make_optimizers(model: Any, config: Train) -> list[Any]:
-    """Return the optimizers that together update the model. Each has at least `step` and `zero_grad`."""
+    """Return the optimizers that together update the model. Each has at least `step`, `zero_grad` and `state`."""
     trained = [each for each in model.parameters() if each.requires_grad]
     shares = _split_for_muon(model, trained) if config.optimizer == "muon" else {config.optimizer: trained}
     return [_make(name, alike, config) for name, weights in shares.items() for alike in _split_by_type(weights)]

@@ -51,23 +51,23 @@ class RoundedOptimizer:
 
     def __init__(self, make: Callable[[list[Tensor]], Optimizer], weights: list[Tensor], seed: int) -> None:
         self._optimizer, self._noise = make(weights), Noise(seed, weights[0].device)
-        self._states: dict[Tensor, dict[str, Tensor]] = {weight: {} for weight in weights}
+        self.state: dict[Tensor, dict[str, Tensor]] = {weight: {} for weight in weights}
 
     @torch.no_grad()
     def step(self) -> None:
-        for group in _groups([weight for weight in self._states if weight.grad is not None]):
+        for group in _groups([weight for weight in self.state if weight.grad is not None]):
             self._update(group)
 
     def zero_grad(self) -> None:
-        for weight in self._states:
+        for weight in self.state:
             weight.grad = None
 
     def _update(self, weights: list[Any]) -> None:
-        kept = [*weights, *(each for weight in weights for each in _moments(self._states[weight]).values())]
+        kept = [*weights, *(each for weight in weights for each in _moments(self.state[weight]).values())]
         flat, wide = _widen(kept)
         _, gradients = _widen([weight.grad for weight in weights])
         for weight in weights:
-            state = self._states[weight]
+            state = self.state[weight]
             wide[weight].grad = gradients[weight.grad]
             self._optimizer.state[wide[weight]] = state | {name: wide[each] for name, each in _moments(state).items()}
         self._optimizer.param_groups[0]["params"] = [wide[weight] for weight in weights]
@@ -76,8 +76,8 @@ class RoundedOptimizer:
         torch._foreach_copy_(list(map(_local, kept)), list(map(_local, wide.values())))
         for weight in weights:
             state = self._optimizer.state.pop(wide[weight])
-            if not self._states[weight]:  # The optimizer makes a weight's state in its first step.
-                self._states[weight] = state | {name: each.bfloat16() for name, each in _moments(state).items()}
+            if not self.state[weight]:  # The optimizer makes a weight's state in its first step.
+                self.state[weight] = state | {name: each.bfloat16() for name, each in _moments(state).items()}
         self._optimizer.param_groups[0]["params"] = []
 
 
@@ -88,6 +88,17 @@ class CompiledAdamW:
         self._rate, self._steps, self._noise = rate, 0, Noise(seed, weights[0].device)
         self._states: dict[Tensor, list[Tensor]] = {weight: [] for weight in weights}
         self._kernel = torch.compile(_adamw, dynamic=True, fullgraph=True)
+
+    @property
+    def state(self) -> dict[Tensor, dict[str, Tensor]]:
+        """Each weight's moments, in its own shape and under torch's names."""
+        return {
+            weight: {
+                name: _sharded_like(weight, moment.view(_local(weight).shape))
+                for name, moment in zip(("exp_avg", "exp_avg_sq"), moments, strict=False)
+            }
+            for weight, moments in self._states.items()
+        }
 
     @torch.no_grad()
     def step(self) -> None:

@@ -19,6 +19,7 @@ from benchloom.tasks.kinds.train.feed import Feed
 from benchloom.tasks.kinds.train.learner import Learner
 from benchloom.tasks.kinds.train.loop import in_bursts, narrated, timed_steps
 from benchloom.tasks.kinds.train.pauses import Pauses
+from benchloom.tasks.kinds.train.saving import check_save_folder, measure_saving
 from benchloom.tasks.kinds.train.sources import load_data
 from benchloom.tasks.kinds.train.work import epoch_metrics, training_flops
 from benchloom.tasks.models.batch import Dataset
@@ -48,6 +49,7 @@ def train(trial: Trial, config: Train) -> Iterator[Row]:
 
 def _train(trial: Trial, config: Train) -> Iterator[Row]:
     gc.freeze()  # Each reading of memory collects garbage, and need not go through all imported modules.
+    check_save_folder(config)
     use_precision(config.precision, trial.device)
     blueprint, memory = Blueprint(config), MemoryWatch(trial.device)
     data = yield from load_data(trial, config, blueprint)  # What is wrong with it shows before a large model is loaded.
@@ -74,6 +76,9 @@ def _train(trial: Trial, config: Train) -> Iterator[Row]:
         yield from _final_figures(trial, meter, costs, data.samples, peak_flops)
         if trial.rank == 0:
             yield from epoch_metrics(data, config, flops)
+            yield Metric("epoch_steps", feed.epoch_steps)
+    if config.saves:
+        yield from measure_saving(pauses, config, learner, feed)
     if config.profile:
         yield Rerun(partial(_further_steps, feed, learner, flops), is_warm=True, group=_PROFILED_STEPS)
 

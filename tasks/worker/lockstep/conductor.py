@@ -153,7 +153,8 @@ class Conductor(threading.Thread):
         while not _is_readable(member.channel, _STALL_SECONDS / 2):
             used = _cpu_seconds(member.ask.pids[0])
             is_idle = before is not None and abs(used - before) < _STALL_CORES * _STALL_SECONDS / 2
-            if is_idle and any(other.has_begun for other in self._members if other is not member):
+            has_rivals = any(other.has_begun for other in self._members if other is not member)
+            if is_idle and has_rivals and not _waits_for_disk(member.ask.pids[0]):
                 raise _ObstacleError(STALLED)
             before = used
 
@@ -177,6 +178,12 @@ def _cpu_seconds(pid: int) -> float:
             with suppress(psutil.Error):
                 seconds += sum(process.cpu_times()[:4])
     return seconds
+
+
+def _waits_for_disk(pid: int) -> bool:
+    with suppress(psutil.Error):
+        return bool(psutil.Process(pid).status() == psutil.STATUS_DISK_SLEEP)
+    return False
 
 
 def _oom_kills() -> int:

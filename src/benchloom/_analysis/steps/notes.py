@@ -5,7 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from benchloom._analysis.document import Paragraph
 from benchloom._analysis.flags import FLAGS, ONLY_NOTES
 from benchloom._analysis.sorting import grouped
+from benchloom._analysis.steps import stragglers
 from benchloom._analysis.steps.reading import StepLines
+from benchloom._analysis.steps.saving import saving_note
 from benchloom._analysis.stored import Attempt
 from benchloom._analysis.verdicts.rows import VerdictRow, case_of
 from benchloom._analysis.words import metric_name, shortened, some
@@ -16,8 +18,10 @@ _MOST_CAUSES, _MOST_NAMED, _LONGEST_CAUSE = 4, 2, 300
 
 def remarks(step: StepLines, attempts: list[Attempt], verdicts: Sequence[VerdictRow]) -> list[Paragraph]:
     last = [each for each in attempts if not each.was_retried]
-    caveats = [Paragraph(text, "caveat") for text in (*_of_the_kind(step), *_worse(step, verdicts))]
-    return [*_failures(attempts, last, has_result=bool(step.measured)), *caveats, *_flags(last)]
+    texts = *_of_the_kind(step), *stragglers.sentences(step.stragglers), *_worse(step, verdicts)
+    caveats = [Paragraph(text, "caveat") for text in texts]
+    notes = [Paragraph(text, "note")] if (text := saving_note(step.measured)) else []
+    return [*_failures(attempts, last, has_result=bool(step.measured)), *caveats, *_flags(last), *notes]
 
 
 def _failures(attempts: list[Attempt], last: list[Attempt], *, has_result: bool) -> Iterator[Paragraph]:

@@ -11,6 +11,7 @@ from duckdb import DuckDBPyConnection
 from benchloom._analysis import ranking as ranked
 from benchloom._analysis.ranking import Ranking
 from benchloom._analysis.sorting import grouped, in_order
+from benchloom._analysis.steps.stragglers import Straggler, read_stragglers
 from benchloom._analysis.stored import Amount, Figure, Placed
 from benchloom._analysis.verdicts.rows import VerdictRow
 from benchloom._core.case_key import CaseKey
@@ -99,6 +100,7 @@ class StepLines:
     lines: list[Line]
     ranking: Ranking | None
     has_loads: bool  # Whether it drives a server.
+    stragglers: list[Straggler]
 
     @property
     def measured(self) -> list[Line]:
@@ -109,6 +111,7 @@ def read_steps(connection: DuckDBPyConnection, figures: list[Figure]) -> Iterato
     """Yield the steps in the order in which they started."""
     by_case = {own[0].case_key: own for own in grouped(figures, lambda each: each.case_key)}
     rankings, from_view = ranked.rankings(connection), cache(partial(_from_view, connection))
+    stragglers = read_stragglers(connection)
     for cases in grouped(fetch(connection, _Case, _CASES), lambda case: case.step):
         first, table = cases[0], _table_of(cases)
         if ranking := rankings.get(first.step):
@@ -121,7 +124,8 @@ def read_steps(connection: DuckDBPyConnection, figures: list[Figure]) -> Iterato
             else:
                 own = by_case.get(case.case_key, []), amounts.get(case.case_key, []), warnings.get(case.case_key)
                 lines += _lines(case, table, *own) or [Line(case)]
-        yield StepLines(first.step, first.kind, table, _in_order(lines, ranking), ranking, first.has_load)
+        late = [each for each in stragglers if each.step == first.step]
+        yield StepLines(first.step, first.kind, table, _in_order(lines, ranking), ranking, first.has_load, late)
 
 
 def _table_of(cases: list[_Case]) -> SummaryTable:
