@@ -9,7 +9,7 @@ from typing import Protocol
 
 from benchloom._sharing.archives import unpack
 from benchloom._sharing.parts import Archive
-from benchloom._sharing.snapshot import DamagedError, Snapshot
+from benchloom._sharing.snapshot import DamagedError, RefusedError, Snapshot
 
 FOLDER = "pushed-runs"  # In a place, it has all the archives.
 
@@ -59,3 +59,10 @@ def fetched_rows(place: Place, archive: Archive, scratch: Path) -> Snapshot:
     if run.run_id != archive.run_id or not run.has_ended:
         raise DamagedError("it does not hold the finished run that it is named for")
     return run
+
+
+def conflict(place: Place, archive: Archive, run: Snapshot) -> RefusedError:
+    return RefusedError(
+        f"{FOLDER}/{archive} in {place.name} is another run with this id, or was resumed elsewhere. "
+        f"Delete that file, or move {run.folder} away."
+    )

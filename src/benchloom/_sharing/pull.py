@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 
 from benchloom._core.errors import InputError
 from benchloom._sharing.parts import Archive, Part, files_in, part_of
-from benchloom._sharing.place import FOLDER, Place, Transfer, archives_by_run, fetched, fetched_rows
+from benchloom._sharing.place import FOLDER, Place, Transfer, archives_by_run, conflict, fetched, fetched_rows
 from benchloom._sharing.snapshot import DamagedError, RefusedError, Snapshot
 from benchloom._store import run_paths
 from benchloom._store.listing import list_runs
@@ -72,10 +72,7 @@ class Pull:
         if run.continues(other):
             return run
         if not other.continues(run):
-            raise RefusedError(
-                f"{other.archive()} in {self.place.name} is another run with this id, or was resumed elsewhere. "
-                f"Delete that file, or move {run.folder} away."
-            )
+            raise conflict(self.place, other.archive(), run)
         _replace(run.folder, other.folder, scratch)
         return Snapshot.of(run.folder)
 

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from benchloom._core.masking import masked
 from benchloom._sharing.archives import pack
 from benchloom._sharing.parts import Archive, Part
-from benchloom._sharing.place import Place, Transfer, archives_by_run, fetched_rows
+from benchloom._sharing.place import Place, Transfer, archives_by_run, conflict, fetched_rows
 from benchloom._sharing.snapshot import DamagedError, RefusedError, Snapshot
 from benchloom._store import run_paths
 from benchloom._store.columns import COLUMNS
@@ -78,10 +78,7 @@ class Push:
                 if other.continues(run):
                     return True
                 if not run.continues(other):
-                    raise RefusedError(
-                        f"{archive} in {self.place.name} is another run with this id, or was resumed elsewhere. "
-                        f"Delete that file, or move {run.folder} away."
-                    )
+                    raise conflict(self.place, archive, run)
         return False
 
     def _check(self, run: Snapshot) -> None:
