@@ -9,19 +9,46 @@ from fleets import store
 from noisy_runs import SIMULATION, STEADY, case
 
 
-def night(number, trials, campaign="nightly"):
+def night(number, trials, **row):
     started_at = datetime(2026, 1, 1, tzinfo=UTC) + timedelta(days=number)
-    row = {"campaign": campaign, "status": "ok", "started_at": started_at, "git_commit": f"c{number}"}
+    row = {"campaign": "nightly", "status": "ok", "started_at": started_at, "git_commit": f"c{number}"} | row
     store(*trials).write("runs", "run", [row])
 
 
 def test_a_step_is_marked_once_with_its_commit_and_hardware():
     for number, level in reversed(list(enumerate([1, 1, 1, 1.1, 1.1, 1.1]))):
-        night(number, case("a", STEADY * level, model="H100" if number < 3 else "A100") + case("b"))
+        night(number, case("a", STEADY * level, model="A100") + case("b"))
     night(2.5, case("b", STEADY * 9), campaign="another")
     assert query("results", "select count(*) from history") == [(13,)]
     marked = "select params ->> 'v', git_commit, hardware, round(step_ratio, 6) from history where stepped"
     assert query("results", marked) == [("a", "c3", "A100", 1.1)]
+
+
+OTHERS = {
+    "branch": ({"git_branch": "idea"}, {}),
+    "against": ({"git_branch": "main", "against": "v1"}, {}),
+    "import": ({"tags": {"imported_from": "results.json"}}, {}),
+    "hardware": ({"git_branch": "main"}, {"model": "A100"}),
+}
+
+
+@pytest.mark.parametrize(("row", "trial"), OTHERS.values(), ids=OTHERS)
+def test_other_runs_neither_mark_a_step_in_the_main_line_nor_hide_one(row, trial):
+    for number, level, branch in [(0, 1, None), (1, 1, "master"), (5, 1, "main"), (9, 1.1, "main")]:
+        night(number, case("a", STEADY * level), git_branch=branch)
+    for number in (2, 3, 4, 6, 7):
+        night(number, case("a", STEADY * 1.1, **trial), **row)
+    marked = """
+        select history.git_commit, runs.git_commit from history left join runs on runs.run_id = previous_run_id
+        where stepped
+    """
+    assert query("results", marked) == [("c9", "c5")]
+
+
+def test_runs_that_compare_revisions_mark_nothing():
+    for number, level in enumerate([1, 1, 1, 2]):
+        night(number, case("a", STEADY * level), against="main")
+    assert query("results", "select count(*), count(*) filter (stepped) from history") == [(4, 0)]
 
 
 LINES = {

@@ -4,8 +4,8 @@ Text is worded and rows are in order by the time they get here. What a medium ha
 terminal, it leaves out.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from benchloom._core.tables import Table
@@ -37,6 +37,7 @@ class Cell:
     links: Sequence[Link] = ()
     marks: Sequence[Mark] = ()
     shade: float | None = None  # From -1, far worse than its peers, to 1.
+    anchor: str = ""  # The name by which a link leads to it.
 
     def __str__(self) -> str:
         return self.text
@@ -57,11 +58,15 @@ class Paragraph:
 
 @dataclass(frozen=True)
 class Chart:
-    """Shows one of its views at a time. A view has a `name`, a `note`, and what `kind` in charts.js draws."""
+    """Shows one of its views at a time. A view has a `name`, a `note`, and what `kind` in charts.js draws.
+
+    A link to a view's `anchor`, if it has one, shows that view.
+    """
 
     kind: str
     title: str
     views: Sequence[dict[str, Any]]
+    shared: Mapping[str, Any] = field(default_factory=dict)  # What every view has, stored once.
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Draws a document as Markdown, for summary.md, Prefect's artifacts and a pull request's comment."""
 
+import re
 from collections.abc import Iterable
 
 from benchloom._analysis.document import Block, Paragraph, Section
@@ -7,11 +8,29 @@ from benchloom._core import tables
 from benchloom._core.tables import Table, escaped
 
 _FORMS = {"headline": "**{}**\n", "caveat": "- **Caveat:** {}\n", "note": "- {}\n"}
+_MARKUP = re.compile(r"\\(.)|<br>|\*\*")
 
 
 def markdown(blocks: Iterable[Block], table_characters: int | None = None) -> str:
     """A table that is longer than `table_characters` loses its last rows, and says so."""
     return "\n".join(filter(None, (_block(block, table_characters) for block in blocks)))
+
+
+def sentences(text: str) -> list[str]:
+    """The paragraphs of what `markdown` wrote, as plain text, without its notes.
+
+    If it has several titles, the first paragraph below each one starts with that title.
+    """
+    found, title, has_titles = [], "", f"\n{text}".count("\n### ") > 1
+    for line in text.split("\n"):
+        if line.startswith("### "):
+            title = f"{line[4:]}: " * has_titles
+        elif line and (line.startswith("- **") or not line.startswith(("|", "<", "- "))):
+            found.append(
+                _MARKUP.sub(lambda mark: mark[1] or "\n" * (mark[0] == "<br>"), title + line.removeprefix("- "))
+            )
+            title = ""
+    return found
 
 
 def _block(block: Block, table_characters: int | None) -> str:

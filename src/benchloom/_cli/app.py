@@ -38,7 +38,10 @@ COMMANDS = {
         "explain:explain_runs",
         "Name the functions and operators that got slower, or say where a case's time goes.",
     ),
-    "report": ("report:report_run", "Write a run's report, as one HTML file that opens offline."),
+    "report": (
+        "report:report_run",
+        "Write a run's report, or a page of all runs, as one HTML file that opens offline.",
+    ),
     "diagnose": ("diagnose:diagnose", "Name the defective nodes and devices. Exits with 1 if there is any."),
     "sql": ("sql:run_query", "Query the results with SQL. To pick one run, write: where run_id = run('latest')."),
     "export": ("export:export_run", "Write a run in another tool's format."),

@@ -4,8 +4,8 @@ import logging
 import os
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable
-from contextlib import suppress
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
@@ -211,6 +211,22 @@ def list_runs(folders: Iterable[Path], tables: Collection[str], *, thorough: boo
 
 def warn(message: str) -> None:
     _log.warning("%s", printable(message))
+
+
+@contextmanager
+def noting_warnings() -> Iterator[list[str]]:
+    """Yield a list that gets the text of each warning in the block. They are logged all the same."""
+    texts: list[str] = []
+
+    def note(record: logging.LogRecord) -> bool:
+        texts.append(record.getMessage())
+        return True
+
+    _log.addFilter(note)
+    try:
+        yield texts
+    finally:
+        _log.removeFilter(note)
 
 
 def _identified(runs: list[StoredRun]) -> list[StoredRun]:

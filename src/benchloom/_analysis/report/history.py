@@ -28,9 +28,11 @@ _MOST_BYTES, _BYTES_PER_OPENING = 50_000_000, 20_000  # Opening a file takes abo
 # Lines that stepped come first. Then every metric gets one line, a second, and so on while there is room.
 _POINTS = f"""
     with points as (
-        select *, dense_rank() over (order by case_key, series, metric) as line
-        from history join (select case_id, series, metric, priority from _roles where run_id = $1 and is_featured)
+        from history
+        join (select case_id, series, metric, priority from _roles where run_id = $1 and is_featured)
             using (case_id, series, metric)
+        join _tracks using (run_id)
+        where track is null or track = (select track from _tracks where run_id = $1)
         window alike as (partition by case_key, series, metric)
         qualify bool_or(run_id = $1) over alike and count(*) over alike > 1
     ),
@@ -53,6 +55,8 @@ class _Point(Amount):
     started_at: datetime
     git_commit: str | None
     hardware: str | None
+    track: str | None
+    is_imported: bool
     series: str
     better: str | None
     ci_low: float | None
@@ -87,7 +91,7 @@ def history(run: Path, facts: Run) -> list[Block]:
 def _about(points: list[_Point], runs: int, runs_read: int, all_runs: int) -> Iterator[Paragraph]:
     yield Paragraph(
         f"This run's primary figures over {runs} runs of its campaign, with 95% intervals. "
-        "A diamond marks the first run at a new level, whether code, settings or hardware moved it.",
+        "A diamond marks the first run at a new level. Each branch and each hardware has a line of its own.",
         "aside",
     )
     if runs_read < all_runs:
@@ -162,13 +166,20 @@ def _views(points: list[_Point], runs: dict[str, str], run_id: str) -> Iterator[
                 "runs": list(runs.values()),
                 "current": places[run_id],
             } | with_axis(
-                [_line(line, places) for line in shown], metric_name(first.metric), first.unit or "", first.metric
+                [_line(line, places, alike) for line in shown],
+                metric_name(first.metric),
+                first.unit or "",
+                first.metric,
             )
 
 
-def _line(points: list[_Point], places: dict[str, int]) -> View:
+def _line(points: list[_Point], places: dict[str, int], alike: list[list[_Point]]) -> View:
+    """Its name says what sets it apart from the other lines of its case."""
+    first = points[0]
+    sources = [_source(line[0]) for line in alike if line[0].case_key == first.case_key]
+    own = (text for text, *others in zip(_source(first), *sources, strict=True) if set(others) != {text})
     return {
-        "name": joined(points[0].case, points[0].node, points[0].device),
+        "name": joined(first.case, first.node, first.device, *own),
         "x": [places[point.run_id] for point in points],
         "y": [point.value for point in points],
         "low": [point.ci_low for point in points],
@@ -176,6 +187,10 @@ def _line(points: list[_Point], places: dict[str, int]) -> View:
         "stepped": [point.stepped for point in points],
         "hover": [_hover(point) for point in points],
     }
+
+
+def _source(point: _Point) -> tuple[str, str, str]:
+    return f"branch {point.track or 'main'}", "imported" if point.is_imported else "", point.hardware or ""
 
 
 def _hover(point: _Point) -> list[str]:

@@ -4,11 +4,13 @@ import base64
 import gzip
 import hashlib
 import json
+import os
 import re
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from functools import cache
 from importlib import resources
+from pathlib import Path
 from typing import NamedTuple
 
 import jinja2
@@ -16,7 +18,9 @@ from markupsafe import Markup, escape
 
 from benchloom._analysis.document import Block, Cell, Chart, Page, Paragraph, Section
 from benchloom._analysis.words import moment
+from benchloom._core.errors import InputError
 from benchloom._core.tables import Table, printable
+from benchloom._store.files import write_text
 
 
 class _Library(NamedTuple):
@@ -28,6 +32,21 @@ def prepare() -> None:
     """Do the part of the work that is the same for every page."""
     _template()
     _library()
+
+
+def page_file(output: Path) -> Path:
+    """The absolute path of a page. Ask for it before the page is worked out, so that a mistake costs no time."""
+    if os.path.isdir(output := Path(os.path.normpath(output.absolute()))):
+        raise InputError(f"{output} is a folder. Give --output the name of a file, such as {output / 'report.html'}.")
+    return output
+
+
+def write_page(page: Page, output: Path) -> None:
+    text = html(page)
+    try:
+        write_text(output, text)
+    except OSError as error:
+        raise InputError(f"Cannot write the report to {output}: {error.strerror}. Give another --output.") from None
 
 
 def html(page: Page) -> str:
@@ -49,7 +68,7 @@ def _template() -> jinja2.Template:
     templates.filters |= {
         "anchor": lambda title: re.sub(r"\W+", "-", title.lower()),
         "columns_with_marks": _columns_with_marks,
-        "packed_json": lambda views: _packed(json.dumps(views, separators=(",", ":"), allow_nan=False)),
+        "packed_json": lambda data: _packed(json.dumps(data, separators=(",", ":"), allow_nan=False)),
         "percent": lambda share: f"{share:.1%}",
         "with_commands": _with_commands,
     }

@@ -12,7 +12,7 @@ from benchloom._analysis.report import fleet, overview, trouble, verdicts
 from benchloom._analysis.report.bandwidth import bandwidth
 from benchloom._analysis.report.environment import environment
 from benchloom._analysis.report.history import history
-from benchloom._analysis.report.html import html
+from benchloom._analysis.report.html import page_file, write_page
 from benchloom._analysis.report.iterations import iterations
 from benchloom._analysis.report.packing import packing
 from benchloom._analysis.report.profiles import profiles
@@ -21,10 +21,8 @@ from benchloom._analysis.report.serving import serving
 from benchloom._analysis.stored import reading
 from benchloom._analysis.summary import Answer, summarise
 from benchloom._analysis.verdicts.compare import Comparisons
-from benchloom._core.errors import InputError
 from benchloom._core.tables import Table
 from benchloom._store import run_paths
-from benchloom._store.files import write_text
 
 _TERMS = {
     "Step": "One benchmark of the campaign, such as training a model.",
@@ -44,20 +42,14 @@ def write_report(
     run: Path, *, comparisons: Comparisons | None = None, output: Path | None = None, answer: Answer | None = None
 ) -> Path:
     """Write the page of the run in this folder, and return its path. Give the `answer` if it is already worked out."""
-    run, output = (Path(os.path.normpath(path.absolute())) for path in (run, output or run / run_paths.REPORT))
-    if os.path.isdir(output):
-        raise InputError(f"{output} is a folder. Give --output the name of a file, such as {output / 'report.html'}.")
-    comparisons = comparisons or Comparisons(run)
-    text = html(_page(run, answer or summarise(run, comparisons), comparisons, output.parent))
-    try:
-        write_text(output, text)
-    except OSError as error:
-        raise InputError(f"Cannot write the report to {output}: {error.strerror}. Give another --output.") from None
+    run = Path(os.path.normpath(run.absolute()))
+    output, comparisons = page_file(output or run / run_paths.REPORT), comparisons or Comparisons(run)
+    write_page(_page(run, answer or summarise(run, comparisons), comparisons, output.parent), output)
     return output
 
 
 def _page(run: Path, answer: Answer, comparisons: Comparisons, page_folder: Path) -> Page:
-    link, facts = partial(_link, run, page_folder), answer.run
+    link, facts = partial(link_to, run, page_folder), answer.run
     with reading(run) as connection:
         compared, gone = verdicts.readable(run, comparisons, has_baselines=facts.has_baselines)
         findings = fleet.findings(connection, run) if facts.is_fleet else []
@@ -83,7 +75,7 @@ def _page(run: Path, answer: Answer, comparisons: Comparisons, page_folder: Path
     return overview.page(answer, [*overview.checks(run, answer, compared), *gone], findings, shown)
 
 
-def _link(run: Path, page_folder: Path, name: str | None) -> str | None:
+def link_to(run: Path, page_folder: Path, name: str | None) -> str | None:
     """The way from the page to a file of the run, if it is one."""
     path = os.path.normpath(run / (name or ""))
     if not (Path(path).is_relative_to(run) and os.path.isfile(path)):

@@ -151,6 +151,50 @@ function history({ lines, runs, current, yaxis }) {
     return { data, layout: { xaxis, yaxis: valueAxis(yaxis), shapes } };
 }
 
+// Whiskers on more points than this would hide the line. A point's tip has its interval all the same.
+const MOST_WHISKERS = 60;
+
+function timeline({ lines, runs, yaxis }) {
+    const data = lines.flatMap((line, index) => {
+        const ofPoints = line.places.map((place) => runs[place]);
+        const hover = ofPoints.map((run, at) => tip(line, at, run));
+        const x = ofPoints.map((run) => run.time);
+        const trace = { ...withWhiskers({ ...line, x, hover }, index), customdata: ofPoints, legendgroup: String(index) };
+        trace.error_y.visible = x.length <= MOST_WHISKERS;
+        trace.marker = { size: x.length <= MOST_WHISKERS ? 7 : 3 };
+        trace.showlegend = Boolean(line.name) || lines.length > 1;
+        trace.name ||= "main";
+        return [trace, diamonds(trace, line.steps.map((place) => line.places.indexOf(place)))];
+    });
+    const xaxis = axis("Start of the run, in UTC", { type: "date", showgrid: false });
+    return { data: data.filter((trace) => trace.x.length), layout: { xaxis, yaxis: valueAxis(yaxis) } };
+}
+
+function tip({ y, low, high, scale: [factor, suffix], hardware }, at, run) {
+    const worded = (value) => (value / factor).toLocaleString("en", { maximumSignificantDigits: 4 });
+    return [
+        worded(y[at]) + suffix,
+        low[at] !== null && `95% interval: ${worded(low[at])} to ${worded(high[at])}${suffix}`,
+        `${run.time} UTC`,
+        run.commit && `commit ${run.commit}`,
+        hardware,
+    ];
+}
+
+// These points of a trace, drawn large and on top of it.
+function diamonds(trace, points) {
+    const picked = ["x", "y", "hovertext", "customdata"].map((key) => [key, points.map((at) => trace[key][at])]);
+    const marker = { symbol: "diamond", size: 14, color: trace.line.color, line: { width: 1.5, color: theme("ink") } };
+    const style = { mode: "markers", marker, hoverinfo: "text", showlegend: false, legendgroup: trace.legendgroup };
+    return { ...Object.fromEntries(picked), ...style };
+}
+
+// A tap also shows a point's tip, so it offers the way to the run and does not take it.
+function offerRun(figure, run) {
+    const link = Object.assign(document.createElement("a"), { href: `#${run.anchor}`, textContent: `Run ${run.id}` });
+    figure.querySelector(".note").replaceChildren(link);
+}
+
 function flames({ boxes, levels }) {
     const each = (make) => boxes.map(make);
     const icicle = {
@@ -177,7 +221,7 @@ function flames({ boxes, levels }) {
     return { data: [icicle], layout: { ...layout, uniformtext: { mode: "hide", minsize: 10 } } };
 }
 
-const KINDS = { iterations, serving, bandwidth, history, flames };
+const KINDS = { iterations, serving, bandwidth, history, timeline, flames };
 
 async function unpack(element) {
     const packed = Uint8Array.from(atob(element.textContent), (character) => character.charCodeAt(0));
@@ -210,16 +254,29 @@ async function draw(figure, view) {
     plot.style.height = `${layout.height ?? common.height}px`;
     const config = { displayModeBar: false, responsive: true, showTips: false };
     await Plotly.newPlot(plot, data, { ...common, ...layout }, config);
+    plot.on("plotly_click", ({ points: [{ customdata: run }] }) => run && offerRun(figure, run));
     figure.dataset.drawn = view.name;
 }
 
-async function open(figure) {
-    const views = JSON.parse(await unpack(figure.querySelector("script")));
+// Gives the function that shows the view with an anchor.
+async function load(figure) {
+    const { views, shared } = JSON.parse(await unpack(figure.querySelector("script")));
     const select = figure.querySelector("select");
     select.append(...views.map((view) => new Option(view.name || "(unnamed series)")));
     select.hidden = views.length === 1 && !views[0].name;
-    select.onchange = () => draw(figure, views[select.selectedIndex]);
-    await draw(figure, views[0]);
+    select.onchange = () => draw(figure, { ...shared, ...views[select.selectedIndex] });
+    await select.onchange();
+    return (anchor) => {
+        select.selectedIndex = views.findIndex((view) => view.anchor === anchor);
+        select.onchange();
+    };
+}
+
+const open = (figure) => (figure.loaded ??= load(figure));
+
+async function follow(hash) {
+    const figure = document.getElementById(hash.slice(1))?.closest("figure");
+    if (figure) (await open(figure))(hash.slice(1));
 }
 
 const library = document.createElement("script");
@@ -237,3 +294,7 @@ const watcher = new IntersectionObserver(
 );
 // A few are all drawn at once, so that printing finds them.
 document.querySelectorAll("figure").forEach((figure, index) => (index < 12 ? open(figure) : watcher.observe(figure)));
+// A second click on one link changes no address, and the view may have changed since the first.
+addEventListener("click", ({ target }) => target.hash === location.hash && follow(location.hash));
+addEventListener("hashchange", () => follow(location.hash));
+follow(location.hash);

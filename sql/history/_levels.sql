@@ -1,15 +1,22 @@
--- One row per row of `summary`, with its run's commit and hardware. `stepped` marks the first run at a new level.
+-- One row per row of `figures`, which names a table with the columns of `summary`: whether it opens a new level.
+-- A `line` has one figure's values from the runs that can be compared with each other.
+create macro _levels(figures) as table
 with points as (
     select
-        summary.*,
+        figure.*,
         campaign,
         started_at,
         git_commit,
+        git_branch,
+        track,
+        is_imported,
+        compares_revisions,
         hardware,
         machine,
-        dense_rank() over (order by campaign, case_key, series, metric) as line,
-    from summary
+        dense_rank() over (order by campaign, case_key, series, metric, track, hardware, is_imported, against) as line,
+    from query_table(figures) as figure
     join runs using (run_id)
+    join _tracks using (run_id)
     left join _hardware using (run_id, case_key)
     left join _machines using (run_id, case_key)
     where abs(value) < 1e150  -- Squaring more would overflow.
@@ -26,7 +33,11 @@ scaled as (
 ),
 
 moves as (
-    select *, lag(level) over runs as last_level, lag(machine) over runs as last_machine
+    select
+        *,
+        lag(run_id) over runs as previous_run_id,
+        lag(level) over runs as last_level,
+        lag(machine) over runs as last_machine,
     from scaled
     window runs as (partition by line order by started_at, run_id)
 ),
@@ -70,7 +81,8 @@ shifts as (
         4.5 * noise * sqrt(1 / runs_before + 1 / runs_after) as doubt,
         coalesce(getvariable('margin'), 0.02) as margin,
         coalesce(
-            abs(shift) > doubt
+            not compares_revisions
+            and abs(shift) > doubt
             and if(on_logs, abs(exp(shift) - 1), abs(shift / before)) > margin
             and not (on_logs and _is_speed(metric, unit)
                 and (_machine_explains(machine_shift, if(better = 'higher', -shift, shift), greatest(margin, doubt))
@@ -84,26 +96,9 @@ shifts as (
 )
 
 select
-    run_id,
-    campaign,
-    started_at,
-    git_commit,
-    hardware,
-    case_id,
-    step,
-    kind,
-    params,
-    node,
-    device,
-    series,
-    metric,
-    unit,
-    better,
-    value,
-    ci_low,
-    ci_high,
-    repeats,
-    stepped,
+    *,
+    runs_before > 0 and noise is not null as is_judged,
     if(stepped and on_logs, exp(shift), null) as step_ratio,
-    case_key,
+    if(on_logs, exp(before), before) as old_level,
+    if(on_logs, exp(after), after) as new_level,
 from shifts

@@ -1,0 +1,30 @@
+-- One row per row of `summary`, with its run's commit and hardware. `stepped` marks the first run at a new level.
+with every_figure as (from summary)
+
+select
+    run_id,
+    campaign,
+    started_at,
+    git_commit,
+    hardware,
+    case_id,
+    step,
+    kind,
+    params,
+    node,
+    device,
+    series,
+    metric,
+    unit,
+    better,
+    value,
+    ci_low,
+    ci_high,
+    repeats,
+    stepped,
+    step_ratio,
+    case_key,
+    git_branch,
+    line,
+    previous_run_id,
+from _levels('every_figure')

@@ -1,0 +1,1 @@
+"""The page of all runs, which `benchloom report --all` writes."""
