@@ -24,8 +24,8 @@ from benchloom.tasks.kinds.train.packs import PackedSamples
 
 CAUSES = ("device", "batches", "loader")
 SOUND = {"sound": {}, "sound, uneven": {"batching": "padded", "batch_size": 2}}
-LOADING_SECONDS = 0.03
-REDONE_PRODUCTS = 4
+LOADING_SECONDS = 0.04
+REDONE_PRODUCTS = 6
 
 
 def slow_product(layer: torch.nn.Module, inputs: tuple[torch.Tensor, ...], _: torch.Tensor) -> None:

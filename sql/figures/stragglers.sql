@@ -69,6 +69,16 @@ evidence as (
     window peers as (partition by trial_id, series, cause)
 ),
 
+-- How much more of its time a rank waited for a core than the typical rank did.
+held_up as (
+    select
+        trial_id,
+        rank,
+        waiting_share + stolen_share as share,
+        share - quantile_disc(share, 0.5) over (partition by trial_id) as held_up_share,
+    from machine_speed
+),
+
 suspects as (
     select
         run_id,
@@ -85,11 +95,11 @@ suspects as (
     from evidence
     join (select run_id, trial_id, case_key from trials where status = 'ok') using (trial_id)
     left join (select trial_id, rank, node, device from ranks) using (trial_id, rank)
-    left join (select trial_id, rank, waiting_share + stolen_share as held_up_share from machine_speed) using (trial_id, rank)
+    left join held_up using (trial_id, rank)
     group by run_id, case_key, series, rank, node, device, cause
     -- Other work on the machine can hold up one CPU rank for a whole trial. Only further repeats tell that from a fault.
     having min(chance) <= 0.025 and min(least(lost_seconds, explained_seconds) / step_seconds)
-        >= 0.1 + if(repeats = 1 and device = 'cpu' and cause != 'batches', coalesce(max(held_up_share), 0), 0)
+        >= 0.1 + if(repeats = 1 and device = 'cpu' and cause = 'device', greatest(max(held_up_share), 0), 0)
 )
 
 select

@@ -192,5 +192,6 @@ def test_the_answer_says_how_much_is_saving_and_how_often():
         "An epoch includes a checkpoint after every 500 steps and at its end. "
         "With v=a, saving takes 2.07 min (3.3% of it), for 4 checkpoints of 84 GB. "
         "Each pauses training for 5 s, is complete after 1.67 min, and meanwhile adds 3 s to the steps. "
-        "With v=b, saving takes 6.67 min (10% of it), for 4 checkpoints of 84 GB.",
+        "With v=b, saving takes 6.67 min (10% of it), for 4 checkpoints of 84 GB. "
+        "That is on the scratch disk. Set save_folder to measure another.",
     ]

@@ -94,11 +94,12 @@ def test_a_rank_must_be_late_in_every_repeat_on_its_device():
 
 
 def test_one_repeat_does_not_blame_a_cpu_for_other_work_on_its_machine():
-    def held_up(name, repeat):
-        speed = [{"rank": 1, "waiting_share": 0.35, "stolen_share": 0}]
+    def held_up(name, repeat, waiting=(0, 0.35)):
+        speed = [{"rank": rank, "waiting_share": share, "stolen_share": 0} for rank, share in enumerate(waiting)]
         return trial({1: PLANTS["device"]}, name=name, repeat=repeat, device="cpu") | {"machine_speed": speed}
 
-    assert named(held_up("once", 0), held_up("twice", 0), held_up("twice", 1)) == [("twice", 1, "device")]
+    trials = held_up("once", 0), held_up("both", 0, (0.35, 0.35)), held_up("twice", 0), held_up("twice", 1)
+    assert named(*trials) == [("both", 1, "device"), ("twice", 1, "device")]
 
 
 def test_the_terminal_markdown_and_the_report_have_the_same_sentence():

@@ -89,8 +89,10 @@ class Trial:
     def _after_the_others(self) -> Iterator[None]:
         """In lockstep, the block starts once all cases have had their iterations, and so cannot disturb any."""
         self._turns.begin_series()
-        yield
-        self._turns.end_series()
+        try:
+            yield
+        finally:
+            self._turns.end_series()
 
     def _timed_schedule(self, iterations: int | None) -> Iterator[bool]:
         config = cast("TimedStep", self._config)
