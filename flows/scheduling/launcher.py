@@ -173,7 +173,7 @@ class Launcher:
     ) -> _Attempt:
         def launch(config: Step) -> Outcome:
             pace: dict[str, Any] = {"seat": seat, "least_seconds": self._setbacks.least_seconds(trial.case)}
-            pace["barrier"] = None if needs_size(config) else barrier
+            pace |= {"barrier": None if needs_size(config) else barrier, "series": trial.series}
             return Launch(self._run, trial, config, recorder, self._cluster, nodes, halt).run(self._staging, pace)
 
         config = decided(trial.case.config, nodes, self._cluster.nodes)

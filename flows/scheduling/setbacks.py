@@ -1,22 +1,16 @@
 """What a run has learnt about its cases: which must run alone, and which must keep to their `iterations`."""
 
-import re
 from collections.abc import Iterable
 
 from benchloom._campaign.cases import Case
 from benchloom._campaign.lockstep import obstacle
+from benchloom._core.crowding import may_be_crowding
 from benchloom._core.records import Outcome, Setback
 from benchloom._runs.progress import log
 from benchloom._runs.trial import TrialRecorder
 from benchloom.tasks.worker.lockstep.protocol import NO_ROOM
 
 _OPEN_SECONDS = 1
-# Errors come from any library or program, so only their words can tell that a case may have been in another's way.
-_CROWDED = re.compile(
-    r"out of memory|fit in memory|allocate memory|MemoryError|ALLOC_FAILED|bad_alloc|already (in use|exists|running)"
-    r"|\block(ed)?\b|\bbusy\b|File ?exists|No such file|temporarily unavailable",
-    re.IGNORECASE,
-)
 _KILLED_BY_RAY = "running low on memory"
 
 
@@ -62,6 +56,6 @@ def crowding(outcome: Outcome, *, saw_oom_kill: bool) -> Setback | None:
         return None
     if saw_oom_kill or _KILLED_BY_RAY in (outcome.error or ""):
         return Setback("lockstep", NO_ROOM)
-    if _CROWDED.search(headline):
+    if may_be_crowding(headline):
         return Setback("lockstep", f"it failed beside the others ({headline.rstrip('.')})")
     return None

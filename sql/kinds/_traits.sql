@@ -26,7 +26,7 @@ select
     coalesce(nullif(declared ->> '$.neutral_keys[*]', []), ['timeout', 'retries', 'expect', 'spread']) as neutral_keys,
     -- These keys do not change the output that other steps use.
     declared ->> '$.output_neutral_keys[*]' as output_neutral_keys,
-    -- These keys are FILE:NAME, whose code is what two runs compare.
+    -- These keys are FILE.py:NAME or a suite, whose code is what two runs compare.
     declared ->> '$.code_keys[*]' as code_keys,
     kind = 'torchbench' as has_no_peers,  -- Its files are of one machine.
 from stored.trials as trial

@@ -20,6 +20,7 @@ select
     own.speed_rank is not null or own.metric like '%per_second' or coalesce(own.unit like '%/s', false) as is_rate,
     coalesce(
         pair.changes,
+        if(own.run_id != base.run_id and own_code.version != base_code.version, 'the benchmark''s code changed', null),
         if(own.unit != base.unit, format('unit: {} → {}', base.unit, own.unit), null),
         if(is_rate or (own.is_known and not own.is_own), null, length_changes)
     ) as changes,
@@ -39,4 +40,8 @@ from query_table(pairs) as pair
 join evidence as own using (run_id, case_key)
 join evidence as base
     on (base.run_id, base.case_key, base.series, base.metric) = (baseline_run_id, baseline_key, own.series, own.metric)
+left join _benchmarks as own_code
+    on (own_code.run_id, own_code.case_key, own_code.series) = (own.run_id, own.case_key, own.series)
+left join _benchmarks as base_code
+    on (base_code.run_id, base_code.case_key, base_code.series) = (base.run_id, base.case_key, base.series)
 window one_series as (partition by own.run_id, own.case_key, own.series)

@@ -10,4 +10,6 @@ where changes is null and better is not null and not is_by_product
     and (base.run_id, base.case_key, series) not in (
         select (run_id, case_key, unnest(optional_series)) from _traits join trials using (run_id, trial_id)
     )
+    -- A suite says itself why a benchmark has no figure.
+    and (base.run_id, base.case_key, series) not in (select (run_id, case_key, series) from _benchmarks)
 group by pair.case_key

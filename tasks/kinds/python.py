@@ -8,8 +8,7 @@ from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import AfterValidator, Field, JsonValue, ValidationInfo, model_validator
 
-from benchloom._core.bundle import listing
-from benchloom._core.data_source import expand
+from benchloom._core.data_source import CodeFiles
 from benchloom._core.errors import suggestion
 from benchloom._core.imports import import_roots
 from benchloom._core.inputs import Input, Reads
@@ -42,15 +41,6 @@ def _function(value: str, info: ValidationInfo) -> str:
     return f"{path}:{name}"
 
 
-def _files(names: list[str], info: ValidationInfo) -> list[str]:
-    found: list[str] = []
-    for path in (
-        paths(info).beside_code(Path(os.path.normpath(each))) for name in names for each in expand(name, paths(info))
-    ):
-        found += [str(path / name) for name in listing(path, "tree")] if path.is_dir() else [str(path)]
-    return found
-
-
 def _module(key: str, function: str, config: "Python") -> list[Input]:
     return [Input(key, (function,), "module", (str(config.file),), tuple(config.files), "files", config.roots)]
 
@@ -61,7 +51,7 @@ class Python(TimedStep):
 
     function: Annotated[str, AfterValidator(_function), Reads(_module)]
     args: Annotated[dict[str, JsonValue], TakesOutputs()] = Field(default_factory=dict)
-    files: Annotated[list[str], AfterValidator(_files)] = Field(default_factory=list)
+    files: CodeFiles = Field(default_factory=list)
 
     _roots: tuple[str, ...] = (".",)  # Relative to the file's folder, so that they hold for a node's copy too.
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import psutil
 import torch
 
+from benchloom._core.crowding import OUT_OF_MEMORY
 from benchloom._core.errors import InputError, UnsupportedError
 from benchloom._core.rows import Flag, Iteration, Metric, Row
 
@@ -87,9 +88,8 @@ def naming_batch_size(batch_size: int, device: torch.device, *, must_fit: bool =
 
 def is_out_of_memory(error: BaseException) -> bool:
     """Recognise the error by its text, since each library has its own words for it."""
-    words = "out of memory|(can't|cannot|failed to) allocate memory|ALLOC_FAILED|bad_alloc"
     return isinstance(error, MemoryError) or (
-        isinstance(error, RuntimeError | OSError) and bool(re.search(words, str(error), re.IGNORECASE))
+        isinstance(error, RuntimeError | OSError) and bool(re.search(OUT_OF_MEMORY, str(error), re.IGNORECASE))
     )
 
 

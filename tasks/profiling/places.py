@@ -17,7 +17,11 @@ MODULE, STEP = "nn.Module: ", "ProfilerStep#"  # How such names start in a trace
 _BENCHLOOM = f"{Path(__file__).parents[2]}/"
 _LIBRARY = re.compile(r".*/(?:site-packages|dist-packages|lib(?:64)?/python3\.\d+t?)/(.*)")
 _INLINE = re.compile(r"(.*?)\.?(?:<locals>\.)?<(?:listcomp|setcomp|dictcomp|genexpr)>")
-_HARNESS = tuple(f"benchloom/{each}" for each in ("_core/", "tasks/worker/", "tasks/profiling/", "tasks/kinds/python_"))
+_HARNESS = (
+    *("benchloom/_core/", "benchloom/tasks/worker/", "benchloom/tasks/profiling/", "benchloom/tasks/kinds/python_"),
+    *("benchloom/tasks/kinds/suites/", "asv_runner/", "timeit.py", "<timeit-src>"),
+    *("_pytest/", "pluggy/", "pytest_benchmark/"),
+)
 
 
 class Place(NamedTuple):

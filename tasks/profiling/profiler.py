@@ -5,8 +5,6 @@ import sys
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from dataclasses import replace
-from itertools import repeat
-from operator import call
 from time import perf_counter
 from types import FrameType
 
@@ -68,18 +66,18 @@ class Profiler:
         fresh = replace(trial, output=scratch / "output", _length=Length())
         if not self._rerun.is_warm:
             gc.collect()
-        fresh = replace(fresh, now=self._now, _profiled_schedule=self._schedule, _profiled_call=self._in_blocks)
+        fresh = replace(fresh, now=self._now, _profiler=self)
         with closing(run(fresh)) as rows:
             self._follow((row for row in rows if isinstance(row, Iteration)), with_set_up=with_set_up)
         self._capture.flush()
 
-    def _in_blocks(self, function: Callable[[], object], series: str) -> Callable[[], object]:
+    def block(self, series: str) -> int:
         """Ranks must make equally many calls, and a GPU would overlap those of a block."""
         trial, block = self._trial, self._measured.block(series)
         if block == 1 or trial.world_size > 1 or trial._config.gpus or not isinstance(self._recorder, OwnProcess):
-            return function
+            return 1
         self._blocks[series], self._recorder.sampler.period = block, self._measured.period(self._rerun.group, block)
-        return lambda: list(map(call, repeat(function, block)))
+        return block
 
     def _now(self) -> float:
         seconds = self._trial.now()
@@ -92,7 +90,7 @@ class Profiler:
             self._follow_own_loop(rows, counted=0)
         for row in rows:
             if self._is_scheduled:
-                self._note(row)
+                self.note(row)
             elif not capture.has_seen(row.series):  # This row has had the set-up, and has warmed its series up.
                 self._follow_own_loop(rows, counted=int(iterations[row.series] > _TRACED_STEPS))
                 if self._trial.world_size == 1 and all(map(capture.has_seen, iterations)):
@@ -103,21 +101,21 @@ class Profiler:
         with closing(self._steps(counted)) as steps:
             for _ in steps:
                 while (row := next(rows, None)) and row.warmup and not self._is_scheduled:
-                    self._note(row)
+                    self.note(row)
                 if row:
-                    self._note(row)
+                    self.note(row)
                 if not row or self._is_scheduled:
                     return
         self._capture.flush()
 
-    def _note(self, row: Iteration) -> None:
+    def note(self, row: Iteration) -> None:
         """If a step has passed without a row, this row may be that step's."""
         if self._silent_steps > 1 and not row.warmup:
             raise UnsupportedError(_NOTHING_SEEN)
         self._silent_steps = 0
         self._capture.note_iteration(row)
 
-    def _schedule(self) -> Iterator[bool]:
+    def schedule(self) -> Iterator[bool]:
         self._is_scheduled, turns, spent = True, self._trial._turns, 0.0
         self._capture.end()
         turns.begin_series()

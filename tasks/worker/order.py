@@ -31,6 +31,7 @@ class Rank:
     barrier: StartBarrier | None = None
     seat: Seat | None = None  # If it runs in lockstep.
     least_seconds: float = 0  # For each series, if that is longer than its `iterations` take.
+    series: frozenset[str] | None = None  # The only ones that are still needed.
     commits: dict[str, str] = field(default_factory=dict)  # The commit of each hub model that it loads.
     code: Code | None = None  # Without this, its kind is looked up among those that are installed.
     probing: bool = False  # It only finds the batch size, for fresh processes to measure with.

@@ -149,6 +149,7 @@ def _start(
         _gather=stack.enter_context(meeting).gather,
         _watched=order.guard.watched if order.guard else frozenset(),
         _turns=turns,
+        _series=order.series,
         _length=(length := Length(order.least_seconds, lambda go_on: report("further_calls", {"go_on": go_on}))),
     )
     rows = own_rows(_sized(benchmark, trial, order))

@@ -12,6 +12,7 @@ from benchloom._campaign.plan import load_plan
 from benchloom._campaign.schema import StepEntry
 from benchloom._core.kinds import KINDS
 from benchloom._core.step import Step
+from benchloom._core.suite import Suite
 
 PATHS = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 PAGES = {  # tests/long/test_manual.py runs the walk-throughs.
@@ -63,7 +64,8 @@ def test_every_key_is_documented():
     common = [*Step.model_fields, *StepEntry.model_fields, "lockstep"]
     assert [key for key in common if f"`{key}`" not in PAGES["campaigns"]] == []
     for name, kind in KINDS.items():
-        page = PAGES.get(name) or PAGES["micro"].partition("\n## ")[0] + section_of(PAGES["micro"], name)
+        page = PAGES.get("suites" if issubclass(kind.config, Suite) else name)
+        page = page or PAGES["micro"].partition("\n## ")[0] + section_of(PAGES["micro"], name)
         assert [key for key in kind.config.model_fields if key not in common and f"`{key}`" not in page] == []
 
 

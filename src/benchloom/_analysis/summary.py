@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from benchloom._analysis import benchmarks, serving, stored
 from benchloom._analysis import expectations as expect
-from benchloom._analysis import serving, stored
 from benchloom._analysis.document import Block, Paragraph, Section
 from benchloom._analysis.markdown import markdown
 from benchloom._analysis.steps.details import every_figure, every_trouble
@@ -75,6 +75,7 @@ def summarise(run: Path, comparisons: Comparisons | None = None, *, everything: 
         figures, attempts = stored.read_figures(connection), _with_logs_in(run, stored.read_attempts(connection))
         steps, bounds = list(read_steps(connection, figures)), expect.expectations(connection)
         leads = stored.read_leads(connection) if row.is_fleet else []
+        outcomes = benchmarks.read_outcomes(connection)
         of_servers = serving.tables(connection) if row.has_servers else []
     comparison = (comparisons or Comparisons(run)).of_cases if row.has_baselines else None
     tables = [every_figure(figures), every_trouble(attempts)] if everything else []
@@ -83,7 +84,7 @@ def summarise(run: Path, comparisons: Comparisons | None = None, *, everything: 
         row,
         row.against is not None or baseline_of(run) is not None,
         [Paragraph(text, "headline", "warn") for text in _unfinished(row, has_steps=bool(steps))],
-        [_answer(step, attempts, leads, comparison) for step in steps],
+        [_answer(step, attempts, outcomes, leads, comparison) for step in steps],
         [table for table in tables if table.rows],
         figures,
         attempts,
@@ -108,7 +109,13 @@ def _unfinished(run: Run, *, has_steps: bool) -> Iterator[str]:
         yield "This run has no trials."
 
 
-def _answer(step: StepLines, attempts: list[Attempt], leads: list[Lead], comparison: Comparison | None) -> StepAnswer:
+def _answer(
+    step: StepLines,
+    attempts: list[Attempt],
+    outcomes: list[benchmarks.Outcome],
+    leads: list[Lead],
+    comparison: Comparison | None,
+) -> StepAnswer:
     verdicts = [row for row in comparison.rows if row.step == step.name] if comparison else []
     only_prepares = comparison and step.name in comparison.run_once
     by_figure = {(row.case_key, row.series, row.metric): row for row in verdicts if row.verdict or not only_prepares}
@@ -121,6 +128,7 @@ def _answer(step: StepLines, attempts: list[Attempt], leads: list[Lead], compari
     step = replace(step, lines=lines)
     table, omissions = step_table(step)
     said = remarks(step, [each for each in attempts if each.step == step.name], verdicts)
+    said += benchmarks.remarks([each for each in outcomes if each.step == step.name])
     if omissions:
         said.append(Paragraph(" ".join([*omissions, "`benchloom show --all` prints every figure."]), "note"))
     return StepAnswer(

@@ -22,6 +22,7 @@ from benchloom._core.kinds import KINDS
 from benchloom._core.masking import remember
 from benchloom._core.references import references
 from benchloom._core.step import Step, TimedStep
+from benchloom._core.suite import Suite
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,17 @@ class Case:
     @property
     def label(self) -> str:
         return f"{self.step}[{describe_params(self.params)}]" if self.params else self.step
+
+    def removed_benchmarks(self) -> list[str]:
+        """Those that its revision's own suite had, and the working tree's lacks."""
+        if not (self.revision and isinstance(config := self.config, Suite)):
+            return []
+        folder, removed = self.revision.export.folder, set[str]()
+        for name, source in self.revision.export.superseded.items():
+            if (file := folder / name).is_relative_to(config.suite):
+                today = file.read_text(errors="replace") if file.is_file() else ""
+                removed |= config.benchmarks_in(file, source) - config.benchmarks_in(file, today)
+        return sorted(removed)
 
 
 def case_id(step: str, params: Mapping[str, Any]) -> str:

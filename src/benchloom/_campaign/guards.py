@@ -113,7 +113,7 @@ class _Project:
 def _texts(case: Case, modules: list[Input]) -> tuple[str, ...]:
     """All that may name a program or an environment: the case's PATH, its settings, and its benchmark's source."""
     search_path = case.config.env.get("PATH", os.environ.get("PATH", ""))
-    sources = [Path(each.files[0]).read_text(errors="replace") for each in modules]
+    sources = [text for each in modules for text in each.sources()]
     return search_path, *sources, *sorted({text for _, each in _free_texts(case) for text in each if "/" in text})
 
 

@@ -84,7 +84,7 @@ def _read(source: Input) -> Bundle:
     files = list(source.files or source.paths)
     roots: list[Path] = []  # A copy must reach up to these, or its packages would lose their names.
     if source.scope == "module":
-        imported = with_imports(Path(os.path.normpath(files[0])), source.roots)
+        imported = with_imports([Path(os.path.normpath(file)) for file in files], source.roots)
         files, roots = [*sorted(map(str, imported)), *source.extras], list(imported.values())
     folder = os.path.commonpath([*roots, *(Path(os.path.normpath(file)).parent for file in files)])
     return read_bundle(Path(folder), "named", [os.path.relpath(file, folder) for file in files])

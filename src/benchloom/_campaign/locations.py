@@ -6,7 +6,7 @@ from dataclasses import replace
 from benchloom._campaign.cases import Case
 from benchloom._campaign.pairing import Groups, Pair, pair_rounds, screening_round
 from benchloom._campaign.placement import Node, decided, fits, selected, shape
-from benchloom._campaign.plan import Location, Plan, PlannedStep, PlannedTrial
+from benchloom._campaign.plan import Location, Plan, PlannedStep
 from benchloom._core.errors import InputError
 from benchloom._core.step import Step
 
@@ -34,7 +34,7 @@ def _spread_step(step: PlannedStep, cluster: Sequence[Node]) -> PlannedStep:
     cases = {case.id: _for_cluster(case, cluster) for case in step.cases}
     rounds = [
         [
-            PlannedTrial(replace(case, config=config), trial.repeat, location)
+            replace(trial, case=replace(case, config=config), location=location)
             for trial in trials
             for case in [cases[trial.case.id]]
             for location, config in _locations(case.config, selected(case.config, cluster))

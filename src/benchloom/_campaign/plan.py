@@ -49,6 +49,7 @@ class PlannedTrial:
     case: Case
     repeat: int
     location: Location | None = None  # Known once the plan has met a cluster.
+    series: frozenset[str] | None = None  # The only ones that are still needed. A suite leaves out the others.
 
     @property
     def key(self) -> TrialKey:

@@ -163,6 +163,9 @@ class Repository:
         inner = (f"{name}/{file}" for name, pin, each in self._submodules(commit) if each for file in each.files(pin))
         return [*self._names("ls-tree", "-r", "-z", "--name-only", commit), *inner]
 
+    def text(self, commit: str, name: Path) -> str:
+        return self._git("cat-file", "blob", f"{commit}:{name}")
+
     def absent_submodules(self, commit: str) -> dict[str, str]:
         """The commit that each submodule is pinned to, for those that this clone cannot export."""
         found: dict[str, str] = {}

@@ -73,7 +73,7 @@ def _may_read_its_revision(case: Case) -> bool:
     sources = local_inputs(case.config)
     if any(Path(path).is_relative_to(case.guard.export) for source in sources for path in source.paths):
         return True
-    texts = [Path(source.files[0]).read_text(errors="replace") for source in sources if source.scope == "module"]
+    texts = [text for source in sources if source.scope == "module" for text in source.sources()]
     texts += (
         strings(case.config.model_dump(mode="json", exclude={"revision"}, exclude_defaults=True))
         if case.config.runs_program

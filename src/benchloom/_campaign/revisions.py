@@ -1,6 +1,7 @@
 """Clean, built copies of a repository's revisions. They are kept in the cache, so that each is built once."""
 
 import logging
+import os
 import shlex
 import weakref
 from collections.abc import Callable, Iterable
@@ -17,6 +18,7 @@ from benchloom._campaign.exports.export import Export, mend_links
 from benchloom._campaign.exports.import_guard import import_guard
 from benchloom._campaign.exports.packages import Packages
 from benchloom._campaign.exports.placeholders import left_unbuilt, lfs_pointers, unbuilt_code, write_placeholders
+from benchloom._campaign.exports.suites import NamedSuite, differing_files, suites_of
 from benchloom._campaign.repository import Repository, Version, unhooked_environment
 from benchloom._campaign.schema import Campaign
 from benchloom._campaign.source import Source
@@ -93,6 +95,10 @@ class Revisions:
     def _scripts(self) -> list[Script]:
         return scripts_of(self._campaign, self._source, self.checkouts)
 
+    @cached_property
+    def _suites(self) -> list[NamedSuite]:
+        return suites_of(self._campaign, self._source, self.checkouts)
+
     def _working_tree(self) -> _Content:
         names = self._repository.working_files()
         return _Content(self._repository.version(), names, self._stamps(names), partial(self._repository.copy, names))
@@ -121,12 +127,22 @@ class Revisions:
         checkout, names = self.checkouts[0], set(content.names)
         versions = [each for each in checkout.version_files if str(each.with_name("__init__.py")) in names]
         borrowed = [each for each in (*to_borrow(self._scripts, checkout, names), *versions) if str(each) not in names]
+        commit = name != WORKING_TREE and content.version.git_commit
+        of_suites = differing_files(self._suites, checkout, commit) if commit else []
+        borrowed += [each for each in of_suites if os.path.isfile(checkout.root / each) and each not in borrowed]
+        superseded = {
+            each: self._repository.text(commit, each) if commit and each.suffix == ".py" else ""
+            for each in of_suites
+            if str(each) in names
+        }
+        names -= set(map(str, superseded))
         missing = {} if self._build else unbuilt_code(self.checkouts, {*names, *map(str, borrowed)}, name)
-        return Export(name, self.checkouts, Path(), dict.fromkeys(names, ""), missing, borrowed)
+        return Export(name, self.checkouts, Path(), dict.fromkeys(names, ""), missing, borrowed, superseded)
 
     def _export(self, name: str, content: _Content) -> Revision:
         draft = self._draft(name, content)
         key = [str(draft.checkout), content.key, self._stamps(draft.borrowed), sorted(draft.placeholders)]
+        key += map(str, draft.superseded)
         built, unbuilt = (Entry([*key, build], draft.checkout.name) for build in (self._build, []))
         awaits_build = bool(self._dry_run and self._build and built.cached() is None)
         entry = unbuilt if awaits_build else built
@@ -146,7 +162,10 @@ class Revisions:
         """Write the export, and build it if there is a log for that. Return whether it is whole."""
         folder = draft.folder
         content.write(folder)
+        for name in draft.superseded:
+            (folder / name).unlink()
         own = [name for name in draft.borrowed if name not in self.checkouts[0].version_files]
+        own = [name for name in own if not any(suite.has(name) for suite in self._suites)]
         check_not_renamed(own, self._scripts, draft.checkout, folder, draft.revision)
         self._repository.copy(list(map(str, draft.borrowed)), folder)
         write_placeholders(draft.placeholders, folder)

@@ -32,7 +32,10 @@ def run_trial(
     show_summary(run.folder, format, run.comparisons)
     if run.failed:
         raise TrialsFailedError("The trial did not pass.")
-    if plan.has_expectations and (faults := expectations.faults(expectations.of_run(run.folder), strict=False)):
+    faults = run.faults()
+    if plan.has_expectations:
+        faults += expectations.faults(expectations.of_run(run.folder), strict=False)
+    if faults:
         raise TrialsFailedError(" ".join(faults))
 
 

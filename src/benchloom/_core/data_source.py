@@ -4,10 +4,12 @@ import glob
 import io
 import os
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, PlainValidator, ValidationError, ValidationInfo
+from pydantic import AfterValidator, Field, PlainValidator, ValidationError, ValidationInfo
 
+from benchloom._core.bundle import listing
 from benchloom._core.errors import suggestion
 from benchloom._core.inputs import HubInput, Input, Reads, local_files
 from benchloom._core.paths import Paths, paths, refuse_url
@@ -123,6 +125,18 @@ def expand(name: str, start: Paths) -> list[str]:
         f"there is no file {' or '.join(map(str, candidates))}. Give a path that is absolute, or relative to "
         f"{start.folder}, or for a data set on the hub {{hub: NAME}}"
     )
+
+
+def _code_files(names: list[str], info: ValidationInfo) -> list[str]:
+    named = (Path(os.path.normpath(each)) for name in names for each in expand(name, paths(info)))
+    return [
+        str(file)
+        for path in map(paths(info).beside_code, named)
+        for file in ([path / name for name in listing(path, "tree")] if path.is_dir() else [path])
+    ]
+
+
+CodeFiles = Annotated[list[str], AfterValidator(_code_files)]  # What a user's code finds relative to its own file.
 
 
 def data_inputs(key: str, data: Any, _: object = None) -> Iterable[Input | HubInput]:

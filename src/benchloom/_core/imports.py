@@ -20,7 +20,7 @@ def import_roots(file: Path) -> list[Path]:
     imports from there.
     """
     folder = Path(os.path.normpath(file.parent))
-    project = next(filter(_is_project, (folder, *folder.parents)), None)
+    project = project_root(folder)
     roots = [folder, project, project / "src"] if project else [folder]
     if folder != project and not os.path.isfile(folder.parent / "__init__.py"):
         names = set(_imported(file)) - sys.stdlib_module_names
@@ -30,12 +30,17 @@ def import_roots(file: Path) -> list[Path]:
     return [root for root in dict.fromkeys(roots) if os.path.isdir(root)]
 
 
-def with_imports(file: Path, roots: Sequence[Path]) -> dict[Path, Path]:
-    """The file and all that it imports from `roots`, each with the root under which it was found.
+def project_root(path: Path) -> Path | None:
+    return next(filter(_is_project, (path, *path.parents)), None)
+
+
+def with_imports(files: Sequence[Path], roots: Sequence[Path]) -> dict[Path, Path]:
+    """The files and all that they import from `roots`, each with the root under which it was found.
 
     An imported package brings all its modules. Other files are left out, so editing them does not prevent a resume.
     """
-    found, unread, names = {file: file.parent}, [file], {"benchloom"}  # Benchloom ships itself.
+    found, names = {file: file.parent for file in files}, {"benchloom"}  # Benchloom ships itself.
+    unread = [file for file in files if file.suffix == ".py"]
     while unread:
         for name in set(_imported(unread.pop())) - names:
             names.add(name)

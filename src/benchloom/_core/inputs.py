@@ -31,6 +31,10 @@ class Input(NamedTuple):
     extras_key: str = ""
     roots: tuple[Path, ...] = ()  # The folders that a `module` imports from.
 
+    def sources(self) -> list[str]:
+        """The text of a `module`'s own Python files."""
+        return [Path(file).read_text(errors="replace") for file in self.files if file.endswith(".py")]
+
 
 class HubInput(NamedTuple):
     key: str

@@ -43,6 +43,13 @@ class Turns:
     def end_series(self) -> None:
         """A series has had its last iteration."""
 
+    def hand_over(self, progress: float, child: int | None = None) -> None:
+        """Give way now, for a rank that keeps its own count of series. It may have forked a `child` to measure."""
+
+    def is_at_rest(self) -> bool:
+        """Whether this process may give way: none of its threads or children is still at work."""
+        return True
+
     def insist(self) -> None:
         """Look for no further reason to run alone. What is timed has been checked."""
 

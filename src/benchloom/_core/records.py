@@ -12,6 +12,7 @@ from itertools import count
 from typing import Any, Literal, NamedTuple
 
 from benchloom._core.rows import (
+    Benchmark,
     CallPath,
     Details,
     Flag,
@@ -84,6 +85,8 @@ class Reporter:
                     values = dict(vars(row))
                     report("metrics", {"metric": values.pop("name"), **values})
                     _flag_non_finite(row.value, report)
+                case Benchmark():
+                    report("benchmarks", vars(row))
                 case Output():
                     report("outputs", vars(row))
                 case Request():

@@ -73,6 +73,16 @@ class Metric:
 
 
 @dataclass
+class Benchmark:
+    """How one benchmark of an existing suite went. `version` changes with the benchmark's own code."""
+
+    series: str
+    status: Literal["ok", "failed", "skipped", "removed"]
+    error: str | None = None
+    version: str | None = None
+
+
+@dataclass
 class Output:
     """One generated text."""
 
@@ -188,7 +198,8 @@ class Note:
     text: str
 
 
-Row = Iteration | Metric | Output | Request | ServerMetric | CallPath | Rerun | Flag | Details | Stage | Note
+_Stored = Iteration | Metric | Benchmark | Output | Request | ServerMetric | CallPath
+Row = _Stored | Rerun | Flag | Details | Stage | Note
 
 
 def _number(name: str, value: Any) -> float:

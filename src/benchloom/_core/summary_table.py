@@ -23,6 +23,7 @@ class SummaryTable:
     # The rest is for built-in kinds, which can have a view with a row per case and placement.
     view: str | None = None  # Its columns count as metrics.
     warns: bool = False  # Whether its column `warning` is a caveat.
+    is_of_suite: bool = False  # Its series are separate benchmarks, and may be hundreds.
     relative: Sequence[str] = ()  # Its columns that compare a case with its baseline, and so are blank for that.
 
     def stored(self) -> dict[str, Any]:

@@ -7,11 +7,12 @@ import sys
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import repeat
+from operator import call
 from pathlib import Path
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, cast
 
 from benchloom._core.meeting import Value, from_all_ranks
 from benchloom._core.pace import Length, Turns
@@ -31,6 +32,18 @@ class Host(NamedTuple):
     address: str
 
 
+class Profiling(Protocol):
+    """The further pass that makes a profile."""
+
+    def schedule(self) -> Iterator[bool]: ...
+
+    def block(self, series: str) -> int:
+        """How many calls each iteration of this series is to make."""
+
+    def note(self, row: Iteration) -> None:
+        """Take a row that cannot be yielded, as another tool is calling the benchmark."""
+
+
 @dataclass(frozen=True)
 class Trial:
     """One rank's view of a trial. `rank` and `repeat` count from 0."""
@@ -47,8 +60,8 @@ class Trial:
     _watched: frozenset[str] = frozenset()  # The files that a revision's guard watches. A copy would count as a use.
     _turns: Turns = field(default_factory=Turns)
     _length: Length = field(default_factory=Length)
-    _profiled_schedule: Callable[[], Iterator[bool]] | None = None  # In the further pass that makes a profile.
-    _profiled_call: Callable[[Callable[[], object], str], Callable[[], object]] | None = None
+    _series: frozenset[str] | None = None  # The only ones that are still needed. A suite leaves out the others.
+    _profiler: Profiling | None = None
 
     @cached_property
     def device(self) -> torch.device:
@@ -72,8 +85,8 @@ class Trial:
         if "warmup" in work:
             raise TypeError("measure takes no warmup. Set the step's warmup key.")
         template, calls, quickest = Iteration(0, **work), 0, math.inf
-        if self._profiled_call:
-            function = self._profiled_call(function, template.series)
+        if self._profiler and (block := self._profiler.block(template.series)) > 1:
+            function = partial(_call_repeatedly, function, block)
         for warmup in self.schedule():
             if not (warmup or calls):
                 calls = yield from self._calls_per_row(function, template, quickest)
@@ -83,7 +96,7 @@ class Trial:
 
     def schedule(self, iterations: int | None = None) -> Iterator[bool]:
         """For each iteration to run, whether it is warm-up. `iterations` replaces the step's own number."""
-        return self._profiled_schedule() if self._profiled_schedule else self._timed_schedule(iterations)
+        return self._profiler.schedule() if self._profiler else self._timed_schedule(iterations)
 
     @contextmanager
     def _after_the_others(self) -> Iterator[None]:
@@ -186,3 +199,7 @@ class Trial:
         votes = torch.tensor(int(fact))
         torch.distributed.all_reduce(votes)
         return bool(votes)
+
+
+def _call_repeatedly(function: Callable[[], object], calls: int) -> object:
+    return list(map(call, repeat(function, calls)))

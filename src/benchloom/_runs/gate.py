@@ -27,7 +27,7 @@ def judged(request: RunRequest, run: Run, compare_to: str | None) -> Judgement:
 
 def _judged(request: RunRequest, run: Run, compare_to: str | None) -> Judgement:
     strict = request.order.strict
-    faults = [f"{len(run.failed)} of {run.planned} trials did not pass in run {run.id}."] if run.failed else []
+    faults = run.faults()
     if request.plan.has_expectations:
         faults += expectations.faults(expectations.of_run(run.folder), strict=strict)
     if strict and compare_to and not request.baseline:

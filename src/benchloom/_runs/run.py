@@ -9,6 +9,7 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
+from benchloom._analysis import benchmarks
 from benchloom._analysis.verdicts.compare import Comparisons
 from benchloom._campaign.branch import branch_at
 from benchloom._campaign.cases import Case
@@ -17,6 +18,7 @@ from benchloom._campaign.placement import Node
 from benchloom._campaign.plan import SEQUENCE_VERSION, Plan, PlannedTrial, TrialKey
 from benchloom._campaign.repository import Version, version_at
 from benchloom._core.masking import masked
+from benchloom._core.suite import Suite
 from benchloom._runs import progress
 from benchloom._runs.attempts import PASSING, found_batch_sizes, last_attempts
 from benchloom._runs.ending import running
@@ -50,11 +52,19 @@ class Run(RunWriter):
         self._failed: dict[TrialKey, PlannedTrial] = {}
         self.kept_to_revision: set[str] = set()  # The cases with a trial that read no other version's files.
         self._borrowed: set[str] = set()
+        self._may_have_suites = bool(resumed) or any(isinstance(config, Suite) for config in plan.configs)
 
     @property
     def failed(self) -> list[PlannedTrial]:
         """The trials whose last attempt did not pass."""
         return list(self._failed.values())
+
+    def faults(self) -> list[str]:
+        """What has failed: trials, and benchmarks of a suite whose trial went on."""
+        of_trials = (
+            [f"{len(self.failed)} of {self.planned} trials did not pass in run {self.id}."] if self.failed else []
+        )
+        return of_trials + (benchmarks.faults(self.folder) if self._may_have_suites else [])
 
     def infos(self, nodes: Iterable[Node]) -> dict[str, dict[str, Any]]:
         return {node.name: node.info | {"git_commit": self.version.git_commit, "labels": node.labels} for node in nodes}
@@ -102,7 +112,7 @@ def resuming(folder: Path, plan: Plan, nodes: Iterable[Node], order: Order) -> I
 
 @contextmanager
 def _running(run: Run, plan: Plan, nodes: Iterable[Node]) -> Iterator[Run]:
-    with running(run, run.infos(nodes), lambda: bool(run.failed), run.comparisons, with_report=not run.is_probe):
+    with running(run, run.infos(nodes), lambda: bool(run.faults()), run.comparisons, with_report=not run.is_probe):
         progress.planned(plan)
         yield run
 

@@ -1,28 +1,33 @@
 """Plans the fresh pairs that are profiled after a slowdown, so that they fit the campaign's time for that."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from benchloom._analysis.verdicts.rows import VerdictRow
 from benchloom._campaign.plan import Plan, PlannedStep, PlannedTrial
 from benchloom._core.case_key import CaseKey, case_key
 from benchloom._core.step import ProfiledStep, Step, TimedStep
+from benchloom._core.suite import Suite
 from benchloom._core.units import quantity
 from benchloom._store.later_profiles import later_run
 from benchloom._store.typed import fetch
 from benchloom._store.views import open_runs
 
 _DEFAULT_SECONDS = 20
-_LEAST_PAIRS, _MOST_PAIRS = 4, 8
+_LEAST_PAIRS, _MOST_PAIRS, _MOST_BENCHMARKS = 4, 8, 3
 _LONG_ITERATION_SECONDS = 0.1  # From here on, a trial gets one warm-up iteration and one timed one.
 _SHORT_ITERATIONS, _LEAST_CALLS, _PASS_SECONDS = 4, 5, 1.2  # The last two are what a profiled trial takes at least.
 # In lockstep, a trial also lasts as long as the iterations of the others.
 _COSTS = """
     with own as (
-        select trial_id, sum(seconds) as seconds, avg(seconds) filter (not warmup) * count(distinct series) as iteration
+        select
+            trial_id,
+            sum(seconds) as seconds,
+            avg(seconds) filter (not warmup) * count(distinct series) as iteration,
+            count(distinct series) as series,
         from job_iterations group by trial_id
     ),
     costs as (
@@ -32,7 +37,11 @@ _COSTS = """
             epoch(ended_at - started_at) - timed as start_up,
         from trials join own using (trial_id)
     )
-    select case_key, greatest(min(start_up), 0) as start_up_seconds, median(iteration) as iteration_seconds
+    select
+        case_key,
+        greatest(min(start_up), 0) as start_up_seconds,
+        greatest(min(start_up / series), 0) as start_up_per_series,
+        median(iteration) as iteration_seconds,
     from costs group by case_key having iteration_seconds is not null
 """
 _UNPAIRED = """
@@ -53,7 +62,13 @@ class _Unpaired(NamedTuple):
 class _Cost(NamedTuple):
     case_key: CaseKey
     start_up_seconds: float
+    start_up_per_series: float
     iteration_seconds: float  # For one of each series.
+
+    def of_only(self, series: Mapping[str, float]) -> Self:
+        """A suite leaves out its other benchmarks. `series` has the seconds of an iteration of each."""
+        start_up = min(self.start_up_seconds, self.start_up_per_series * len(series))
+        return self._replace(start_up_seconds=start_up, iteration_seconds=sum(series.values()))
 
     @property
     def seconds(self) -> float:
@@ -82,10 +97,13 @@ def plan_profiling(plan: Plan, run: Path, slower: Sequence[VerdictRow]) -> Profi
         if not all(key in costs and key in trials and _can_be_profiled(trials[key].case.config) for key in keys):
             reasons[str(row.case_key)] = "Only a step that times iterations can be profiled."
             continue
+        series = _worst_series(row, slower)
+        if isinstance(trials[row.case_key].case.config, Suite):
+            costs |= {key: costs[key].of_only(series) for key in keys}
         seconds = sum(costs[key].seconds for key in keys)
         reasons[str(row.case_key)] = _out_of_time(allowed, seconds)
         if seconds <= allowed and not all(trials[key].case.config.is_profiled for key in keys):
-            groups[keys[0]] |= {key: _profiled(trials[key], costs[row.case_key]) for key in keys}
+            groups[keys[0]] |= {key: _profiled(trials[key], frozenset(series), costs[row.case_key]) for key in keys}
     seconds = sum(costs[key].seconds for group in groups.values() for key in group)
     pairs = min(max(round(allowed / (seconds or 1)), _LEAST_PAIRS), _MOST_PAIRS)
     return Profiling(replace(plan, steps=_steps([list(group.values()) for group in groups.values()], pairs)), reasons)
@@ -111,6 +129,12 @@ def _can_be_profiled(config: Step) -> bool:
     return isinstance(config, ProfiledStep) and "profile" in config.traits()["neutral_keys"]
 
 
+def _worst_series(row: VerdictRow, slower: Sequence[VerdictRow]) -> dict[str, float]:
+    """Those of the row's step that a suite profiles, each with its figure."""
+    own = sorted((each for each in slower if each.step == row.step), key=_slowdown, reverse=True)
+    return {each.series: each.value for each in own[:_MOST_BENCHMARKS]}
+
+
 def _slowdown(row: VerdictRow) -> float:
     return max(row.ratio, 1 / row.ratio) if row.ratio else 1
 
@@ -122,7 +146,7 @@ def _out_of_time(allowed: float, seconds: float) -> str:
     )
 
 
-def _profiled(trial: PlannedTrial, cost: _Cost) -> PlannedTrial:
+def _profiled(trial: PlannedTrial, series: frozenset[str], cost: _Cost) -> PlannedTrial:
     """The run has timed the case well, so this trial times as little as it can."""
     config = trial.case.config
     changes: dict[str, object] = {"profile": True, "retries": 0}
@@ -130,7 +154,8 @@ def _profiled(trial: PlannedTrial, cost: _Cost) -> PlannedTrial:
         changes |= {"duration": None, "iterations": _SHORT_ITERATIONS}
         if cost.iteration_seconds >= _LONG_ITERATION_SECONDS:
             changes |= {"warmup": min(config.warmup, 1), "iterations": 1}
-    return replace(trial, case=replace(trial.case, config=config.model_copy(update=changes), without_gpus=None))
+    case = replace(trial.case, config=config.model_copy(update=changes), without_gpus=None)
+    return replace(trial, case=case, series=series)
 
 
 def _steps(groups: list[list[PlannedTrial]], pairs: int) -> list[PlannedStep]:

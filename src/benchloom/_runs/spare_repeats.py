@@ -1,6 +1,7 @@
 """`repeats: auto`: which of a plan's further repeats are worth running."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from benchloom._analysis.verdicts.rows import VerdictRow
 from benchloom._campaign.placement import Node, selected
@@ -29,8 +30,10 @@ class SpareRepeats:
         for step in self._steps:
             if not (left := self._left[step.name]):
                 continue
+            series = frozenset(row.series for row in unsettled if row.step == step.name)
             rounds = [
-                [trial for trial in trials if _place(trial) in wanted] for trials in left[: self._at_once(left[0])]
+                [replace(trial, series=series) for trial in trials if _place(trial) in wanted]
+                for trials in left[: self._at_once(left[0])]
             ]
             if rounds[0]:
                 self._left[step.name] = left[len(rounds) :]

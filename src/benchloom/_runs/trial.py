@@ -11,7 +11,7 @@ from benchloom._core.errors import shortened
 from benchloom._core.guard.guard import DETAIL
 from benchloom._core.masking import masked_text
 from benchloom._core.records import NO_PROFILE, Outcome, Setback
-from benchloom._core.rows import Stage
+from benchloom._core.rows import Benchmark, Stage
 from benchloom._core.step import Step
 from benchloom._runs import progress
 from benchloom._runs.run import Run
@@ -80,6 +80,8 @@ class TrialRecorder:
     def begin(self, nodes: str) -> None:
         self._note(f"{self._trial.label}, attempt {self.writer.row['attempt']}, on {nodes}")
         self.writer.begin()
+        for series in self._trial.case.removed_benchmarks():
+            self.writer.add("benchmarks", vars(Benchmark(series, "removed")), rank=0, node=nodes)
 
     def add(self, topic: str, values: dict[str, Any], *, rank: int, node: str) -> None:
         state = self.ranks[rank]

@@ -153,6 +153,7 @@ COLUMNS = {
         "iterations": _COUNT,
         "iteration_seconds": _REAL,
     },
+    "benchmarks": {**_TRIAL, "series": _TEXT, "status": _TEXT, "error": _TEXT, "version": _TEXT},
     "machine_speed": {
         **_TRIAL,
         "rank": _INDEX,

@@ -77,21 +77,29 @@ class Member(Turns):
 
     def begin_series(self) -> None:
         if self._is_owner():
-            self._setting_up.close()
             self._series += 1
-            self._hand_over(0)
-            if self.measuring_since is None:
-                self.measuring_since = self.own_seconds()
-                self._report("turns", {"took_turns": True})
+            self._end_turn(0)
 
     def before_iteration(self, progress: float) -> None:
         if time.perf_counter() >= self._turn_ends and self._is_owner():
-            self._hand_over(progress)
+            self._end_turn(progress)
 
     def end_series(self) -> None:
         if self._is_owner():
-            self._binding.release((pids := process_tree())[1:])
-            self._check_helpers(pids)
+            self._binding.release(children := process_tree()[1:])
+            self._check_helpers(children)
+
+    def hand_over(self, progress: float, child: int | None = None) -> None:
+        self._setting_up.close()
+        self._series = int(progress)
+        self._wait_for(Phase.MEASURE, progress, child)
+        if self.measuring_since is None:
+            self.measuring_since = self.own_seconds()
+            self._report("turns", {"took_turns": True})
+
+    def is_at_rest(self) -> bool:
+        self._binding.update(children := process_tree()[1:])
+        return self.insists or not busy_helper(children)
 
     def insist(self) -> None:
         self.insists = True
@@ -107,15 +115,16 @@ class Member(Turns):
         """Another thread, or a forked child, may measure too. It does so within the rank's turn."""
         return (os.getpid(), threading.get_ident()) == self._owner
 
-    def _hand_over(self, progress: float) -> None:
+    def _end_turn(self, progress: float) -> None:
         self._now()  # The device finishes its work first.
-        self._wait_for(Phase.MEASURE, self._series + progress)
+        start, children = time.perf_counter(), process_tree()[1:]
+        self._check_helpers(children)
+        self._binding.update(children)
+        self._waited += time.perf_counter() - start
+        self.hand_over(self._series + progress)
 
-    def _wait_for(self, phase: Phase, progress: float = 0) -> None:
-        start, pids = time.perf_counter(), process_tree()
-        if phase == Phase.MEASURE:
-            self._check_helpers(pids)
-            self._binding.update(pids[1:])
+    def _wait_for(self, phase: Phase, progress: float = 0, child: int | None = None) -> None:
+        start, pids = time.perf_counter(), sorted(process_tree(), key=lambda pid: pid != child)
         cpus = os.sched_getaffinity(0)
         peak_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
         with paused(self.pauses), unchanged(self._opened):
@@ -127,10 +136,10 @@ class Member(Turns):
         self._waited += (now := time.perf_counter()) - start
         self._turn_ends = now + _TURN_SECONDS
 
-    def _check_helpers(self, pids: list[int]) -> None:
+    def _check_helpers(self, children: list[int]) -> None:
         """A timer or a network does not freeze, so a helper's wait would pass in the others' time."""
         self._looks += 1
-        if not self.insists and (helper := busy_helper(pids[1:])):
+        if not self.insists and (helper := busy_helper(children)):
             self._sightings += 1
             if self._sightings >= max(_BUSY_SIGHTINGS, self._looks / 4):
                 raise SetbackError(Setback("lockstep", f"{helper} goes on working between iterations"))

@@ -41,7 +41,7 @@ class Ask(NamedTuple):
     seat: int
     phase: int
     progress: float  # The number of its series that are done, and the share of the present one.
-    pids: list[int]  # Its own, and then those of all that it has started.
+    pids: list[int]  # That of the process that measures, and then its others.
     peak_bytes: int
 
 

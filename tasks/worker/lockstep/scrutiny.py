@@ -30,7 +30,7 @@ def with_own_clock_checked(rows: Rows, member: Member, report: Report) -> Rows:
                 times_set_up |= is_timing or (isinstance(row, Iteration) and not row.warmup)
             elif isinstance(row, Metric) and is_timing and not member.insists:
                 raise SetbackError(Setback("lockstep", f"the metric {row.name} may come from a clock of its own"))
-            elif isinstance(row, Iteration) and not row.warmup and not member.insists:
+            elif isinstance(row, Iteration) and not (row.warmup or member.insists or member.times_by_trial):
                 seconds[row.series] += row.seconds
                 if seconds[row.series] > _CLOCKS_DIFFER * (member.own_seconds() - member.measuring_since):
                     raise SetbackError(Setback("lockstep", "its iterations add up to more than its own turns"))

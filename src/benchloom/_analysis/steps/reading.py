@@ -82,6 +82,11 @@ class Line:
         """Its figure's label, if that is no speed. Where a series has no speed, each score gets a line."""
         return self.primary.label if self.primary and self.primary.speed_rank is None else None
 
+    @property
+    def without_case(self) -> "Line":
+        """For where all lines are of one case."""
+        return replace(self, of=replace(self.of, params=None))
+
     def worded(self, metric: str) -> str:
         return self.figures[metric].worded if metric in self.figures else ""
 

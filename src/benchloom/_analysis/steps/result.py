@@ -33,7 +33,9 @@ def result(step: StepLines, leads: list[Lead], margin: float) -> str:
     if not lines:
         return "Nothing was measured, so there is no result."
     compared = [(line, line.verdict) for line in lines if line.verdict]
-    if len(compared) == 1:
+    if step.table.is_of_suite and len(compared) > 1 and len({line.of.case for line, _ in compared}) == 1:
+        text = _many_verdicts([(line.without_case, row) for line, row in compared], margin)
+    elif len(compared) == 1:
         text = _one_verdict(_name(compared[0][0], lines), compared[0][1], margin)
     elif compared:
         text = ("" if step.has_loads else _best(lines)) + _many_verdicts(compared, margin)

@@ -10,6 +10,7 @@ from benchloom._analysis.sorting import grouped
 from benchloom._analysis.steps.reading import Line, StepLines
 from benchloom._analysis.steps.result import outcome
 from benchloom._analysis.stored import Figure
+from benchloom._analysis.verdicts.comparison import ORDER
 from benchloom._analysis.verdicts.rows import TONES
 from benchloom._core.tables import Table
 from benchloom._core.units import ratio, scale
@@ -22,11 +23,8 @@ _Column = tuple[str, Sequence[str | Cell]]
 
 def step_table(step: StepLines) -> tuple[Table, list[str]]:
     """Return the table, and sentences that say what it leaves out."""
-    lines = _largest_sizes(step.lines)
+    lines, omissions = _benchmarks(step.lines) if step.table.is_of_suite else _largest_sizes(step.lines)
     groups = _folded(lines)
-    omissions = []
-    if len(lines) < len(step.lines):
-        omissions.append("Of many sizes, only the largest is shown.")
     if len(groups) < len(lines):
         omissions.append("Of many nodes or GPUs, the middle one and the worst one are shown.")
     if len(groups) > _MOST_ROWS:
@@ -53,12 +51,23 @@ def _bar(figure: Figure, top: float) -> list[Mark]:
     return [bar, Mark("whisker", max(figure.ci_low / top, 0), min(figure.ci_high / top, 1))]
 
 
-def _largest_sizes(lines: list[Line]) -> list[Line]:
+def _benchmarks(lines: list[Line]) -> tuple[list[Line], list[str]]:
+    """Of a suite that two cases have run, show only the one that is compared, with its worst news first."""
+    compared = [line for line in lines if line.of.has_baseline and line.primary]
+    if len({line.of.case for line in compared}) != 1:
+        return lines, []
+    plain = (line.without_case for line in compared)
+    worst_first = sorted(plain, key=lambda line: ORDER.index(line.verdict.word if line.verdict else "no verdict"))
+    return worst_first, [f"The table has the figures of {compared[0].of.case}."]
+
+
+def _largest_sizes(lines: list[Line]) -> tuple[list[Line], list[str]]:
     """Of many series like all-reduce/4096, keep the largest of each operation, which shows what a device sustains."""
     names = dict.fromkeys(line.series for line in lines)
     largest = {re.sub(r"(^|/)\d+$", "/", name): name for name in names}  # The lines are in order of size.
     is_sweep = len(names) > _MOST_SERIES and not any(re.search(r"(gpu|peer|cuda)\W\d+$", name) for name in names)
-    return [line for line in lines if line.series in largest.values()] if is_sweep else lines
+    shown = [line for line in lines if line.series in largest.values()] if is_sweep else lines
+    return shown, ["Of many sizes, only the largest is shown."] if len(shown) < len(lines) else []
 
 
 def _folded(lines: list[Line]) -> list[list[Line]]:
@@ -75,11 +84,12 @@ def _table(step: StepLines, groups: list[list[Line]]) -> Table:
     lines = [group[len(group) // 2] for group in groups]
     primaries = [line.primary for line in lines if line.primary]
     labels, values = {primary.label for primary in primaries}, dict(zip(primaries, with_bars(primaries), strict=True))
+    names_figures = len(labels) > 1 and not step.table.is_of_suite  # A benchmark's name says what it measures.
     names: list[_Column] = [
         *_case_columns(lines),
-        ("series", [line.series for line in lines]),
+        ("benchmark" if step.table.is_of_suite else "series", [line.series for line in lines]),
         ("where", [_where(group) for group in groups]),
-        ("figure", [line.primary.label if line.primary and len(labels) > 1 else "" for line in lines]),
+        ("figure", [line.primary.label if line.primary and names_figures else "" for line in lines]),
     ]
     heading = _heading(*labels) if len(labels) == 1 else "value"
     figures: list[_Column] = [

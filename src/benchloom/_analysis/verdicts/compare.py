@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from duckdb import DuckDBPyConnection
 
+from benchloom._analysis.benchmarks import by_case, one_sided, read_outcomes
 from benchloom._analysis.profiles.causes import causes
 from benchloom._analysis.profiles.explain import explain_if_readable, has_profiles
 from benchloom._analysis.profiles.rows import Explanation
@@ -27,7 +28,7 @@ from benchloom._store.typed import fetch, fetch_map
 from benchloom._store.views import open_runs
 
 DEFAULT_MARGIN = 0.02
-_VIEWS = ("runs", "nodes", "ranks", "_last_trials", "_pairs", "_verdicts", "_vanished")
+_VIEWS = ("runs", "nodes", "ranks", "_last_trials", "_pairs", "_verdicts", "_vanished", "_benchmarks")
 _ROWS = """
     from _verdicts('{}')
     order by step, params, node, length(device), device, try_cast(series as double), series, by_product, metric
@@ -103,8 +104,11 @@ def compare(baseline: Path, run: Path, margin: float | None = None) -> Compariso
         connection.register("matched", _as_table(pairs, old, new)).execute(_ACROSS_RUNS)
         lost = [_lost(after or before, why) for before, after in partners if (why := _trouble(before, after))]
         lost += _vanished(connection, "across_runs", new)
-        found = _rows(connection, "across_runs"), lost, between_runs(old, new, pairs)
-        return Comparison(ids[1], ids[0], margin, *found, new.row.status, old.row.status, run_once=_run_once(new))
+        gone, unmatched = _of_suites(connection, pairs, ids)
+        found = _rows(connection, "across_runs"), lost + gone, between_runs(old, new, pairs)
+        return Comparison(
+            ids[1], ids[0], margin, *found, new.row.status, old.row.status, None, unmatched, _run_once(new)
+        )
 
 
 def within(run: Path, margin: float | None = None) -> Comparison:
@@ -120,7 +124,10 @@ def within(run: Path, margin: float | None = None) -> Comparison:
         unmatched = [_lost(case, f"its baseline: {_failure(base)}") for base, case in pairs if not base.passed]
         pairs = [(base, case) for base, case in pairs if base.passed]
         lost = [_lost(case, why) for base, case in pairs if (why := _trouble(base, case))]
-        lost += _vanished(connection, "_pairs", stored) if stored.row.against else ()
+        gone, others = _of_suites(connection, pairs, (stored.row.run_id,) * 2)
+        if stored.row.against:
+            lost += [*_vanished(connection, "_pairs", stored), *gone]
+        unmatched += others if stored.row.against else gone + others
         found = _rows(connection, "_pairs"), lost, between_cases(pairs), stored.row.status
         doubts = unmatched, _run_once(stored), unexercised(pairs)
         return Comparison(stored.row.run_id, None, margin, *found, None, stored.row.against, *doubts)
@@ -200,6 +207,15 @@ def _failure(case: StoredCase) -> str:
 def _vanished(connection: DuckDBPyConnection, pairs: str, run: ComparedRun) -> list[Lost]:
     found = fetch_map(connection, CaseKey, str, f"from _vanished('{pairs}') order by case_key")
     return [_lost(run.cases[key], f"no value for {figures}") for key, figures in found.items()]
+
+
+def _of_suites(connection: DuckDBPyConnection, pairs: Pairs, run_ids: tuple[str, str]) -> tuple[list[Lost], list[Lost]]:
+    """The benchmarks that ran only on the baseline, and the others that cannot be compared."""
+    outcomes, gone, others = by_case(read_outcomes(connection)), list[Lost](), list[Lost]()
+    for before, after in (pair for pair in pairs if pair[1].passed):
+        for each in one_sided(outcomes[run_ids[0], before.case_key], outcomes[run_ids[1], after.case_key]):
+            (gone if each.is_lost else others).append(_lost(after, each.reason)._replace(benchmark=each.series))
+    return gone, others
 
 
 def _lost(case: StoredCase, reason: str) -> Lost:

@@ -40,7 +40,7 @@ class Comparison:
     status: str  # The run's.
     baseline_status: str | None = None
     against: str | None = None  # The baseline's revision, in a run with `--against`.
-    unmatched: Sequence[Lost] = ()  # Within a run, the cases whose baseline did not pass.
+    unmatched: Sequence[Lost] = ()  # What the baseline has no figure for.
     run_once: Collection[str] = ()  # Steps that only prepare data, and so need no repeats.
     unexercised: Sequence[str] = ()  # Sentences on the revisions that loaded none of the changed files.
     causes: Sequence[Block] = ()  # What profiles say of its slowdowns.
@@ -97,7 +97,7 @@ class Comparison:
         """A table in each, with the worst news first. Those that need no attention are folded away."""
         same = [row for row in self.worst_first() if row.verdict == "same"]
         others = [row for row in self.worst_first() if row.verdict != "same"]
-        lost = [(each.step, each.case, each.reason) for each in (*self.lost, *self.unmatched)]
+        lost = [(each.step, each.case, each.worded) for each in (*self.lost, *self.unmatched)]
         changed = list(dict.fromkeys((row.step, case_of(row), row.changes) for row in others if row.changes))
         tables = {
             "Failed or missing": Table(["step", "case", "reason"], lost),
@@ -139,10 +139,11 @@ class Comparison:
 
     def _faults(self) -> list[str]:
         """The reasons that fail a check even without `--strict`."""
-        lost = _count_cases(self.lost)
+        lost, benchmarks = _count_cases_and_benchmarks(self.lost)
         return _found(
             {
                 f"{lost} case(s) failed or missing": lost,
+                f"{benchmarks} benchmark(s) ran only on the baseline": benchmarks,
                 f"the run ended as {self.status}": self.status in CUT_SHORT and self._expects_rows(),
                 "the run is still running": self.status == "running" and self.is_gate,
                 "the baseline is still running": self.baseline_status == "running",
@@ -152,12 +153,13 @@ class Comparison:
 
     def _gaps(self) -> list[str]:
         changed = _count_cases([row for row in self._figures() if row.changes and row.better])
-        unmatched = _count_cases(self.unmatched)
+        unmatched, benchmarks = _count_cases_and_benchmarks(self.unmatched)
         return _found(
             {
                 f"the model, data or settings of {changed} case(s) changed": changed,
                 f"the baseline of {unmatched} case(s) failed": unmatched,
-                "no case has a baseline": not (self._expects_rows() or self.lost or unmatched),
+                f"{benchmarks} benchmark(s) did not run on both sides": benchmarks,
+                "no case has a baseline": not (self._expects_rows() or self.lost or self.unmatched),
             }
         )
 
@@ -191,3 +193,8 @@ def _found(reasons: Mapping[str, object]) -> list[str]:
 
 def _count_cases(rows: Sequence[VerdictRow | Lost]) -> int:
     return len({row.case_key for row in rows})
+
+
+def _count_cases_and_benchmarks(rows: Sequence[Lost]) -> tuple[int, int]:
+    benchmarks = {(row.step, row.benchmark) for row in rows if row.benchmark}
+    return _count_cases([row for row in rows if not row.benchmark]), len(benchmarks)

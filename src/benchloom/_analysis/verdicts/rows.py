@@ -107,12 +107,17 @@ class VerdictRow(NamedTuple):
 
 
 class Lost(NamedTuple):
-    """A case that has no verdict because it, or its baseline, failed or is missing."""
+    """A case, or one benchmark of a suite, that has no verdict because it or its baseline failed or is missing."""
 
     case_key: CaseKey
     step: str
     case: str
     reason: str
+    benchmark: str | None = None
+
+    @property
+    def worded(self) -> str:
+        return f"{self.benchmark}: {self.reason}" if self.benchmark else self.reason
 
 
 def case_of(row: VerdictRow | StoredCase) -> str:

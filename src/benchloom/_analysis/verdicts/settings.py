@@ -61,7 +61,7 @@ def _configs(before: StoredCase, after: StoredCase) -> tuple[dict[str, Any], dic
 def _changes_of(key: str, old: Any, new: Any, before: StoredCase, after: StoredCase) -> Iterator[str]:
     digests = before.inputs.get(key), after.inputs.get(key)
     if key in after.code_keys:  # Its code is what is being compared, and its file moves with each checkout.
-        old, new = old.rpartition(":")[2], new.rpartition(":")[2]
+        old, new = old.partition(".py:")[2], new.partition(".py:")[2]
     elif all(digests):
         if digests[0] != digests[1] and old == new:
             yield f"{key}: its content changed"

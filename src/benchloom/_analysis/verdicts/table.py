@@ -14,14 +14,18 @@ _REACHES = (1.05, 1.1, 1.25, 1.5, 2, 4, 10)
 def verdict_table(rows: list[VerdictRow], margin: float) -> Table:
     interval, reach = " or ".join(sorted({row.interval_name for row in rows if row.interval})), _reach(rows)
     columns = ("step", "case", "metric", "baseline", "value", "ratio", interval, "verdict", "note")
-    cells = [_cells(row, _marks(row, margin, reach)) for row in rows]
+    # Many series of two revisions need no column that says so in every row.
+    is_plain = len({row.series for row in rows}) > 1 and len({(case_of(row), str(row.differing)) for row in rows}) == 1
+    names_case = not (is_plain and rows[0].params.keys() == {"revision"})
+    cells = [_cells(row, _marks(row, margin, reach), names_case=names_case) for row in rows]
     return Table(columns, cells, range(3, 7), compact=True, name_columns=3).without_empty_columns()
 
 
-def _cells(row: VerdictRow, marks: list[Mark]) -> list[str | Cell]:
+def _cells(row: VerdictRow, marks: list[Mark], *, names_case: bool) -> list[str | Cell]:
+    case = f"{case_of(row)} vs {describe_params(row.differing)}" if row.differing else case_of(row)
     return [
         row.step,
-        f"{case_of(row)} vs {describe_params(row.differing)}" if row.differing else case_of(row),
+        case if names_case else "",
         f"{row.series}: {row.metric}" if row.series else row.metric,
         *(quantity(value, row.unit, row.metric) for value in (row.baseline_value, row.value)),
         ratio(row.ratio),

@@ -68,8 +68,8 @@ def _mentions(campaign: Campaign) -> Iterator[tuple[str, str, bool]]:
         config = KINDS[entry.kind].config
         for key, value in (*(entry.model_extra or {}).items(), *entry.matrix.items(), *entry.without_gpus.items()):
             for text in strings(value):
-                if key in config.traits().get("code_keys", ()):
-                    yield text, text.rpartition(":")[0] or text, True
+                if key in config.traits().get("code_keys", ()) and ".py:" in text:
+                    yield text, text.rpartition(":")[0], True
                 elif config.runs_program and key not in marked(config, Reads):
                     words = [text, *re.split(r"[\s;&|()'\"]+", text)]
                     yield from ((text, word, False) for word in words if word.endswith(SCRIPTS))

@@ -21,6 +21,7 @@ class Export:
     files: dict[str, str]  # The digest of each, after the build.
     placeholders: dict[str, str]  # Files that only stand for missing ones, each with the error for reading it.
     borrowed: list[Path]  # The files that were copied from the working tree.
+    superseded: dict[Path, str]  # Its own files of a suite, which give way. A Python file has its text.
     lent: set[Path] = field(default_factory=set)  # The ignored data that the campaign has named.
 
     @property

@@ -34,13 +34,16 @@ def _axes(params: dict[str, Any]) -> dict[str, Any]:
 
 
 def plan_for(plan: Plan, figure: VerdictRow) -> Plan:
-    """The plan reduced to the figure's case, and the steps that it needs."""
+    """The plan reduced to the figure's case and series, and the steps that it needs."""
     needed = {figure.step}
     for step in reversed(plan.steps):
         needed.update(step.after if step.name in needed else ())
     *earlier, step = (step for step in plan.steps if step.name in needed)
     cases = [case for case in step.cases if _axes(case.params) == _axes(figure.params)]
-    rounds, spare = ([[t for t in trials if t.case in cases] for trials in each] for each in (step.rounds, step.spare))
+    rounds, spare = (
+        [[replace(t, series=frozenset([figure.series])) for t in trials if t.case in cases] for trials in each]
+        for each in (step.rounds, step.spare)
+    )
     return replace(plan, steps=[*earlier, replace(step, cases=cases, rounds=rounds, spare=spare)])
 
 

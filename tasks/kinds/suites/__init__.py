@@ -1,0 +1,1 @@
+"""The kinds `asv` and `pytest`, which run existing suites."""

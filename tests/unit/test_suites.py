@@ -1,0 +1,123 @@
+"""The logic of the kinds `asv` and `pytest`, with a fake clock and literal outcomes."""
+
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from benchloom._analysis.benchmarks import Outcome, one_sided, remarks
+from benchloom.tasks.kinds.suites.config import Asv, Pytest
+from benchloom.tasks.kinds.suites.timing import Rules, Stopwatch
+
+
+class Timed:
+    """`cost` gives the seconds of the call with a number. A set-up before each sample takes `set_up`."""
+
+    def __init__(self, cost, rules=None, set_up=0, **keys):
+        self.now, self.calls, self.turns, self._cost, self._set_up = 0.0, 0, [], cost, set_up
+        config = SimpleNamespace(**{"warmup": 1, "iterations": None, "duration": None} | keys)
+        watch = Stopwatch("s", self._sample, rules or Rules(), config, 0.05, self.turns.append, lambda: self.now)
+        self.rows = list(watch.rows())
+        self.seconds = [row.seconds for row in self.rows if not row.warmup]
+
+    def _sample(self, calls):
+        seconds = sum(map(self._cost, range(self.calls, self.calls + calls)))
+        self.now, self.calls = self.now + self._set_up + seconds, self.calls + calls
+        return seconds
+
+
+@settings(derandomize=True, max_examples=40, deadline=None)
+@given(st.floats(2e-6, 3), st.sampled_from([None, 1, 7]), st.sampled_from([0, 1e-4, 0.3]), st.sampled_from([1, 1e5]))
+def test_a_row_is_one_calls_time_whatever_the_set_up_and_the_first_call_cost(seconds, calls, set_up, first):
+    timed = Timed(lambda number: seconds * (1 if number else first), Rules(calls), set_up)
+    assert timed.seconds == pytest.approx([seconds] * len(timed.seconds))
+    assert 1 <= len(timed.seconds) <= 50
+    assert timed.turns == sorted(timed.turns)
+    assert 0 == timed.turns[0] <= timed.turns[-1] < 1
+
+
+def test_a_rare_stall_counts_with_its_true_weight():
+    timed = Timed(lambda number: 0.02 if number % 1000 == 999 else 1e-5, duration=5)
+    assert sum(timed.seconds) / len(timed.seconds) == pytest.approx(3e-5, rel=0.02)
+
+
+def test_prescribed_rounds_are_made_exactly_whatever_the_step_says():
+    timed = Timed(lambda _: 1e-6, Rules(5, warmups=2, warmup_seconds=0, samples=7), duration=3, warmup=9)
+    assert (timed.calls, len(timed.rows), len(timed.seconds)) == (45, 9, 7)
+
+
+def test_prescribed_samples_stop_at_their_time_limit_but_not_before_their_least():
+    limited = Rules(1, samples=100, least_samples=4, most_seconds=10)
+    assert [len(Timed(lambda _, s=seconds: s, limited).seconds) for seconds in (1, 5)] == [10, 4]
+
+
+def test_the_steps_iterations_give_the_number_of_rows():
+    assert len(Timed(lambda _: 1e-5, iterations=4).seconds) == 4
+
+
+def outcomes(statuses, case="{}"):
+    named = {series: text.partition(": ") for series, text in statuses.items()}
+    return {
+        s: Outcome("s", case, case, None, None, "r", s, status, why, False) for s, (status, _, why) in named.items()
+    }
+
+
+@pytest.mark.parametrize(
+    ("baseline", "own", "expected"),
+    [
+        ({"a": "ok", "b": "skipped"}, {"a": "ok", "b": "skipped"}, []),
+        ({"a": "ok"}, {"a": "failed: E"}, [("a", "only the baseline ran it, and here it failed: E", True)]),
+        ({"a": "ok"}, {"a": "skipped"}, [("a", "only the baseline ran it, and here it was skipped", True)]),
+        ({"a": "ok"}, {}, [("a", "only the baseline ran it, and here it is missing", True)]),
+        ({}, {"a": "ok"}, [("a", "only this side ran it, and on the baseline it is missing", False)]),
+        (
+            {"m": "failed: E"},
+            {"m.a": "ok"},
+            [("m.a", "only this side ran it, and on the baseline it failed: E", False)],
+        ),
+        ({"m::a": "ok"}, {"m": "failed: E"}, [("m::a", "only the baseline ran it, and here it failed: E", True)]),
+        ({"a": "failed: D"}, {"a": "failed: E"}, [("a", "neither side ran it, and it failed: E", False)]),
+        ({"a": "removed"}, {}, [("a", "only the baseline has it, as it was removed from the suite", False)]),
+        ({"a": "removed"}, {"a": "removed"}, []),
+    ],
+)
+def test_a_benchmark_that_lacks_a_side_is_named_with_its_cause(baseline, own, expected):
+    assert list(one_sided(outcomes(baseline), outcomes(own))) == expected
+
+
+def test_a_failure_is_a_caveat_and_a_skip_is_a_note():
+    said = remarks(
+        list(outcomes({"c": "skipped: later", "a": "failed: E\nmore", "b": "failed: E", "d": "ok"}).values())
+    )
+    assert [(each.text, each.role) for each in said] == [("Failed: a, b: E", "caveat"), ("Skipped: c: later", "note")]
+
+
+@pytest.mark.parametrize(
+    ("name", "is_own"),
+    [
+        *[(each, True) for each in ("tests/util.py", "lib/test_a.py", "lib/conftest.py", "asv_bench/data.txt")],
+        *[(each, False) for each in ("lib/core.py", "lib/testing/core.py", "lib/latest.py", "benchloom/a.py")],
+    ],
+)
+def test_only_a_packages_tests_come_from_the_working_tree(name, is_own):
+    assert Pytest.is_suites_own(Path(name)) is is_own
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"suite": "gone"}, "there is no file"),
+        ({"suite": "empty"}, "has no Python file"),
+        ({"suite": "b/x.py"}, "is a folder"),
+        ({"suite": "b", "select": "time_x("}, "not a regular expression"),
+        ({"suite": "b", "ranks": 2}, "one process"),
+    ],
+)
+def test_a_bad_suite_is_refused_with_its_cause(tmp_path, keys, message):
+    (tmp_path / "empty").mkdir()
+    (tmp_path / "b").mkdir()
+    (tmp_path / "b/x.py").touch()
+    with pytest.raises(ValueError, match=message):
+        Asv(**keys)
