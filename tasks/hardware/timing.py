@@ -26,7 +26,7 @@ def time_kernel(trial: Trial, kernel: Kernel, *, joint: bool = False, **work: An
 
     With `joint`, the ranks run it together, and start each block at the same moment.
     """
-    calls = 1 if trial._profiled_schedule else _calls_per_block(trial, kernel, joint)
+    calls = 1 if trial._profiler else _calls_per_block(trial, kernel, joint)
     template, measured = Iteration(0, **work), []
     yield Details({f"calls/{template.series}": calls})
     if trial.world_size > 1:  # Work may be added up over ranks only if they do it at the same time.
@@ -45,7 +45,7 @@ def time_kernel(trial: Trial, kernel: Kernel, *, joint: bool = False, **work: An
 
 def time_block(trial: Trial, kernel: Kernel, calls: int) -> float:
     """The seconds that `calls` calls take. On a GPU, CUDA events time them, which leaves out the wait for the host."""
-    if trial.device.type != "cuda" or trial._profiled_schedule:  # A profile goes by the trial's clock.
+    if trial.device.type != "cuda" or trial._profiler:  # A profile goes by the trial's clock.
         start = trial.now()
         for _ in range(calls):
             kernel()

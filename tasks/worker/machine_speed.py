@@ -9,15 +9,13 @@ import os
 import resource
 import sys
 from collections.abc import Generator, Iterable
-from contextlib import suppress
-from pathlib import Path
 from time import perf_counter, thread_time
 from typing import NamedTuple
 
 from benchloom._core.records import Report
 from benchloom._core.rows import Iteration, Row
+from benchloom.tasks.worker import proc
 
-_PROC = Path("/proc")
 _TICK_SECONDS = 1 / os.sysconf("SC_CLK_TCK")
 _MOST_HELD_UP = 0.9
 
@@ -89,49 +87,20 @@ def _probe() -> tuple[float, float]:
 
 
 def _read_counters() -> Counters:
-    descendants = _descendants()
-    threads = {
-        thread: (int(words[0]) / 1e9, int(words[1]) / 1e9)
-        for pid in (os.getpid(), *descendants)
-        for thread in _ids(_PROC / f"{pid}/task")
-        if (words := _text(_PROC / f"{pid}/task/{thread}/schedstat").split())
-    }
+    descendants = proc.descendants(os.getpid())
+    folders = (thread for pid in (os.getpid(), *descendants) for thread in proc.threads(pid))
+    threads = {folder.name: seconds for folder in folders if any(seconds := proc.scheduled_seconds(folder))}
+    # Each descendant's own time, and that of its children that have ended.
+    ticks = sum(int(each) for pid in descendants for each in proc.stat(proc.PROC / str(pid))[11:15])
     own = (resource.getrusage(who) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
-    cpu = sum(each.ru_utime + each.ru_stime for each in own) + sum(descendants.values())
-    pressure = _text(_PROC / "pressure/cpu").partition("\n")[0].rpartition("total=")[2]
+    cpu = sum(each.ru_utime + each.ru_stime for each in own) + ticks * _TICK_SECONDS
+    pressure = proc.text(proc.PROC / "pressure/cpu").partition("\n")[0].rpartition("total=")[2]
     return Counters(perf_counter(), cpu, threads, _read_cores(), int(pressure or 0) / 1e6)
 
 
 def _read_cores() -> dict[str, tuple[float, float]]:
     """A core's columns are user, nice, system, idle, iowait, irq, softirq and steal."""
-    lines = _text(_PROC / "stat").splitlines()
+    lines = proc.text(proc.PROC / "stat").splitlines()
     names = {f"cpu{core}" for core in os.sched_getaffinity(0)} if lines else set()
     cores = {name: [int(n) * _TICK_SECONDS for n in rest] for name, *rest in map(str.split, lines) if name in names}
     return {name: (sum(core[:3] + core[5:7]), core[7]) for name, core in cores.items()}
-
-
-def _descendants() -> dict[int, float]:
-    """The CPU time of each living process below the rank, with that of its children that have ended."""
-    try:
-        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-    except (ChildProcessError, AttributeError):  # Most ranks have no child, and so need not read all processes.
-        return {}
-    stats = {int(pid): _text(_PROC / pid / "stat").rpartition(")")[2].split() for pid in _ids(_PROC)}
-    found: dict[int, float] = {}
-    parents = {os.getpid()}
-    while parents := {pid for pid, fields in stats.items() if fields and int(fields[1]) in parents}:
-        found |= {pid: sum(map(int, stats[pid][11:15])) * _TICK_SECONDS for pid in parents}
-    return found
-
-
-def _ids(folder: Path) -> list[str]:
-    with suppress(OSError):
-        return [path.name for path in folder.iterdir() if path.name.isdigit()]
-    return []
-
-
-def _text(path: Path) -> str:
-    """Empty if the system has no such file, or its process has ended."""
-    with suppress(OSError):
-        return path.read_text("latin-1")
-    return ""

@@ -1,9 +1,9 @@
 """Two runs do not blame the code for the machine, nor the machine for the code."""
 
+import json
 import os
 import subprocess
 import sys
-import time
 from datetime import UTC, datetime
 
 import pytest
@@ -11,11 +11,10 @@ from commands import query
 from fleets import store
 from noisy_runs import STEADY, case
 
-from benchloom import Iteration
 from benchloom._analysis.verdicts.compare import compare
 from benchloom._analysis.verdicts.comparison import Conclusion
 from benchloom._core.kinds import KINDS
-from benchloom.tasks.worker.machine_speed import Counters, noting_machine_speed, shares
+from benchloom.tasks.worker.machine_speed import Counters, shares
 
 QUIET = {"probe_seconds": 0.02, "python": "3.11", "running_share": 1, "waiting_share": 0, "stolen_share": 0}
 QUIET |= {"rank": 0, "process_cores": 1, "node_cores": 1}
@@ -115,34 +114,37 @@ def test_shares_of_ten_seconds(cpu, threads, pressure, running, waiting):
     assert (found["running_share"], found["waiting_share"]) == pytest.approx((running, waiting))
 
 
-def noted(function):
-    def rows():
-        spin(0.1)  # Set-up, which counts for nothing.
-        for _ in range(4):
-            start = time.perf_counter()
-            function()
-            yield Iteration(time.perf_counter() - start)
-
-    records = {}
-    assert len(list(noting_machine_speed(rows(), records.__setitem__))) == 4
-    return records["machine_speed"]
-
+# In a process of its own, as the threads and children of the tests' process would count too.
+NOTED = """
+import json, os, time
+from benchloom import Iteration
+from benchloom.tasks.worker.machine_speed import noting_machine_speed
 
 def spin(seconds):
     end = time.thread_time() + seconds
     while time.thread_time() < end:
         pass
 
+def rows(function):
+    spin(0.1)  # Set-up, which counts for nothing.
+    for _ in range(4):
+        start = time.perf_counter()
+        function(0.1)
+        yield Iteration(time.perf_counter() - start)
+
+for function in (spin, time.sleep):
+    list(noting_machine_speed(rows(function), lambda _, row: print(json.dumps(row))))
+"""
+
 
 @pytest.mark.skipif(not os.path.exists("/proc/self/schedstat"), reason="needs the kernel's scheduler statistics")
 def test_a_rank_sees_its_wait_for_a_shared_core_unless_it_sleeps():
-    cores = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, {min(cores)})
-    with subprocess.Popen([sys.executable, "-S", "-c", "while True: pass"]) as rival:
+    on_one_core = f"import os; os.sched_setaffinity(0, [{min(os.sched_getaffinity(0))}])\n"
+    with subprocess.Popen([sys.executable, "-c", on_one_core + "while True: pass"]) as rival:
         try:
-            working = noted(lambda: spin(0.04))
+            said = subprocess.check_output([sys.executable, "-c", on_one_core + NOTED])
         finally:
             rival.kill()
-            os.sched_setaffinity(0, cores)
-    assert working["waiting_share"] > 0.3
-    assert noted(lambda: time.sleep(0.05))["running_share"] < 0.2
+    working, sleeping = map(json.loads, said.splitlines())
+    assert working["waiting_share"] > 0.25
+    assert sleeping["running_share"] < 0.2

@@ -1,5 +1,6 @@
 """The logic of the kinds `asv` and `pytest`, with a fake clock and literal outcomes."""
 
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -9,7 +10,7 @@ from hypothesis import strategies as st
 
 from benchloom._analysis.benchmarks import Outcome, one_sided, remarks
 from benchloom.tasks.kinds.suites.config import Asv, Pytest
-from benchloom.tasks.kinds.suites.timing import Rules, Stopwatch
+from benchloom.tasks.kinds.suites.timing import Rules, Stopwatch, waiting_for_gpu
 
 
 class Timed:
@@ -55,6 +56,15 @@ def test_prescribed_samples_stop_at_their_time_limit_but_not_before_their_least(
 
 def test_the_steps_iterations_give_the_number_of_rows():
     assert len(Timed(lambda _: 1e-5, iterations=4).seconds) == 4
+
+
+@pytest.mark.parametrize(("is_in_use", "expected"), [(True, ["wait", "read"]), (False, ["read"])])
+def test_the_clock_waits_for_a_gpu_that_the_benchmark_uses(monkeypatch, is_in_use, expected):
+    events = []
+    cuda = SimpleNamespace(is_initialized=lambda: is_in_use, synchronize=lambda: events.append("wait"))
+    monkeypatch.setitem(sys.modules, "torch", SimpleNamespace(cuda=cuda))
+    waiting_for_gpu(lambda: events.append("read"))()
+    assert events == expected
 
 
 def outcomes(statuses, case="{}"):

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from benchloom.tasks.kinds.suites.config import Pytest
 
 # A project's own options may suit its tests, but not a measurement. These replace them, whichever plug-ins it has.
-_OPTIONS = {
+_OPTIONS: dict[str, object] = {
     "maxfail": 0,
     "numprocesses": 0,
     "dist": "no",

@@ -4,10 +4,10 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 from types import FrameType
+
+from benchloom.tasks.worker import proc
 
 # A thread whose innermost frame is in one of these waits for work. The last reads a program's output.
 _WAITING = ("threading", "queue", "selectors", "concurrent.futures.", "multiprocessing.", "benchloom.tasks.processes.")
@@ -19,21 +19,18 @@ _SETTLING_SECONDS = 0.002
 
 def process_tree() -> list[int]:
     """This process, and then all others under its supervisor, which adopts the orphans."""
-    found, parents = list[int](), [os.getppid()]
-    while parents := [child for parent in parents for child in _children(parent)]:
-        found += parents
-    return [os.getpid(), *(pid for pid in found if pid != os.getpid())]
+    return [os.getpid(), *(pid for pid in proc.descendants(os.getppid()) if pid != os.getpid())]
 
 
 def busy_helper(children: list[int]) -> str | None:
     """Name a thread or a process that is at work. One that has just delivered a result gets a moment to settle."""
-    threads = [task for pid in children for task in _tasks(pid)]
-    running = {task: _run_seconds(task) for task in threads if _state(task) in ("R", "D")}
+    threads = [task for pid in children for task in proc.threads(pid)]
+    running = {task: _run_seconds(task) for task in threads if proc.stat(task)[:1] in (["R"], ["D"])}
     if not (running or _busy_thread() or any(map(_is_on_its_way, threads))):
         return None
     time.sleep(_SETTLING_SECONDS)
     working = [task for task, before in running.items() if _run_seconds(task) - before > _SETTLING_SECONDS / 4]
-    names = (f"the process {_read(task / 'comm').strip()}" for task in [*working, *filter(_is_on_its_way, threads)])
+    names = (f"the process {proc.text(task / 'comm').strip()}" for task in [*working, *filter(_is_on_its_way, threads)])
     return _busy_thread() or next(names, None)
 
 
@@ -55,29 +52,9 @@ def _waits(frame: FrameType) -> bool:
     return any(module.startswith(name) if name.endswith(".") else module == name for name in _WAITING)
 
 
-def _tasks(pid: int) -> Iterator[Path]:
-    with suppress(OSError):
-        yield from Path(f"/proc/{pid}/task").iterdir()
-
-
-def _children(pid: int) -> list[int]:
-    return [int(child) for task in _tasks(pid) for child in _read(task / "children").split()]
-
-
-def _state(task: Path) -> str:
-    return _read(task / "stat").rpartition(") ")[2][:1]
-
-
 def _run_seconds(task: Path) -> float:
-    return int(_read(task / "schedstat").partition(" ")[0] or 0) / 1e9
+    return proc.scheduled_seconds(task)[0]
 
 
 def _is_on_its_way(task: Path) -> bool:
-    return _read(task / "wchan").endswith(_ON_ITS_WAY)
-
-
-def _read(file: Path) -> str:
-    """Empty if its process has ended."""
-    with suppress(OSError):
-        return file.read_text(errors="replace")
-    return ""
+    return proc.text(task / "wchan").endswith(_ON_ITS_WAY)

@@ -8,6 +8,8 @@ import os
 import time
 from contextlib import suppress
 
+from benchloom.tasks.worker import proc
+
 _BUSY_SHARE = 0.2  # Of the busiest thread's time.
 _OWN_SHARE = 0.8  # Of the rank's time. Threads and processes that come and go would inherit a single CPU.
 
@@ -42,7 +44,7 @@ class Binding:
 
 
 def _threads() -> list[int]:
-    return list(map(int, os.listdir("/proc/self/task")))  # noqa: PTH208
+    return [int(thread.name) for thread in proc.threads(os.getpid())]
 
 
 def _seconds_by_thread() -> dict[int, float]:

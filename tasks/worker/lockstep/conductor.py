@@ -9,11 +9,11 @@ import struct
 import threading
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 
 import psutil
 
 from benchloom.tasks.hardware.free_memory import free_bytes
+from benchloom.tasks.worker import proc
 from benchloom.tasks.worker.lockstep.protocol import (
     NO_ROOM,
     STALLED,
@@ -187,6 +187,4 @@ def _waits_for_disk(pid: int) -> bool:
 
 
 def _oom_kills() -> int:
-    with suppress(OSError):
-        return int(dict(map(str.split, Path("/proc/vmstat").read_text().splitlines())).get("oom_kill", 0))
-    return 0
+    return int(dict(map(str.split, proc.text(proc.PROC / "vmstat").splitlines())).get("oom_kill", 0))
