@@ -1,4 +1,4 @@
-# How should I fine-tune this model, and what will an epoch cost? This ranks the sensible recipes on one GPU:
+# How should I fine-tune this model? This ranks the sensible recipes on one GPU by what it costs to lower the loss:
 #   benchloom run recipes --set steps.finetune.model=MODEL --set steps.finetune.data=FILE \
 #     --set steps.finetune.price_per_gpu_hour=2.50
 # docs/fine-tuning.md explains each key.
@@ -9,26 +9,32 @@ steps:
     kind: train
     model: HuggingFaceTB/SmolLM2-135M-Instruct
     data: builtin:docstrings
+    held_out: {tokens: 32768}  # At most a fifth of the samples.
     precision: bfloat16
     weight_precision: bfloat16
     compile: blocks
+    loss: chunked
     batch_size: auto
     max_grad_norm: 1.0
     must_fit: false  # A recipe that runs out of memory is an answer, not a failure.
     warmup: 2
-    iterations: 10
+    iterations: 22
     matrix:
       lora: [null, {rank: 16}]
-      loss: [standard, chunked]
+      learning_rate: [2.0e-5, 2.0e-4]
       gradient_checkpointing: [false, true]
-    exclude:  # Recomputing costs time, so the chunked loss is the first way to save memory.
-      - {loss: standard, gradient_checkpointing: true}
+    exclude:  # Adapters need about ten times the learning rate of all weights.
+      - {lora: null, learning_rate: 2.0e-4}
+      - {lora: {rank: 16}, learning_rate: 2.0e-5}
     # Most CPUs are slow in bfloat16, and gain little from compiling or from larger batches.
     without_gpus:
       precision: float32
       weight_precision: float32
       compile: false
       batch_size: 1
-      max_length: 512  # For data that is packed already, add --set steps.finetune.max_length=null.
+      max_length: 256  # For data that is packed already, add --set steps.finetune.max_length=null.
+      held_out: {tokens: 1024}
+      held_out_length: 512
+      evaluations: 2
       warmup: 1
       iterations: 5

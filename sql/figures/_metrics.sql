@@ -43,7 +43,7 @@ from (
             ['data_share|perplexity|redone_batches', null, 'lower', 'by-product', null],
             ['(gap|first_answer)_p(50|99)_seconds', 's', 'lower', 'by-product', null],
             ['(good|cached|ideal_cached)_share', null, null, 'by-product', null],
-            ['epoch_cost|cost_per_million_tokens', 'money', null, 'by-product', null],
+            ['epoch_cost|cost_to_loss|cost_per_million_tokens', 'money', null, 'by-product', null],
             ['algorithm_bytes_per_second', 'B/s', 'higher', 'by-product', null],
             ['(samples|tokens)(_in|_packed|_reworded|_reasoning_hidden)?|lower_bound|greedy_packs', null, null, 'by-product', null],
             ['epoch_(flops|padded_tokens|samples|left_out_share|steps|saves)', null, null, 'by-product', null],

@@ -1,5 +1,5 @@
--- One row per run, case and placement of a train step with `must_fit: false`: its `place` by the time of an epoch.
--- A case without a place has a `status` that says why.
+-- One row per run, case and placement of a train step with `must_fit: false` or `held_out`.
+-- Its `place` is by the time of an epoch. A case without a place has a `status` that says why.
 with outcomes as (
     select
         run_id,
@@ -10,7 +10,10 @@ with outcomes as (
         min(json_array(config -> 'data', config -> 'limit')::varchar) as data,
     from _last_trials
     where kind = 'train'
-        and (run_id, step) in (select (run_id, step) from trials where kind = 'train' and (config ->> 'must_fit') = 'false')
+        and (run_id, step) in (
+            select (run_id, step) from trials
+            where kind = 'train' and ((config ->> 'must_fit') = 'false' or (config ->> 'held_out') is not null)
+        )
     group by run_id, case_key
 ),
 

@@ -1,15 +1,4 @@
 -- One row per run, train case and placement: steady-state speed, step times, memory, loss, and an epoch's time and cost.
-with prices as (
-    -- A resume may change the price.
-    select
-        run_id,
-        case_id,
-        first((config ->> 'price_per_gpu_hour')::double order by started_at desc, attempt desc, repeat desc) as price,
-    from trials
-    where kind = 'train'
-    group by run_id, case_id
-)
-
 select
     run_id,
     names.* exclude (kind),
@@ -27,20 +16,19 @@ select
     value['flops_per_second'] / 1e12 as tflops_per_second,
     value['mfu'] as mfu,
     value['loss'] as loss,
+    value['held_out_loss'] as held_out_loss,
     repeats,
     flags,
     _batch_size(config, details) as batch_size,
     try_cast(details ->> 'trained_parameters' as bigint) as trained_parameters,
     value['epoch_seconds'] as epoch_seconds,
-    -- A rank has one GPU. On a CPU, it is priced as one.
-    epoch_seconds / 3600 * price * (coalesce((config ->> 'nodes')::bigint, 1) * coalesce((config ->> 'ranks')::bigint, 1))
-        as epoch_cost,
+    epoch_seconds * price_per_second as epoch_cost,
     value['epoch_left_out_share'] as left_out_share,
     nullif(concat_ws(
         ' ',
         case
             -- Most steps that limit their data ask only for a speed.
-            when price is null and (config ->> 'must_fit') is distinct from 'false' then null
+            when price is null and (config ->> 'must_fit') is distinct from 'false' and held_out_loss is null then null
             when (config ->> 'data') = 'random' then 'The epoch is of random samples. Set data to get that of yours.'
             when (config ->> 'limit') is not null then 'The epoch has only the rows within limit.'
         end,
@@ -73,4 +61,4 @@ select
     value['save_slowdown_seconds'] as save_slowdown_seconds,
     case_key,
 from _pivot(['train'])
-join prices using (run_id, case_id)
+join _prices using (run_id, case_id)

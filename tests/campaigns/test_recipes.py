@@ -10,16 +10,29 @@ from commands import benchloom, local, query, write_campaign
 def test_recipes_ends_with_its_winner_and_a_recipe_that_does_not_fit_fails_nothing(llama, chats):
     huge = {"vocab_size": 2**36}
     keys = {"model": llama, "weights": "random", "data": str(chats), "max_length": 40, "price_per_gpu_hour": 3600}
-    keys |= {"loss": "chunked", "gradient_checkpointing": False, "matrix.architecture": [huge, {}]}
+    keys |= {"iterations": 60, "gradient_checkpointing": False, "matrix.architecture": [huge, {}]}
     options = [f"--set=steps.finetune.{key}={json.dumps(value)}" for key, value in keys.items()]
     ran = benchloom("run", "recipes", "--set=repeats=1", *options, "--format=markdown", env=local())
     assert ran.returncode == 0, ran.stderr
     ranking = ran.stdout.partition("Ranking of finetune")[2]
     assert ranking.partition("an epoch takes")[0].count("does not fit") == 2
-    assert "Could not tell which case is fastest" in ranking
+    assert "The loss is of 2 samples" in ranking
     assert "Packing dropped or cut" in ranking
-    rows = query("results", "select trained_parameters, epoch_cost / epoch_seconds from train_summary order by all")
-    assert rows == [(2 * 16 * (4 * 32 + 3 * 48), pytest.approx(1)), (13_488, pytest.approx(1))]
+    columns = "trained_parameters, (params ->> 'learning_rate')::double, epoch_cost / epoch_seconds"
+    rows = query("results", f"select {columns} from train_summary order by all")
+    assert rows == [(2 * 16 * (4 * 32 + 3 * 48), 2e-4, pytest.approx(1)), (13_488, 2e-5, pytest.approx(1))]
+
+
+@pytest.mark.slow
+def test_a_fast_recipe_with_a_useless_learning_rate_loses_to_a_slower_one_that_learns(tmp_path, llama, chats):
+    step = {"kind": "train", "model": llama, "data": str(chats), "held_out": 3, "max_length": 128, "gpus": 0}
+    step["matrix"] = {"learning_rate": [1e-9, 0.01], "gradient_accumulation": [1, 8]}
+    step["exclude"] = [dict(zip(step["matrix"], each, strict=True)) for each in [(1e-9, 8), (0.01, 1)]]
+    ran = benchloom("run", write_campaign(tmp_path, {"tune": step}, repeats=1), "--format=markdown", env=local())
+    assert ran.returncode == 0, ran.stderr
+    assert "The winner is learning_rate=0.01, gradient_accumulation=8" in ran.stdout.replace("\\", "")
+    sql = "select outcome, final_loss < initial_loss - 1 from time_to_loss order by measured_tokens"
+    assert query("results", sql) == [("did not learn", False), ("reached", True)]
 
 
 def test_one_trial_probes_and_every_repeat_measures_with_its_size_also_after_a_resume(tmp_path, llama, packs):

@@ -235,3 +235,21 @@ def test_the_callback_counts_on_the_gpu(llama):
     job = trainer(llama, [sample(3), sample(7)], ThroughputCallback(warmup=0), use_cpu=False, bf16=True)
     metrics = job.train().metrics
     assert metrics["train_steady_tokens_per_second"] * metrics["train_steady_runtime"] == pytest.approx(10)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"precision": "float16", "loss": "chunked"},
+        {"precision": "bfloat16", "weight_precision": "bfloat16", "compile": "blocks", "loss": "chunked"},
+        {"precision": "bfloat16", "strategy": "fsdp", "lora": {"rank": 2}},
+    ],
+    ids=str,
+)
+def test_the_held_out_loss_is_that_of_the_samples_alone(tmp_path, common, settings):
+    ran = run_here("train", tmp_path, **common | {"held_out": 2, "warmup": 2, "iterations": 2} | settings)
+    assert ran.status == "ok", ran.error
+    samples = [each for pack in PACKS for each in pack]
+    loss, _ = one_at_a_time(common["model"], [samples[row] for row in ran.details["held_out"]["rows"]])
+    assert ran.metrics["initial_held_out_loss"] == pytest.approx(loss, rel=3e-2 if settings else 1e-4)

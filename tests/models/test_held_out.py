@@ -101,10 +101,10 @@ def test_held_out_length_cuts_the_samples_and_passes_over_those_with_no_target_l
     assert curve(ran)[0] == pytest.approx(one_at_a_time(llama, [[each[:8] for each in samples[1]]])[0], rel=1e-5)
 
 
-def test_auto_takes_a_fifth_of_a_small_set_and_a_few_lengths_of_a_large_one(train, tmp_path):
+def test_a_number_of_tokens_takes_at_most_a_fifth_of_the_samples(train, tmp_path):
     large = write_packs(tmp_path / "packs", *([sample(10, first=n)] for n in range(100)))
-    assert train(held_out="auto").details["held_out"]["samples"] == 4
-    assert train(held_out="auto", data=large, held_out_length=20).details["held_out"]["samples"] == 16
+    assert train(held_out={"tokens": 155}).details["held_out"]["samples"] == 4
+    assert train(held_out={"tokens": 155}, data=large).details["held_out"]["samples"] == 16
 
 
 def test_evaluating_changes_nothing_that_is_learned_and_sees_no_dropout(train, tmp_path):
@@ -131,6 +131,22 @@ def test_evaluating_has_no_part_in_the_peak_of_memory(train, monkeypatch):
     usual, loss_of = train(evaluations=1, held_out=1).metrics["peak_memory_bytes"], Learner.loss_of
     monkeypatch.setattr(Learner, "loss_of", lambda *arguments: torch.ones(10**8)[0] * loss_of(*arguments))
     assert train(evaluations=1, held_out=1).metrics["peak_memory_bytes"] < usual + 2e8
+
+
+def test_evaluating_compiles_nothing(train, monkeypatch):
+    graphs, compile_ = [], torch.compile
+
+    def backend(graph, _):
+        graphs.append(torch.is_grad_enabled())
+        return graph
+
+    monkeypatch.setattr(
+        torch, "compile", lambda function, **settings: compile_(function, backend=backend, dynamic=True)
+    )
+    torch.compiler.reset()
+    curve(train(compile="blocks", batching="padded", iterations=1))
+    torch.compiler.reset()
+    assert set(graphs) == {True}
 
 
 def test_a_profile_has_no_evaluation_in_it(train, monkeypatch):

@@ -23,3 +23,20 @@ def case(name, seconds=(1, 1), *, work=None, metrics=None, config=None, details=
         }
         for repeat, each in enumerate(seconds)
     ]
+
+
+def learner(name, curve, seconds=(1, 1), *, digest="same", epochs=0.1, training_loss=5, lacks=None, config=None, **row):
+    """`curve` has the held-out loss after so many steps. After a slow warm-up step, each takes `seconds`."""
+    steps, points = max(curve), [{"step": step, "loss": loss} for step, loss in curve.items()]
+    facts = {"samples": 4, "target_tokens": 70, "digest": digest, "curve": points}
+    details = {"lacks": lacks} if lacks else {"held_out": facts}
+    trials = case(name, seconds, config={"held_out": 4} | (config or {}), details=details, **row)
+    for trial in trials:
+        step = trial["iterations"][1] | {"loss": training_loss}
+        trial["iterations"] = [step | {"iteration": n, "epoch": epochs * (n + 1) / steps} for n in range(steps)]
+        trial["iterations"][0] |= {"warmup": True, "seconds": 99}
+        last = {"metric": "held_out_loss", "value": curve[steps] or float("nan"), "better": "lower"}
+        trial["metrics"] = [
+            {"rank": 0, "series": ""} | each for each in (last, {"metric": "epoch_flops", "value": 1e14})
+        ]
+    return trials

@@ -1,20 +1,23 @@
-"""Ranks the cases of a train step with `must_fit: false` by the time of an epoch, and says which to choose."""
+"""Ranks the cases of a train step, and says which to choose.
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from typing import NamedTuple
+With `held_out` they are ranked by the way to a loss. Otherwise, with `must_fit: false`, by the time of an epoch.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, TypeVar
 
 from duckdb import DuckDBPyConnection
 
-from benchloom._analysis.sorting import grouped, in_order
-from benchloom._analysis.stored import Placed
+from benchloom._analysis import time_to_loss
+from benchloom._analysis.sorting import grouped
+from benchloom._analysis.standing import DOES_NOT_FIT, Leads, Merit, Outcome, RankedCase, standing
+from benchloom._analysis.stored import Figure
 from benchloom._analysis.verdicts.rows import VerdictRow
 from benchloom._core.case_key import CaseKey
 from benchloom._core.summary_table import SummaryTable
-from benchloom._core.units import cost, quantity, ratio
 from benchloom._store.typed import fetch
 
-TABLE = SummaryTable(
+_TABLE = SummaryTable(
     columns={
         "batch_size": "batch size",
         "tokens_per_second": "speed",
@@ -25,7 +28,8 @@ TABLE = SummaryTable(
     view="_ranking",
     warns=True,
 )
-_DOES_NOT_FIT, _MOST_PLACES = "does not fit", 4
+_MOST_PLACES = 4
+_SPEED = Merit("is fastest", "as fast as")
 # With the first case as their baseline, the ratio of each other case's time is the first one's lead over it.
 # The run's own pairs stay, so that a lead must clear the same bar as the run's verdicts.
 _LEADS = """
@@ -38,86 +42,68 @@ _LEADS = """
     )
     from _verdicts('all_pairs') where is_extra and metric = 'epoch_seconds'
 """
-
 _CASES = "select * rename (place as rank) from _ranking"
 
-
-@dataclass(frozen=True)
-class _Case(Placed):
-    rank: int | None
-    status: str | None  # Why it has no rank.
-    epoch_seconds: float | None
-    epoch_cost: float | None
-    epoch_data: str
-
-
-_Leads = Mapping[CaseKey, VerdictRow]  # Each rival against the first case.
+_Case = TypeVar("_Case", bound=RankedCase)
 
 
 class Ranking(NamedTuple):
     statuses: dict[CaseKey, str | None]  # Of every case, from the winner on.
+    winners: list[CaseKey]  # The first case, and then those that it has not beaten. Empty if none can be chosen.
     sentences: list[str]
+    table: SummaryTable
+    figures: list[Figure]  # Those of its table that `summary` does not have.
+    trained: set[CaseKey]  # These cases have figures to show, even if they have no rank.
 
 
 def rankings(connection: DuckDBPyConnection) -> dict[str, Ranking]:
     """Return each ranked step's ranking, by its name."""
-    cases = fetch(connection, _Case, _CASES)
-    cases.sort(key=lambda case: in_order(case.place, case.rank is None, case.rank, case.status, case.axes))
+    by_loss = dict(_by_loss(connection)) if time_to_loss.has_held_out_losses(connection) else {}
+    cases = [case for case in fetch(connection, RankedCase, _CASES) if case.step not in by_loss]
     has_rivals = any(case.rank == 2 for case in cases)
     leads = {lead.case_key: lead for lead in fetch(connection, VerdictRow, _LEADS)} if has_rivals else {}
-    return {step[0].step: _ranking(step, leads) for step in grouped(cases, lambda case: case.step)}
+    return by_loss | {step[0].step: _ranking(step, leads, _by_epoch) for step in _steps(cases)}
 
 
-def _ranking(cases: list[_Case], leads: _Leads) -> Ranking:
-    contests, sentences = grouped(cases, lambda case: case.place), []
-    for rivals in contests[:_MOST_PLACES]:
-        sentences += [f"On {rivals[0].place}:"] * bool(rivals[0].place) + list(_sentences(rivals, leads))
-    if contests[_MOST_PLACES:]:
-        sentences.append(f"These are the first {_MOST_PLACES} of {len(contests):,} placements.")
-    return Ranking({case.case_key: case.status for case in cases}, sentences)
+def _by_loss(connection: DuckDBPyConnection) -> Iterator[tuple[str, Ranking]]:
+    cases, leads = time_to_loss.read_racers(connection)
+    for step in _steps(cases):
+        figures, trained = [case.figure for case in step if case.rank], {case.case_key for case in step if case.contest}
+        ranking = _ranking(step, leads, time_to_loss.by_loss)
+        yield step[0].step, ranking._replace(table=time_to_loss.TABLE, figures=figures, trained=trained)
 
 
-def _sentences(cases: list[_Case], leads: _Leads) -> Iterator[str]:
+def _steps(cases: list[_Case]) -> list[list[_Case]]:
+    return grouped(sorted(cases, key=lambda case: case.order), lambda case: case.step)
+
+
+def _ranking(cases: list[_Case], leads: Leads, judge: Callable[[list[_Case], Leads], Outcome]) -> Ranking:
+    places, sentences, winners = grouped(cases, lambda case: case.place), [], list[CaseKey]()
+    for rivals in places[:_MOST_PLACES]:
+        winners, said = judge(rivals, leads)
+        sentences += [f"On {rivals[0].place}:"] * bool(rivals[0].place) + said
+    if places[_MOST_PLACES:]:
+        sentences.append(f"These are the first {_MOST_PLACES} of {len(places):,} placements.")
+    statuses = {case.case_key: case.status for case in cases}
+    return Ranking(statuses, [] if places[1:] else winners, sentences, _TABLE, [], set())
+
+
+def _by_epoch(cases: list[RankedCase], leads: Leads) -> Outcome:
     best, *others = cases
     if best.rank is None:
-        nothing_fits = all(case.status == _DOES_NOT_FIT for case in cases)
-        yield "No case fits in memory." if nothing_fits else "There is no winner, as no case gave the time of an epoch."
-        return
-    rivals = [case for case in others if case.rank]
-    is_whole = all(case.rank or case.status in (_DOES_NOT_FIT, "unsupported") for case in others)
-    if rivals:
-        yield _standing(best, rivals, leads, "The winner" if is_whole else "Of the cases with a result, the winner")
+        if all(case.status == DOES_NOT_FIT for case in cases):
+            return Outcome([], ["No case fits in memory."])
+        return Outcome([], ["There is no winner, as no case gave the time of an epoch."])
+    if rivals := [case for case in others if case.rank]:
+        is_whole = all(case.rank or case.cannot_run for case in others)
+        title = "The winner" if is_whole else "Of the cases with a result, the winner"
+        winners, said = standing(best, rivals, leads, title, _SPEED)
         if best.epoch_data != rivals[0].epoch_data:
-            yield "Their epochs hold different data, so that ratio is not one of speed alone. Compare their tokens/s."
-    elif all(case.status == _DOES_NOT_FIT for case in others):
-        yield f"{_name(best)} is the only case that fits." if others else f"{_name(best)} fits."
+            said += [
+                "Their epochs hold different data, so that ratio is not one of speed alone. Compare their tokens/s."
+            ]
+    elif all(case.status == DOES_NOT_FIT for case in others):
+        winners, said = [best.case_key], [f"{best.title} {'is the only case that fits' if others else 'fits'}."]
     else:
-        yield f"There is no winner, as only {_name(best)} gave the time of an epoch."
-    takes = f"With {_name(best)}, an epoch takes {quantity(best.epoch_seconds, 's')}"
-    if best.epoch_cost is None:
-        yield f"{takes}. Set price_per_gpu_hour to get its cost."
-    else:
-        yield f"{takes} and costs {cost(best.epoch_cost)}."
-
-
-def _standing(best: _Case, rivals: list[_Case], leads: _Leads, title: str) -> str:
-    """The first case wins only if every other one has the verdict `slower` against it."""
-    verdicts = {key: lead.verdict for key, lead in leads.items()}
-    unbeaten = [case for case in rivals if verdicts.get(case.case_key) != "slower"]
-    if not unbeaten:
-        return f"{title} is {_name(best)}. It is {_lead(rivals[0], leads)}."
-    if unsure := [case for case in unbeaten if verdicts.get(case.case_key) != "same"]:
-        lead = f" {_name(best)} measured {_lead(unsure[0], leads)}." if unsure[0].case_key in leads else ""
-        return f"Could not tell which case is fastest.{lead} Raise repeats."
-    return f"There is no single winner, as {_name(best)} ties with {' and '.join(map(_name, unbeaten))}."
-
-
-def _lead(rival: _Case, leads: _Leads) -> str:
-    lead, ends = leads[rival.case_key], "one repeat, so no interval"
-    if lead.ci_low is not None:
-        ends = f"{lead.interval_name}: {lead.interval}"
-    return f"{ratio(lead.ratio)} times as fast as {_name(rival)} ({ends})"
-
-
-def _name(case: _Case) -> str:
-    return case.case or case.step
+        winners, said = [], [f"There is no winner, as only {best.title} gave the time of an epoch."]
+    return Outcome(winners, [*said, best.epoch])

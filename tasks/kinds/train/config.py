@@ -32,6 +32,10 @@ class Lora(Strict):
     targets: Annotated[list[str], Field(min_length=1)] | None = None
 
 
+class Tokens(Strict):
+    tokens: Count
+
+
 class Train(ModelStep):
     reports = (
         *(*TIMES, *FLOPS, *SAMPLES, "peak_memory_bytes", "loss", "padding_share", "data_share", "rank_lag_seconds"),
@@ -53,7 +57,7 @@ class Train(ModelStep):
         view="train_summary",
         warns=True,
     )
-    neutral_keys = ("price_per_gpu_hour", "must_fit", "target_loss")
+    neutral_keys = ("price_per_gpu_hour", "must_fit", "target_loss", "evaluations")
     _traits: ClassVar[dict[str, Any]] = {"trains": True}
     sizer = "benchloom.tasks.kinds.train.sizing:find_batch_size"
 
@@ -63,7 +67,7 @@ class Train(ModelStep):
     max_length: Length | None = None
     limit: Count | None = None
     epochs: Annotated[float, Field(gt=0)] | None = None
-    held_out: Annotated[Count | Literal["auto"] | None, must_be("a whole number from 1, or auto")] = None
+    held_out: Annotated[Count | Tokens | None, must_be("a number of samples, or like {tokens: 8192}")] = None
     held_out_length: Length = 2048
     evaluations: Count = 8
     target_loss: Annotated[float, Field(gt=0)] | None = None

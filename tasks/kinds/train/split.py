@@ -1,15 +1,16 @@
 """Chooses the samples that `held_out` sets aside. The choice depends on nothing that a case is likely to vary."""
 
 from collections.abc import Callable, Iterator
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from benchloom._core.errors import InputError
+from benchloom.tasks.kinds.train.config import Tokens
 from benchloom.tasks.models.batch import IGNORE, Array, TokenRow
 
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
-_AUTO_LENGTHS, _AUTO_ONE_IN = 8, 5
+_AT_MOST_ONE_IN = 5
 
 
 class Pool(NamedTuple):
@@ -34,20 +35,20 @@ class Pool(NamedTuple):
         return cut
 
 
-def choose(pool: Pool, count: int | Literal["auto"], length: int) -> dict[int, TokenRow]:
+def choose(pool: Pool, amount: int | Tokens, length: int) -> dict[int, TokenRow]:
     """Return the held-out samples by their rows, each cut to `length`."""
-    most = max(1, len(pool.rows) // _AUTO_ONE_IN) if count == "auto" else count
+    most = amount if isinstance(amount, int) else max(1, len(pool.rows) // _AT_MOST_ONE_IN)
     chosen, tokens = {}, 0
     for row, sample in _candidates(pool, length):
         chosen[row], tokens = sample, tokens + len(sample.input_ids)
-        if len(chosen) == most or (count == "auto" and tokens >= _AUTO_LENGTHS * length):
+        if len(chosen) == most or (isinstance(amount, Tokens) and tokens >= amount.tokens):
             break
     if not chosen:
         raise InputError(f"No sample has a target within its first {length} tokens to hold out. Raise held_out_length.")
-    if count != "auto" and len(chosen) < count:
+    if isinstance(amount, int) and len(chosen) < amount:
         raise InputError(
-            f"held_out is {count}, but the data has only {len(chosen)} different sample(s) with a target within the "
-            f"first {length} tokens. Lower held_out, or set it to auto."
+            f"held_out is {amount}, but the data has only {len(chosen)} different sample(s) with a target within the "
+            f"first {length} tokens. Lower held_out."
         )
     return dict(sorted(chosen.items()))
 

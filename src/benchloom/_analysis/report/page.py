@@ -14,12 +14,14 @@ from benchloom._analysis.report.environment import environment
 from benchloom._analysis.report.history import history
 from benchloom._analysis.report.html import page_file, write_page
 from benchloom._analysis.report.iterations import iterations
+from benchloom._analysis.report.learning import learning
 from benchloom._analysis.report.packing import packing
 from benchloom._analysis.report.profiles import profiles
 from benchloom._analysis.report.results import results
 from benchloom._analysis.report.serving import serving
 from benchloom._analysis.stored import reading
 from benchloom._analysis.summary import Answer, summarise
+from benchloom._analysis.time_to_loss import has_held_out_losses
 from benchloom._analysis.verdicts.compare import Comparisons
 from benchloom._core.tables import Table
 from benchloom._store import run_paths
@@ -59,6 +61,7 @@ def _page(run: Path, answer: Answer, comparisons: Comparisons, page_folder: Path
             "Node findings": list(fleet.findings_table(findings, facts.run_id)),
             "Expectations": [as_table(answer.expectations, trouble.MOST_ROWS)] if answer.expectations else [],
             "Results": results(connection, answer),
+            "Held-out loss": learning(connection) if has_held_out_losses(connection) else [],
             "Verdicts": list(verdicts.sections(compared)),
             "Failures": trouble.failures(answer.attempts, link),
             "Not finite": trouble.not_finite(connection),

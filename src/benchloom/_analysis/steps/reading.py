@@ -120,17 +120,26 @@ def read_steps(connection: DuckDBPyConnection, figures: list[Figure]) -> Iterato
     for cases in grouped(fetch(connection, _Case, _CASES), lambda case: case.step):
         first, table = cases[0], _table_of(cases)
         if ranking := rankings.get(first.step):
-            table = replace(ranked.TABLE, caveats=table.caveats)
+            table = replace(ranking.table, caveats=table.caveats)
         amounts, warnings = from_view(table.view, (*table.columns, *table.caveats), warns=table.warns)
         lines = []
         for case in cases:
-            if ranking and (status := ranking.statuses.get(case.case_key)):
-                lines.append(Line(replace(case, status=status)))
-            else:
-                own = by_case.get(case.case_key, []), amounts.get(case.case_key, []), warnings.get(case.case_key)
-                lines += _lines(case, table, *own) or [Line(case)]
+            key = case.case_key
+            own = by_case.get(key, []) + [each for each in (ranking.figures if ranking else ()) if each.case_key == key]
+            found = _lines(case, table, own, amounts.get(key, []), warnings.get(key)) or [Line(case)]
+            lines += _ranked(found, ranking) if ranking else found
         late = [each for each in stragglers if each.step == first.step]
         yield StepLines(first.step, first.kind, table, _in_order(lines, ranking), ranking, first.has_load, late)
+
+
+def _ranked(lines: list[Line], ranking: Ranking) -> list[Line]:
+    """A case with no rank shows its status. The time to a loss has no verdict against the baseline."""
+    case = lines[0].of
+    status = ranking.statuses.get(case.case_key)
+    if case.case_key in ranking.trained:
+        case = replace(case, is_baseline=False, status=status or case.status)
+        return [replace(lines[0], of=case, primary=None if status else lines[0].primary)]
+    return [Line(replace(case, status=status))] if status else lines
 
 
 def _table_of(cases: list[_Case]) -> SummaryTable:

@@ -129,6 +129,20 @@ function limitLine({ value, text: caption }) {
     return { type: "line", xref: "paper", x0: 0, x1: 1, y0: value, y1: value, line, label };
 }
 
+function learning({ lines, target, xaxis, range }) {
+    const data = lines.map((line, index) => ({
+        x: line.x,
+        y: line.y,
+        name: label(line.name, 90),
+        mode: "lines+markers",
+        line: { color: colour(index), width: 1.5 },
+        hovertext: line.hover.map((lines) => hover(line.name, ...lines)),
+        hoverinfo: "text",
+    }));
+    const shapes = target ? [limitLine(target)] : [];
+    return { data, layout: { xaxis: valueAxis(xaxis), yaxis: axis("Held-out loss", { range }), shapes } };
+}
+
 function bandwidth({ lines, sizes, yaxis }) {
     const ticks = spaced(sizes, 10);
     const [tickvals, ticktext] = [0, 1].map((part) => ticks.map((tick) => tick[part]));
@@ -221,7 +235,7 @@ function flames({ boxes, levels }) {
     return { data: [icicle], layout: { ...layout, uniformtext: { mode: "hide", minsize: 10 } } };
 }
 
-const KINDS = { iterations, serving, bandwidth, history, timeline, flames };
+const KINDS = { iterations, learning, serving, bandwidth, history, timeline, flames };
 
 async function unpack(element) {
     const packed = Uint8Array.from(atob(element.textContent), (character) => character.charCodeAt(0));
