@@ -17,9 +17,11 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 from training import FakeTime, sample, write_packs
 
 from benchloom._campaign.plan import load_plan
+from benchloom._core.pace import Turns
 from benchloom.tasks.kinds.train import saving
 from benchloom.tasks.kinds.train.checkpoint import temporary_folder
 from benchloom.tasks.kinds.train.config import Train
+from benchloom.tasks.kinds.train.rounding import CompiledAdamW
 
 HALF = {"precision": "bfloat16", "weight_precision": "bfloat16"}
 
@@ -102,6 +104,28 @@ def test_training_goes_on_during_an_asynchronous_save(train, monkeypatch):
     assert (ran.metrics["save_pause_seconds"], ran.metrics["save_slowdown_seconds"]) == (5, 4)
     assert ran.metrics["save_complete_seconds"] >= 5 + 3 + 3
     assert ran.column("seconds") == [1, 1]
+
+
+def test_in_lockstep_a_save_waits_for_the_other_cases_steps(train, monkeypatch):
+    """A member that begins its next series gets no turn until all have ended the one before."""
+    events = []
+    for name in ("begin_series", "end_series"):
+        monkeypatch.setattr(Turns, name, lambda _, name=name: events.append(name))
+    after_writing(monkeypatch, lambda _: events.append("saved"))
+    train()
+    assert events == ["begin_series", "end_series", "begin_series", "saved", "end_series"]
+
+
+def test_the_compiled_optimizers_state_is_that_of_torchs():
+    weights = [torch.nn.Parameter(torch.ones(2, 3, dtype=dtype)) for dtype in (torch.bfloat16, torch.float32)]
+    optimizers = CompiledAdamW(weights[:1], 0.1, 0), torch.optim.AdamW(weights[1:], 0.1)
+    for weight, optimizer in zip(weights, optimizers, strict=True):
+        weight.grad = torch.arange(6, dtype=weight.dtype).view(2, 3)
+        with torch.compiler.set_stance("force_eager"):
+            optimizer.step()
+    ours, theirs = (optimizer.state[weight] for weight, optimizer in zip(weights, optimizers, strict=True))
+    del theirs["step"]
+    torch.testing.assert_close(ours, theirs, rtol=0.01, atol=0, check_dtype=False)
 
 
 def assert_only_the_save_is_lost(ran, reason):

@@ -7,6 +7,8 @@ from literal_rows import store
 from tiny import run_here
 from training import gradients, on_ranks, sample, write_packs
 
+from benchloom.tasks.kinds.train.lag import OwnWork
+
 EQUAL = {
     "ddp": {},
     "fsdp": {"strategy": "fsdp", "gradient_checkpointing": True},
@@ -169,6 +171,26 @@ def test_a_straggler_is_named_with_its_cause(jobs, strategy, cause, late):
     rows = [row | {"rank": rank} for rank, own in enumerate(jobs[f"{strategy}-{cause}"]) for row in own["iterations"]]
     store("results", {"iterations": rows}, kind="train")
     assert query("results", "select rank, cause from stragglers") == [(late, cause)]
+
+
+def test_on_a_gpu_a_ranks_own_work_is_timed_by_events(monkeypatch):
+    class Event:
+        def __init__(self, enable_timing):
+            assert enable_timing
+
+        def record(self):
+            self.milliseconds = next(moments)
+
+        def elapsed_time(self, end):
+            return end.milliseconds - self.milliseconds
+
+    moments, model = iter([1000, 1100, 1250]), torch.nn.Linear(2, 1)
+    monkeypatch.setattr(torch.cuda, "Event", Event)
+    own = OwnWork(model, torch.device("cuda"))
+    own.start()
+    for _ in range(2):
+        model(torch.ones(2)).backward()
+    assert own.seconds() == 0.25
 
 
 @pytest.mark.parametrize("name", SAVING)

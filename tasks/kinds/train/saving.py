@@ -10,8 +10,10 @@ from statistics import mean
 from typing import Any, NamedTuple
 
 import torch.distributed as dist
-import torch.distributed.checkpoint as dcp
 from torch import Tensor
+from torch.distributed.checkpoint.api import CheckpointException
+from torch.distributed.checkpoint.filesystem import FileSystemWriter
+from torch.distributed.checkpoint.state_dict_saver import async_save, save
 
 from benchloom._core.errors import InputError
 from benchloom._core.meeting import from_all_ranks, has_process_group
@@ -75,7 +77,7 @@ def _save(trial: Trial, config: Train, learner: Learner, feed: Feed) -> tuple[_C
     if obstacle := next(filter(None, obstacles), None):
         raise _NotSavedError(obstacle)
     with temporary_folder(parent) as folder, _own_group() as group, _naming(place):
-        target = {"storage_writer": dcp.FileSystemWriter(folder, sync_files=True), "process_group": group}
+        target = {"storage_writer": FileSystemWriter(folder, sync_files=True), "process_group": group}
         if config.save == "async":
             cost = _in_background(trial, state, target, _timed_step(trial, learner, feed))
         else:
@@ -114,7 +116,7 @@ def _naming(place: str) -> Iterator[None]:
     """torch hands each rank the failures of all ranks."""
     try:
         yield
-    except dcp.CheckpointException as error:
+    except CheckpointException as error:
         cause: BaseException = next(iter(error.failures.values()))[0]
         while cause.__context__:  # After a failed write, torch's own file format fails to close.
             cause = cause.__context__
@@ -125,7 +127,7 @@ def _naming(place: str) -> Iterator[None]:
 def _blocking(trial: Trial, state: dict[str, Tensor], target: dict[str, Any]) -> _Cost:
     trial.barrier()
     start = trial.now()
-    dcp.save(state, **target)
+    save(state, **target)
     seconds = trial.now() - start
     return _Cost(seconds, seconds)
 
@@ -135,7 +137,7 @@ def _in_background(trial: Trial, state: dict[str, Tensor], target: dict[str, Any
     step()
     trial.barrier()
     start, ends, meanwhile = time.perf_counter(), [], []
-    writing: Any = dcp.async_save(state, **target)
+    writing: Any = async_save(state, **target)
     pause = time.perf_counter() - start
     writing.add_done_callback(lambda _: ends.append(time.perf_counter()))
     while not all(trial.gather(bool(ends))):
