@@ -130,10 +130,22 @@ def copy_sample(sample: Path, run: Path, values: dict[str, object]) -> None:
     write_text(run / run_paths.CHECKSUMS, replace(known, files=stamps, run_id=run.name).as_json())
 
 
+def branch_and_shape(number: int, runs: int) -> tuple[str, Shape]:
+    branch = f"fix-{number}" if number % 10 == 9 else "main"
+    if number % 5 == 2:
+        return branch, Shape("training")
+    if number % 97 == 96:
+        return branch, Shape("nightly", fails=True)
+    return branch, Shape("nightly", is_slower=number >= runs // 2 or branch != "main")
+
+
+def first_slower_commit(runs: int) -> str:
+    slower = "main", Shape("nightly", is_slower=True)
+    return digest(next(number for number in range(runs) if branch_and_shape(number, runs) == slower))
+
+
 def store_run(results: Path, number: int, runs: int, samples: dict[Shape, list[Path]]) -> Path:
-    started_at, branch = _START + timedelta(hours=12 * number), f"fix-{number}" if number % 10 == 9 else "main"
-    shape = Shape("nightly", is_slower=number >= runs // 2 or branch != "main")
-    shape = Shape("training") if number % 5 == 2 else Shape("nightly", fails=True) if number % 97 == 96 else shape
+    started_at, (branch, shape) = _START + timedelta(hours=12 * number), branch_and_shape(number, runs)
     run = run_paths.run_folder(results, f"{started_at:%Y%m%d-%H%M%S}-{number:06x}")
     values = {"run_id": run.name, "node": f"runner-{number}", "git_commit": digest(number), "git_branch": branch}
     times = {"started_at": started_at, "ended_at": started_at + timedelta(minutes=4)}

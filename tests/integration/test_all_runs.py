@@ -116,6 +116,7 @@ def test_filters_choose_what_is_shown_and_change_no_mark(browser, team):
         assert [row[2] for row in cells(page, "#steps")] == ["c3..c5"]
         assert len(cells(page, "#runs")) == 2
         assert traces(page, "#figures")[0]["y"] == [1.25, 1.25]
+        assert page.locator("#figures .ytick").all_text_contents() == ["1.15 s", "1.2 s", "1.25 s", "1.3 s", "1.35 s"]
         assert dead_links(page) == []
 
 
@@ -133,7 +134,8 @@ OPENINGS = {
     "steady": ([1, 1, 1], 1, "latest run passed, and no step for the worse remains"),
     "one run": ([1], 1, "Could not tell yet whether 1 figure of nightly stepped"),
     "last night": ([1, 1, 2], 1, "got worse (1 s → 2 s, seen in 1 run so far). Commits: c1..c2."),
-    "undone": ([1, 1, 2, 2, 2, 1, 1], 1, "no step for the worse remains from the 30 days before it.</p>"),
+    "undone": ([1, 1, 2, 2, 2, 1, 1], 1, "no step for the worse remains.</p>"),
+    "one good night since": ([1, 1, 1.03, 1.03, 1.03, 1.012], 1, "got worse (1 s → 1.03 s)"),
     "long ago": ([1, 1, 2, 2, 2], 20, "Earlier, or on other branches, 1 step for the worse lasted."),
 }
 
@@ -143,6 +145,14 @@ def test_only_a_recent_step_that_holds_needs_attention(levels, days, expected):
     for number, level in enumerate(levels):
         night(number * days, case("a", STEADY * level))
     assert expected in page_of().read_text()
+
+
+def test_a_campaign_that_no_longer_runs_needs_no_attention():
+    night(0, case("a", status="failed"), campaign="given-up", status="failed")
+    night(29, case("a"))
+    assert "given-up: the status of its latest run" in page_of().read_text()
+    night(31, case("a"))
+    assert "given-up: the status" not in page_of().read_text()
 
 
 def test_a_branch_needs_attention_only_where_the_campaign_has_no_main_one():
@@ -175,7 +185,7 @@ def test_damaged_runs_are_named_and_the_others_are_shown(browser, tmp_path):
     (no_row.folder / run_paths.ROW).unlink()
     (bad_row.folder / run_paths.ROW).write_text("Not Parquet")
     (bad_trial.folder / "iterations/part.parquet").write_text("Not Parquet")
-    with opened(browser, page_of()) as page:
+    with opened(browser, page_of(), java_script_enabled=False) as page:
         named = sorted(text.partition("/")[0] for (text,) in cells(page, "#damage"))
         assert named == sorted([no_row.id, bad_row.id, bad_trial.id])
         assert [row[1] for row in cells(page, "#runs")] == ["damaged", "ok"]
@@ -246,3 +256,16 @@ def test_an_empty_folder_gets_no_page():
     with pytest.raises(InputError, match="There is no run to read"):
         command("report", "--all")
     assert not Path("results").exists()
+
+
+@pytest.mark.slow
+def test_imported_results_step_at_their_own_date_and_commit():
+    folder = Path("asv/results/laptop")
+    for day, seconds in enumerate([1, 1.001, 0.999, 1, 1.001, 2]):
+        file = {"version": 2, "commit_hash": f"{day}" * 40, "env_name": "py", "params": {"machine": "laptop"}}
+        file |= {"date": 1000 * (1_600_000_000 + 86_400 * day), "result_columns": ["result"]}
+        write_text(folder / f"{day}-py.json", json.dumps(file | {"results": {"b.time_parse": [[seconds]]}}))
+    assert command("import", "asv/results").exit_code == 0
+    page = page_of().read_text()
+    assert "got worse (1 s → 2 s, seen in 1 run so far). Commits: 4444444444..5555555555." in page
+    assert "2020-09-18 12:26 UTC" in page.partition("</header>")[0]

@@ -55,7 +55,8 @@ def _all_is_well(latest: list[Outcome], shifts: list[Shift]) -> Paragraph:
     if not latest:
         return Paragraph("These runs compare revisions or have not ended, so no figure is followed.", "headline")
     text = (
-        f"Each campaign's latest run passed, and no step for the worse remains from the {RECENT_DAYS} days before it."
+        f"In the {RECENT_DAYS} days up to the newest run, each campaign's latest run passed, "
+        "and no step for the worse remains."
     )
     if others := sum(bool(each.is_worse and each.holds) for each in shifts):
         remain = f"Earlier, or on other branches, {counted(others, 'step')} for the worse lasted."
@@ -65,8 +66,8 @@ def _all_is_well(latest: list[Outcome], shifts: list[Shift]) -> Paragraph:
 
 def tiles(outcomes: list[Outcome], shifts: list[Shift]) -> list[Cell]:
     counts: list[tuple[int, Tone, str]] = [
-        (sum(each.has_failed for each in outcomes), "bad", "did not pass"),
-        (sum(each.is_worse is True for each in shifts), "bad", "stepped for the worse"),
-        (sum(each.is_worse is False for each in shifts), "good", "stepped for the better"),
+        (sum(each.has_failed for each in outcomes), "bad", "failed run{}"),
+        (sum(each.is_worse is True for each in shifts), "bad", "step{} for the worse"),
+        (sum(each.is_worse is False for each in shifts), "good", "step{} for the better"),
     ]
-    return [Cell(f"{count:,}", tone, what) for count, tone, what in counts if count]
+    return [Cell(f"{count:,}", tone, what.format("s" * (count > 1))) for count, tone, what in counts if count]

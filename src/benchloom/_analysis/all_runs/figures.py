@@ -7,7 +7,7 @@ from itertools import count
 from benchloom._analysis.all_runs.rows import Line, ListedRun
 from benchloom._analysis.all_runs.runs import run_anchor
 from benchloom._analysis.document import Block, Cell, Chart, Link, Paragraph, Section
-from benchloom._analysis.report.charts import View, pages, value_axis
+from benchloom._analysis.report.charts import View, close_axis, pages
 from benchloom._analysis.sorting import grouped, in_order
 from benchloom._analysis.words import joined, metric_name
 from benchloom._core.tables import Table
@@ -44,7 +44,7 @@ class Figures:
                 "name": "◆ " * any(line.steps for line in shown) + joined(first.figure, page),
                 "note": "",
                 "anchor": anchor,
-                "yaxis": value_axis(metric_name(first.metric), values, first.unit or "", first.metric, may_be_log=True),
+                "yaxis": close_axis(metric_name(first.metric), values, first.unit or "", first.metric),
                 "lines": [_line(line, with_hardware=hardware_differs) for line in shown],
             }
 

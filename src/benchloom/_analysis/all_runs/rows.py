@@ -13,13 +13,13 @@ VIEWS = ("runs", "_tracks", "_outcomes", "_followed")
 RECENT_DAYS, MOST_LINES = 30, 2000
 
 _PLACES = "create table places as select run_id, row_number() over (order by started_at, run_id) as place from runs"
-# A run is watched if it is among its campaign's recent ones on the main branch. If there are none, any branch will do.
+# A run is watched if it is recent and of the main branch. In a campaign with no such run, any branch will do.
 _WATCHED = f"""
     create table watched as
     with recent as (
         from runs join _tracks using (run_id) semi join chosen using (run_id)
         where not compares_revisions and status != 'running'
-        qualify started_at >= max(started_at) over (partition by campaign) - to_hours({24 * RECENT_DAYS})
+        qualify started_at >= max(started_at) over () - to_hours({24 * RECENT_DAYS})
     )
     select run_id, row_number() over (partition by campaign order by started_at desc, run_id desc) = 1 as is_latest
     from recent
@@ -36,12 +36,21 @@ _RUNS = """
     semi join chosen using (run_id)
     order by place desc
 """
+# A line's level now is the median of its last nine runs, or of those since its last step.
 _STEPS = """
-    with ends as (select line, arg_max(value, (started_at, run_id)) as last_value from _followed group by line)
+    with last_steps as (
+        select line, max(place) as last_step from _followed join places using (run_id) where stepped group by line
+    ),
+    ends as (
+        select line, list_median(arg_max(value, place, 9)) as level_now
+        from _followed join places using (run_id) join last_steps using (line)
+        where place >= last_step
+        group by line
+    )
     select
         _followed.*,
         (new_level > old_level) = (better = 'lower') as is_worse,
-        abs(last_value - new_level) < abs(last_value - old_level) as holds,
+        abs(level_now - new_level) < abs(level_now - old_level) as holds,
         run_id in (select run_id from watched) as is_watched,
         own.git_commit,
         own.git_dirty or previous.git_dirty as git_dirty,
@@ -150,7 +159,7 @@ class Shift(OfLine):
     step_ratio: float | None
     runs_after: int  # How many runs the new level rests on, up to three.
     is_worse: bool | None
-    holds: bool  # Whether the line's last value is nearer the new level than the old.
+    holds: bool  # Whether the line is still nearer the new level than the old.
     is_watched: bool
 
 

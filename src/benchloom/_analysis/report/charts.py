@@ -34,16 +34,34 @@ def value_axis(title: str, values: list[float], unit: str, metric: str = "", *, 
         title, kind, ticks = f"{title} (log scale)", "log", _log_ticks(least, most)
     else:
         kind, ticks = "linear", _linear_ticks(min(least, 0), max(most, 0), scale(max(most, -least), unit, metric)[0])
+    return _axis(title, kind, ticks, unit, metric)
+
+
+def close_axis(title: str, values: list[float], unit: str, metric: str) -> View:
+    """Reach 10% past values that lie close together. From zero, a change of a few percent could not be seen."""
+    least, most = 0.9 * min(values), 1.1 * max(values)
+    if not 0 < most < 3 * least:
+        return value_axis(title, values, unit, metric, may_be_log=True)
+    step = _tick_step(least, (least + most) / 2, scale(most, unit, metric)[0])
+    ticks = [step * index for index in range(math.ceil(least / step), math.floor(most / step) + 1)]
+    return _axis(title, "linear", ticks, unit, metric) | {"range": [least, most]}
+
+
+def _axis(title: str, kind: str, ticks: list[float], unit: str, metric: str) -> View:
     ticks = [tick for tick in ticks if math.isfinite(tick)]
     return {"title": title, "type": kind, "tickvals": ticks, "ticktext": [quantity(x, unit, metric) for x in ticks]}
 
 
 def _linear_ticks(least: float, most: float, factor: float) -> list[float]:
     """Round values in the unit shown. They go on past the data, for the whiskers."""
+    step = _tick_step(least, most, factor)
+    return [step * index for index in range(-_TICKS * (least < 0), 4 * _TICKS)]
+
+
+def _tick_step(least: float, most: float, factor: float) -> float:
     rough = max((most / _TICKS - least / _TICKS) / factor, 1e-300) if most > least else 1
     decade = 10.0 ** math.floor(math.log10(rough))
-    step = factor * decade * next((each for each in (1, 2, 5) if each * decade >= rough), 10)
-    return [step * index for index in range(-_TICKS * (least < 0), 4 * _TICKS)]
+    return factor * decade * next((each for each in (1, 2, 5) if each * decade >= rough), 10)
 
 
 def _log_ticks(least: float, most: float) -> list[float]:

@@ -19,8 +19,8 @@ function axis(title, more = {}) {
 }
 
 // charts.py chooses the scale and the ticks, and words them.
-function valueAxis({ title, type, tickvals, ticktext }) {
-    return axis(title, { type, tickvals, ticktext: ticktext.map(text), rangemode: "tozero" });
+function valueAxis({ title, type, tickvals, ticktext, range }) {
+    return axis(title, { type, tickvals, ticktext: ticktext.map(text), range, rangemode: "tozero" });
 }
 
 const spaced = (values, most) => values.filter((_, index) => index % Math.ceil(values.length / most) === 0);
@@ -166,7 +166,7 @@ function history({ lines, runs, current, yaxis }) {
 }
 
 // Whiskers on more points than this would hide the line. A point's tip has its interval all the same.
-const MOST_WHISKERS = 60;
+const MOST_WHISKERS = 30;
 
 function timeline({ lines, runs, yaxis }) {
     const data = lines.flatMap((line, index) => {
