@@ -10,9 +10,10 @@ with measured as (
     group by trial_id
 )
 
--- A repeat that could not save takes the others' figures, or its epoch would look shorter.
+-- A repeat that measured no save takes the others' figures, or its epoch would look shorter.
 select
     trial_id,
+    measured.saves is not null as has_saved,
     coalesce(saves, avg(saves) over repeats) as saves,
     coalesce(complete_seconds, avg(complete_seconds) over repeats) as complete_seconds,
     coalesce(lost_seconds, avg(lost_seconds) over repeats) as lost_seconds,

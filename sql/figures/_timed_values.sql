@@ -58,12 +58,13 @@ with_saving as (
     select
         figures.* exclude (stepping_seconds),
         (saves - 1) * greatest(lost_seconds, complete_seconds - stepping_seconds / saves)
-            + if(stepping_seconds is null, null, complete_seconds) as epoch_save_seconds,
-        stepping_seconds + coalesce(epoch_save_seconds, 0) as epoch_seconds,
+            + if(stepping_seconds is null, null, complete_seconds) as saving_seconds,
+        if(has_saved, saving_seconds, null) as epoch_save_seconds,
+        stepping_seconds + coalesce(saving_seconds, 0) as epoch_seconds,
     from figures
     left join _saves using (trial_id)
 )
 
-select trial_id, series, metric, unit, better, value from with_saving
+select trial_id, series, metric, unit, better, value from (select * exclude (saving_seconds) from with_saving)
 unpivot (value for metric in (columns(* exclude (trial_id, series))))
 join _metrics on regexp_full_match(metric, name)

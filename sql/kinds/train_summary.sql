@@ -1,4 +1,8 @@
 -- One row per run, train case and placement: steady-state speed, step times, memory, loss, and an epoch's time and cost.
+with refusals as (
+    select run_id, case_key, max(details ->> 'not_saved') as not_saved from trials where kind = 'train' group by run_id, case_key
+)
+
 select
     run_id,
     names.* exclude (kind),
@@ -46,10 +50,9 @@ select
         end,
         case
             when value['epoch_save_seconds'] is not null then null
-            when (details ->> 'not_saved') is not null
-                then 'No checkpoint could be saved, so an epoch leaves saving out. ' || (details ->> 'not_saved')
-            -- A resume brought the price.
-            when price is not null and (config ->> 'save') = 'auto'
+            when not_saved is not null then 'No checkpoint could be saved, so an epoch leaves saving out. ' || not_saved
+            -- A resume brought the price, or the first repeat failed.
+            when (config ->> 'save') = 'auto' and (price is not null or (config ->> 'must_fit') = 'false')
                 then 'No checkpoint was measured, so an epoch leaves saving out. Run the step again.'
         end
     ), '') as warning,
@@ -62,3 +65,4 @@ select
     case_key,
 from _pivot(['train'])
 join _prices using (run_id, case_id)
+join refusals using (run_id, case_key)

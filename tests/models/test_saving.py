@@ -167,19 +167,19 @@ def test_a_trial_that_is_stopped_leaves_no_files(disk):
 
 
 @pytest.mark.parametrize(
-    ("settings", "saves"),
+    ("settings", "repeats"),
     [
-        ({}, False),
-        ({"price_per_gpu_hour": 0}, True),
-        ({"must_fit": False}, True),
-        ({"save_steps": 50}, True),
-        ({"save": "async"}, True),
-        ({"save": False, "price_per_gpu_hour": 2}, False),
+        ({}, []),
+        ({"price_per_gpu_hour": 0}, [0]),
+        ({"must_fit": False}, [0]),
+        ({"save_steps": 50}, [0]),
+        ({"save": "async"}, [0, 1, 2]),
+        ({"save": False, "price_per_gpu_hour": 2}, []),
     ],
     ids=str,
 )
-def test_by_default_a_save_is_measured_for_a_cost_or_a_ranking(settings, saves):
-    assert Train(model="preset:gpt2", **settings).saves is saves
+def test_by_default_one_save_is_measured_for_a_cost_or_a_ranking(settings, repeats):
+    assert list(filter(Train(model="preset:gpt2", **settings).saves_in, range(3))) == repeats
 
 
 def test_the_folder_is_relative_to_the_campaign(tmp_path):

@@ -180,6 +180,16 @@ def test_a_repeat_that_could_not_save_takes_the_saves_of_the_others():
     assert query("results", "select epoch_seconds, warning from train_summary") == [(3700, None)]
 
 
+def test_a_cost_with_no_save_says_why():
+    config = {"save": "auto", "price_per_gpu_hour": 1}
+    first = case("a", [1], metrics=HOUR, config=config, details={"not_saved": "Full."})
+    store(*first, *case("a", [1], metrics=HOUR, config=config, repeat=1), *case("b", metrics=HOUR, config=config))
+    assert query("results", "select warning from train_summary order by case_id") == [
+        ("No checkpoint could be saved, so an epoch leaves saving out. Full.",),
+        ("No checkpoint was measured, so an epoch leaves saving out. Run the step again.",),
+    ]
+
+
 def test_the_answer_says_how_much_is_saving_and_how_often():
     config = {"save_steps": 500}
     run = store(

@@ -96,14 +96,6 @@ class Train(ModelStep):
         return False
 
     @property
-    def saves(self) -> bool:
-        """Whether a checkpoint is measured. With `auto`, it is for a cost, a ranking, or a step that sets it up."""
-        if self.save != "auto":
-            return bool(self.save)
-        is_set_up = self.save_folder is not None or self.save_steps != _SAVE_STEPS
-        return is_set_up or self.price_per_gpu_hour is not None or not self.must_fit
-
-    @property
     def raw(self) -> bool:
         """Whether the data has yet to be tokenized."""
         if self.data == RANDOM or referenced_step(self.data):
@@ -114,6 +106,13 @@ class Train(ModelStep):
     def packed(self) -> bool:
         """Whether a row may hold several samples. Random ones each fill a row."""
         return self.batching == "packed" and self.data != RANDOM
+
+    def saves_in(self, repeat: int) -> bool:
+        """Whether this repeat measures a checkpoint. That can take minutes, so with `auto` only the first does."""
+        if self.save != "auto":
+            return bool(self.save)
+        is_set_up = self.save_folder is not None or self.save_steps != _SAVE_STEPS
+        return repeat == 0 and (is_set_up or self.price_per_gpu_hour is not None or not self.must_fit)
 
     @model_validator(mode="after")
     def _check_combination(self) -> Self:

@@ -77,7 +77,7 @@ def _train(trial: Trial, config: Train) -> Iterator[Row]:
         if trial.rank == 0:
             yield from epoch_metrics(data, config, flops)
             yield Metric("epoch_steps", feed.epoch_steps)
-    if config.saves:
+    if config.saves_in(trial.repeat):
         yield from measure_saving(pauses, config, learner, feed)
     if config.profile:
         yield Rerun(partial(_further_steps, feed, learner, flops), is_warm=True, group=_PROFILED_STEPS)
