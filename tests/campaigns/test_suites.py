@@ -79,6 +79,10 @@ def test_iterations(benchmark):
     calls = []
     assert benchmark.pedantic(lambda x: calls.append(x) or x, args=(5,), rounds=2, iterations=10) == 5
     assert len(calls) == 21
+def test_part_skipped(benchmark, subtests):
+    benchmark(int)
+    with subtests.test():
+        pytest.skip()
 @pytest.mark.skip(reason="later")
 def test_skipped(benchmark):
     pass
@@ -123,7 +127,8 @@ def test_a_pytest_suite_keeps_its_rules_and_a_failed_assertion_fails_no_other():
     write(Path(), files | {"lib.py": "def work(): return 'it'", "setup.py": ""})
     result = benchloom("trial", "pytest", "--set", "suite=tests", "--set", "duration=10ms")
     assert result.returncode == 1, result.stderr
-    passed = [f"tests/test_a.py::test_{name}" for name in ("sized[1]", "sized[2]", "rounds", "iterations")]
+    names = "sized[1]", "sized[2]", "rounds", "iterations", "part_skipped"
+    passed = [f"tests/test_a.py::test_{name}" for name in names]
     assert outcomes() == dict.fromkeys(passed, ("ok", "")) | {
         "tests/test_a.py::test_wrong": ("failed", "AssertionError: assert 'it' == 'other'"),
         "tests/test_a.py::test_crash": ("failed", "Its process exited with 3."),
@@ -221,6 +226,19 @@ def test_against_a_revision_only_the_slower_benchmark_is_slower_and_one_sided_on
     assert f"{name('added')}: only this side ran it, and on the baseline it failed: AttributeError" in said
     assert f"{name('dropped')}: only the baseline has it" in said
     assert f"1 benchmark failed: {name('broken')}" in result.stderr
+
+
+def test_an_edited_fixture_and_a_new_unit_test_leave_the_verdict_alone():
+    fixture = "import pytest\n@pytest.fixture\ndef size(): return {}"
+    test = SUITES["pytest"][1] + "@pytest.mark.parametrize('_', [object(), object()], ids=repr)\n"
+    test += "def test_a(benchmark, size, _): benchmark(lib.spend, size)"
+    folder = repository("repo", {"conftest.py": fixture.format(1), "benchmarks/test_a.py": test} | library(1))
+    edits = {"conftest.py": fixture.format(2), "benchmarks/test_unit.py": "from lib import new"}
+    write(folder, edits | library(1, "new = 1"))
+    result = run(folder, "pytest", "--against", "main", "--strict", repeats=2)
+    assert result.returncode == 0, result.stderr
+    name = "benchmarks/test_a.py::test_a[<object object>]"
+    assert verdicts() == {name: "same", f"{name} #2": "same"}
 
 
 def test_a_new_benchmark_is_never_no_change_and_later_repeats_run_only_what_is_unsettled():

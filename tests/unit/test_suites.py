@@ -1,15 +1,19 @@
 """The logic of the kinds `asv` and `pytest`, with a fake clock and literal outcomes."""
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from repositories import write
 
-from benchloom._analysis.benchmarks import Outcome, one_sided, remarks
+from benchloom._analysis.benchmarks import Outcome, is_moot, one_sided, remarks
+from benchloom._campaign.inputs import Inputs, local_inputs, moved, relocated
 from benchloom.tasks.kinds.suites.config import Asv, Pytest
+from benchloom.tasks.kinds.suites.names import series_names
 from benchloom.tasks.kinds.suites.timing import Rules, Stopwatch, waiting_for_gpu
 
 
@@ -105,14 +109,53 @@ def test_a_failure_is_a_caveat_and_a_skip_is_a_note():
 
 
 @pytest.mark.parametrize(
-    ("name", "is_own"),
+    ("baseline", "own", "moot"),
     [
-        *[(each, True) for each in ("tests/util.py", "lib/test_a.py", "lib/conftest.py", "asv_bench/data.txt")],
-        *[(each, False) for each in ("lib/core.py", "lib/testing/core.py", "lib/latest.py", "benchloom/a.py")],
+        ({"test_unit.py": "failed", "test_a.py": "failed"}, {"test_a.py::test": "ok"}, ["test_unit.py"]),
+        ({"a": "failed", "m.b": "skipped", "c": "ok"}, {"a": "ok", "m": "failed"}, []),
+        ({"a": "removed", "b": "removed", "a(1)": "ok", "bc(1)": "ok"}, {}, ["a"]),
     ],
 )
-def test_only_a_packages_tests_come_from_the_working_tree(name, is_own):
-    assert Pytest.is_suites_own(Path(name)) is is_own
+def test_a_module_without_benchmarks_and_a_moved_benchmark_are_no_gaps(baseline, own, moot):
+    found = [*(replace(each, is_old_revision=True) for each in outcomes(baseline).values()), *outcomes(own).values()]
+    assert [each.series for each in found if is_moot(each, found)] == moot
+
+
+def test_a_nodes_copy_of_a_suite_keeps_its_place_in_the_project(tmp_path):
+    write(tmp_path, {"setup.py": "", "speed/deep/test_a.py": "import installed"})
+    [source] = local_inputs(config := Pytest(suite=str(tmp_path / "speed/deep")))
+    copy = relocated(config, {source: moved(source, Inputs().bundle(source), "/cache/files")})
+    assert (copy.suite, copy.root) == ("/cache/files/speed/deep", Path("/cache/files"))
+
+
+def test_a_series_has_no_part_that_differs_between_processes():
+    names = ["a(partial(<function f at 0x7f01>))", "a(partial(<function f at 0x7f02>))", "b({'y', 'x'}, '/r/d')"]
+    expected = ["a(partial(<function f>))", "a(partial(<function f>)) #2", "b({'x', 'y'}, 'd')"]
+    assert list(series_names(names, Path("/r"))) == expected
+    kept = ["c({'y': 'b', 'x': 'a'})", "c({2, 10})", "c('read at 0x10')"]
+    assert list(series_names(kept, Path("/r"))) == kept
+
+
+@pytest.mark.parametrize(
+    ("config", "suite", "own", "measured"),
+    [
+        (Pytest, ".", "tests/util.py lib/test_a.py lib/conftest.py lib/a_timed.py", "lib/core.py lib/testing/a.py"),
+        (Pytest, ".", "perf/bench_timed.py perf/data.txt", "lib/performance.py lib/benchmark/timer.py"),
+        (Pytest, "perf_tools", "perf_tools/tests/test_a.py", "perf_tools/core.py perf_tools/perf.py"),
+        (Pytest, "tests/speed", "tests/speed/a.py tests/conftest.py tests/util.py conftest.py", "lib/test_a.py"),
+        (Pytest, "tests/test_a.py", "tests/test_a.py tests/data.txt pytest.ini", "pyproject.toml"),
+        (Pytest, "benchmarks/tool", "benchmarks/tool/test_a.py", "benchmarks/tool/setup.py benchmarks/tool/a.py"),
+        (Asv, "suite", "suite/a_timed.py suite/common.py", "lib/core.py"),
+        (Asv, ".", "a_timed.py", "lib.py"),
+    ],
+)
+def test_the_benchmarks_come_from_the_working_tree_and_what_they_measure_does_not(
+    tmp_path, config, suite, own, measured
+):
+    names, timed = f"{own} {measured}".split(), "def test_a(benchmark): pass\ndef time_a(): pass"
+    root = tmp_path / "tests"  # The repository's own name says nothing.
+    write(root, {name: timed if "timed" in name else "" for name in names} | {".git": ""})
+    assert [name for name in names if config.owns(root / suite, root / name)] == own.split()
 
 
 @pytest.mark.parametrize(

@@ -58,7 +58,19 @@ Outcomes = Mapping[str, Outcome]  # One case's, by series.
 
 
 def read_outcomes(connection: DuckDBPyConnection) -> list[Outcome]:
-    return fetch(connection, Outcome, _OUTCOMES)
+    outcomes = fetch(connection, Outcome, _OUTCOMES)
+    return [each for each in outcomes if not is_moot(each, outcomes)]
+
+
+def is_moot(outcome: Outcome, outcomes: list[Outcome]) -> bool:
+    """Whether it seems to stand for a benchmark with no figure, and the others show that it does not."""
+    peers = (each for each in outcomes if (each.run_id, each.step) == (outcome.run_id, outcome.step))
+    if outcome.status == "removed":  # Its source has only moved, as to a base class, if it still runs.
+        return any(each.series.startswith((f"{outcome.series}(", f"{outcome.series}[")) for each in peers)
+    if outcome.status == "ok" or not outcome.is_old_revision:
+        return False
+    # The working tree has no benchmark there. So it is a module of unit tests, which may import what is new.
+    return not any(_overlap(each.series, outcome.series) for each in peers if not each.is_old_revision)
 
 
 def by_case(outcomes: list[Outcome]) -> Mapping[tuple[str, CaseKey], Outcomes]:
@@ -116,6 +128,10 @@ def _outcome_in(side: Outcomes, series: str) -> Outcome | None:
 
 def _is_within(series: str, module: str) -> bool:
     return series.startswith((f"{module}.", f"{module}::", f"{module}/"))
+
+
+def _overlap(one: str, other: str) -> bool:
+    return one == other or _is_within(one, other) or _is_within(other, one)
 
 
 def _is_told(module: str, *sides: Outcomes) -> bool:

@@ -82,9 +82,9 @@ def _read(source: Input) -> Bundle:
     if source.scope not in ("named", "module"):
         return read_bundle(Path(source.paths[0]), source.scope)
     files = list(source.files or source.paths)
-    roots: list[Path] = []  # A copy must reach up to these, or its packages would lose their names.
+    roots = [source.top] if source.top else []  # A copy must reach up to these, or its packages would lose their names.
     if source.scope == "module":
         imported = with_imports([Path(os.path.normpath(file)) for file in files], source.roots)
-        files, roots = [*sorted(map(str, imported)), *source.extras], list(imported.values())
+        files, roots = [*sorted(map(str, imported)), *source.extras], [*roots, *imported.values()]
     folder = os.path.commonpath([*roots, *(Path(os.path.normpath(file)).parent for file in files)])
     return read_bundle(Path(folder), "named", [os.path.relpath(file, folder) for file in files])

@@ -30,6 +30,7 @@ class Input(NamedTuple):
     extras: tuple[str, ...] = ()  # Files that come along, which `extras_key` names.
     extras_key: str = ""
     roots: tuple[Path, ...] = ()  # The folders that a `module` imports from.
+    top: Path | None = None  # A folder that a `module`'s copy must reach up to, as names are taken from there.
 
     def sources(self) -> list[str]:
         """The text of a `module`'s own Python files."""

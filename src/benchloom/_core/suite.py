@@ -37,7 +37,7 @@ def _input(key: str, suite: str, config: "Suite") -> list[Input]:
     around = (folder / name for folder in Path(suite).parents for name in config.files_around)
     files = [*own, *(file for file in around if file.is_relative_to(config.root) and os.path.isfile(file))]
     roots = *config.roots, Path(suite).parent
-    return [Input(key, (suite,), "module", tuple(map(str, files)), tuple(config.files), "files", roots)]
+    return [Input(key, (suite,), "module", tuple(map(str, files)), tuple(config.files), "files", roots, config.root)]
 
 
 class Suite(TimedStep):
@@ -62,9 +62,9 @@ class Suite(TimedStep):
         return True
 
     @classmethod
-    def is_suites_own(cls, name: Path) -> bool:
-        """Whether a file within `suite` belongs to the benchmarks, and not to the code that they measure."""
-        return True
+    def owns(cls, suite: Path, file: Path) -> bool:
+        """Whether a file of the working tree belongs to the benchmarks, and not to the code that they measure."""
+        raise NotImplementedError
 
     def benchmarks_in(self, file: Path, source: str) -> set[str]:
         """The names of the benchmarks that a file of the suite seems to define, without their parameters."""

@@ -28,6 +28,7 @@ from benchloom._core.guard.search_path import first_on_path
 from benchloom._core.rows import Benchmark, Metric, Rerun, Row
 from benchloom._core.trial import Trial
 from benchloom.tasks.kinds.suites.child import Child
+from benchloom.tasks.kinds.suites.names import series_names
 from benchloom.tasks.kinds.suites.outcomes import failure, suite_rows
 from benchloom.tasks.kinds.suites.timing import Harness, Profiled, Rules
 
@@ -99,11 +100,14 @@ def _defined_in(file: Path) -> Iterator[str]:
 
 
 def _variants(config: Asv) -> Iterator[_Variant]:
-    for benchmark in sorted(disc_benchmarks(config.suite, ignore_import_errors=True), key=lambda each: each.name):
-        for number, values in enumerate(product(*benchmark.params)):
-            name = f"{benchmark.name}({', '.join(values)})" if values else benchmark.name
-            if re.search(config.select, name):  # A path among the values starts in another folder for each revision.
-                yield _Variant(name.replace(f"{config.root}/", ""), benchmark, number)
+    found = [
+        _Variant(f"{benchmark.name}({', '.join(values)})" if values else benchmark.name, benchmark, number)
+        for benchmark in sorted(disc_benchmarks(config.suite, ignore_import_errors=True), key=lambda each: each.name)
+        for number, values in enumerate(product(*benchmark.params))
+    ]
+    for variant, series in zip(found, series_names((each.series for each in found), config.root), strict=True):
+        if re.search(config.select, series):
+            yield variant._replace(series=series)
 
 
 class _Runner:
@@ -211,4 +215,4 @@ def _metric(variant: _Variant, value: Any) -> list[Row]:
         value = fmean(value["samples"])
     unit = {"bytes": "B", "seconds": "s", "unit": None}.get(benchmark.unit, benchmark.unit)
     metric = Metric(name, value, unit=unit, better="lower", series=variant.series, role="score", label=label)
-    return [] if math.isnan(metric.value) else [metric]
+    return [metric] if math.isfinite(metric.value) else []

@@ -18,6 +18,7 @@ from pytest_benchmark.fixture import BenchmarkFixture
 
 from benchloom._core.errors import ProgramError, shortened
 from benchloom._core.rows import Benchmark, Iteration
+from benchloom.tasks.kinds.suites.names import series_names
 from benchloom.tasks.kinds.suites.timing import Harness, Rules, Sample
 
 if TYPE_CHECKING:
@@ -28,6 +29,7 @@ _OPTIONS: dict[str, object] = {
     "maxfail": 0,
     "numprocesses": 0,
     "dist": "no",
+    "forked": False,
     "cov_source": [],
     "randomly_reorganize": False,
     **dict.fromkeys(("benchmark_disable", "benchmark_skip", "benchmark_autosave", "codspeed"), False),
@@ -46,7 +48,7 @@ def run_session(
     chosen = ["-k", config.select] if config.select else []
     arguments = [config.suite, *places, "--continue-on-collection-errors", "--tb=short", *chosen, *config.options]
     with chdir(config.root), redirect_stderr(io.StringIO()) as complaints:
-        code = pytest.main(arguments, [_Plugin(harness, only, ended, f"{config.root}/")])
+        code = pytest.main(arguments, [_Plugin(harness, only, ended, config.root)])
     sys.stderr.write(said := complaints.getvalue())
     if code not in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED):
         cause = next((line for line in reversed(said.splitlines()) if "error:" in line.lower()), "see its log.")
@@ -54,8 +56,9 @@ def run_session(
 
 
 class _Plugin:
-    def __init__(self, harness: Harness, only: Collection[str] | None, ended: Collection[str], root: str) -> None:
+    def __init__(self, harness: Harness, only: Collection[str] | None, ended: Collection[str], root: Path) -> None:
         self._harness, self._only, self._ended, self._root = harness, only, ended, root
+        self._series: dict[pytest.Item, str] = {}
         self._places: dict[str, int] = {}
         self._rows: list[Iteration] = []
         self._reports: list[pytest.TestReport] = []
@@ -72,19 +75,23 @@ class _Plugin:
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if not report.passed:
-            self._harness.end([_outcome(self._name(report.nodeid), report)])
+            self._harness.end([_outcome(report.nodeid, report)])
 
-    @pytest.hookimpl(trylast=True)
-    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
-        named = [(self._name(each.nodeid), each) for each in items if "benchmark" in getattr(each, "fixturenames", ())]
-        chosen = {name: item for name, item in named if self._only is None or name in self._only}
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None, Any, Any]:
+        """It has the last word, as another plug-in may choose or reorder the tests."""
+        result = yield
+        found = [each for each in items if "benchmark" in getattr(each, "fixturenames", ())]
+        self._series = dict(zip(found, series_names((each.nodeid for each in found), self._root), strict=True))
+        chosen = {name: item for item, name in self._series.items() if self._only is None or name in self._only}
         self._places = {name: place for place, name in enumerate(chosen)}
         items[:] = [item for name, item in chosen.items() if name not in self._ended]
+        return result
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, Any, Any]:
         """A benchmark's figures count only if its test passes."""
-        name, self._rows, self._reports = self._name(item.nodeid), [], []
+        name, self._rows, self._reports = self._series[item], [], []
         self._harness.begin(name, self._places[name], len(self._places))
         result = yield
         if troubles := sorted((each for each in self._reports if not each.passed), key=lambda each: not each.failed):
@@ -96,7 +103,11 @@ class _Plugin:
         return result
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        self._reports.append(report)
+        """A rerun starts the test afresh. A skipped subtest takes nothing from a figure."""
+        if str(report.outcome) == "rerun":
+            self._reports.clear()
+        elif report.failed or type(report).__name__.lower() != "subtestreport":
+            self._reports.append(report)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(self) -> Generator[None, Any, Any]:
@@ -108,10 +119,6 @@ class _Plugin:
     def _time(self, sample: Sample, rules: Rules) -> list[Iteration]:
         self._rows = self._harness.time(sample, rules)
         return self._rows
-
-    def _name(self, nodeid: str) -> str:
-        """A path among the parameters starts in another folder for each revision."""
-        return nodeid.replace(self._root, "")
 
 
 class _Loops:

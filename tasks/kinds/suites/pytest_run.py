@@ -44,4 +44,5 @@ def pytest(trial: Trial, config: Pytest) -> Iterator[Row]:
     if config.profile:
         yield Rerun(profile)
     chosen = f" and matches '{config.select}'" if config.select else ""
-    yield from suite_rows(trial, run, f"pytest chose no test of {config.suite} that uses `benchmark`{chosen}.")
+    remedy = "If the project's addopts leave them out with -m, set `options: [-m, '']`."
+    yield from suite_rows(trial, run, f"pytest chose no test of {config.suite} with `benchmark`{chosen}. {remedy}")

@@ -212,10 +212,15 @@ def _vanished(connection: DuckDBPyConnection, pairs: str, run: ComparedRun) -> l
 def _of_suites(connection: DuckDBPyConnection, pairs: Pairs, run_ids: tuple[str, str]) -> tuple[list[Lost], list[Lost]]:
     """The benchmarks that ran only on the baseline, and the others that cannot be compared."""
     outcomes, gone, others = by_case(read_outcomes(connection)), list[Lost](), list[Lost]()
-    for before, after in (pair for pair in pairs if pair[1].passed):
+    for before, after in (pair for pair in pairs if pair[1].passed and _choose_alike(*pair)):
         for each in one_sided(outcomes[run_ids[0], before.case_key], outcomes[run_ids[1], after.case_key]):
             (gone if each.is_lost else others).append(_lost(after, each.reason)._replace(benchmark=each.series))
     return gone, others
+
+
+def _choose_alike(before: StoredCase, after: StoredCase) -> bool:
+    """A matrix may share out the benchmarks among its cases. Then none is missing from a case that lacks it."""
+    return all(before.params.get(key) == after.params.get(key) for key in ("suite", "select"))
 
 
 def _lost(case: StoredCase, reason: str) -> Lost:

@@ -15,21 +15,23 @@ from benchloom._core.suite import Suite
 
 
 class NamedSuite(NamedTuple):
+    checkout: Path
     name: Path  # In the checkout.
     config: type[Suite]
 
     def has(self, file: Path) -> bool:
-        return file == self.name or (file.is_relative_to(self.name) and self.config.is_suites_own(file))
+        return self.config.owns(self.checkout / self.name, self.checkout / file)
 
 
 def suites_of(campaign: Campaign, source: Source, checkouts: Checkouts) -> list[NamedSuite]:
     """The campaign's suites that the working tree has."""
     paths = Paths(source.folder, source.typed)
     return [
-        NamedSuite(found[1], config)
+        NamedSuite(found[0].root, found[1], config)
         for text, config in _mentions(campaign)
         for path in filter(os.path.exists, paths.candidates(text))
-        if (found := checkouts.locate(path)) and found[0] == checkouts[0]
+        for found in map(checkouts.locate, {path, path.resolve()})  # git names a changed file without the link to it.
+        if found and found[0] == checkouts[0]
     ]
 
 
