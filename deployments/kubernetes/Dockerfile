@@ -1,5 +1,5 @@
 # The image of every pod in raycluster.yaml. In the clone:
-#   docker build --file deployments/kubernetes/Dockerfile --tag registry.example.com/benchloom:0.2.0 .
+#   docker build --file deployments/kubernetes/Dockerfile --tag registry.example.com/benchloom:0.3.0 .
 # It needs no CUDA base: torch's wheel brings CUDA and NCCL, and the container runtime brings the driver.
 FROM python:3.11-slim-bookworm
 

@@ -23,7 +23,7 @@ spec:
           seccompProfile: {type: RuntimeDefault}
         containers:
           - name: head
-            image: &image registry.example.com/benchloom:0.2.0
+            image: &image registry.example.com/benchloom:0.3.0
             workingDir: /work
             env:
               - {name: BENCHLOOM_RESULTS, value: /work/results}
