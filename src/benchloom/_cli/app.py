@@ -13,7 +13,7 @@ import typer
 from typer.core import TyperGroup
 
 from benchloom._cli.output import flushed_output, say
-from benchloom._core.errors import InputError, ServiceError, TrialsFailedError, shortened, writing_to
+from benchloom._core.errors import InputError, ServiceError, TrialsFailedError, interruptible, shortened, writing_to
 
 _YOUNG_OBJECTS = 50_000  # Between two collections. At the usual 700, they take a third of the time of the imports.
 
@@ -103,8 +103,10 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # A summary must not be lost to a terminal that lacks a character.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        with writing_to("the disk"), flushed_output():  # Each writer names its place. This is for the rest.
+        with writing_to("the disk"), flushed_output(), interruptible():  # Most writers name their own place.
             app(prog_name="benchloom")
+    except KeyboardInterrupt:
+        sys.exit(130)
     except (InputError, ServiceError, TrialsFailedError) as error:
         say(shortened(f"error: {error}"))
         sys.exit(2 if isinstance(error, InputError) else 1)

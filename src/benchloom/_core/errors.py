@@ -53,6 +53,17 @@ class WrongResultError(RuntimeError):
 
 
 @contextmanager
+def interruptible() -> Iterator[None]:
+    """DuckDB turns a Ctrl-C during a query into an ordinary error. Turn it back."""
+    try:
+        yield
+    except RuntimeError as error:
+        if error.args != ("Query interrupted",):
+            raise
+        raise KeyboardInterrupt from None
+
+
+@contextmanager
 def writing_to(place: object, remedy: str = "Free some space") -> Iterator[None]:
     """Turn a full disk, or a quota that is used up, into a message of one line."""
     try:

@@ -11,7 +11,7 @@ from benchloom._analysis.report.html import prepare
 from benchloom._analysis.report.page import write_report
 from benchloom._analysis.summary import Answer, write_summaries
 from benchloom._analysis.verdicts.compare import Comparisons
-from benchloom._core.errors import StorageError
+from benchloom._core.errors import StorageError, interruptible
 from benchloom._runs.progress import log
 from benchloom._store import run_paths
 from benchloom._store.definitions import all_views, needed_by
@@ -31,7 +31,8 @@ def running(
     run.set_status("running")
     try:
         run.add_nodes(nodes)
-        yield
+        with interruptible():
+            yield
     except BaseException as error:
         with suppress(StorageError):  # The first error says more.
             _end(run, "crashed" if isinstance(error, Exception) else "cancelled", comparisons, with_report=with_report)
@@ -48,7 +49,7 @@ def prepare_ending() -> None:
 
 def _end(run: RunWriter, status: str, comparisons: Comparisons | None, *, with_report: bool) -> None:
     run.set_status(status)
-    with storing(run.folder):
+    with storing(run.folder), interruptible():
         answer = write_summaries(run.folder, comparisons)
     log.info("Run %s ended as %s", run.id, status)
     if with_report and (page := _report(run.folder, comparisons, answer)):
