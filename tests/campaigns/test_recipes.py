@@ -15,7 +15,7 @@ def test_recipes_ends_with_its_winner_and_a_recipe_that_does_not_fit_fails_nothi
     ran = benchloom("run", "recipes", "--set=repeats=1", *options, "--format=markdown", env=local())
     assert ran.returncode == 0, ran.stderr
     ranking = ran.stdout.partition("Ranking of finetune")[2]
-    assert ranking.partition("an epoch takes")[0].count("does not fit") == 2
+    assert ranking.partition("epoch takes")[0].count("does not fit") == 2
     assert "The loss is of 2 samples" in ranking
     assert "Packing dropped or cut" in ranking
     columns = "trained_parameters, (params ->> 'learning_rate')::double, epoch_cost / epoch_seconds"

@@ -6,7 +6,7 @@ import random
 import numpy as np
 import pytest
 from commands import query
-from fleets import store
+from fleets import command, store
 from report_pages import texts
 from scipy import stats
 from train_cases import learner
@@ -14,6 +14,7 @@ from train_cases import learner
 from benchloom._analysis.ranking import rankings
 from benchloom._analysis.stored import reading
 from benchloom._analysis.summary import summarise
+from benchloom.tasks.kinds.train.config import Train
 
 GOOD, SLOW, FLAT = {0: 3, 2: 2.4, 10: 2}, {0: 3, 2: 2.9, 10: 2.5}, {0: 3, 2: 3, 10: 2.9999}
 
@@ -60,11 +61,12 @@ def test_the_case_that_gets_there_for_the_least_wins_and_speed_stays_in_the_tabl
     low, high = np.exp(stats.ttest_rel(np.log(slower), np.log(quick)).confidence_interval())
     assert ranking.result == (
         f"The winner is v=c. It is 1.999 times as quick to the target loss as v=b (95% interval: {low:.3f} to "
-        f"{high:.3f}). v=c reaches a held-out loss of 2.1 in 8 s (95% interval: 7.6 to 8.4 s), "
-        "for 1.60 (1.52 to 1.68). The loss is of 4 samples (70 target tokens), and began at 3. "
+        f"{high:.3f}). It reaches a held-out loss of 2.1 in 8 s (95% interval: 7.6 to 8.4 s), "
+        "for 1.60 (1.52 to 1.68). Its epoch takes 1.67 min and costs 20.00. "
+        "The loss is of 4 samples (70 target tokens), and began at 3. "
         "The target is 90% of the largest fall for the same cost, unless you set target_loss. "
         "The measurements reach no further than 10 steps, 1,000 tokens or 10% of an epoch, and say nothing of the loss "
-        "after that. With v=c, an epoch takes 1.67 min and costs 20.00."
+        "after that."
     )
 
 
@@ -84,7 +86,7 @@ def test_a_larger_batch_does_not_win_by_having_seen_more_data():
 @pytest.mark.parametrize("useless", [FLAT, {0: 3, 2: 2.99, 10: 2.98}, {0: 3, 2: 1, 10: 9}, {0: 3, 2: None, 10: None}])
 def test_a_quick_case_that_learns_nothing_or_diverges_neither_wins_nor_moves_the_target(useless):
     result, winners = judged(learner("a", useless, [0.01, 0.01]), learner("b", GOOD))
-    assert "as no other reached the target loss. v=b reaches a held-out loss of 2.1 in 8 s" in result
+    assert "as no other reached the target loss. It reaches a held-out loss of 2.1 in 8 s" in result
     assert winners == ["b"]
 
 
@@ -160,6 +162,12 @@ def test_losses_on_different_tokens_are_never_compared():
     assert winners == []
 
 
+def test_a_lone_case_that_learns_nothing_keeps_its_speed_and_its_caveats():
+    ranking = ranked(learner("a", FLAT, params="{}", config={"limit": 5}))
+    assert texts(ranking.table)[0][:4] == ("did not learn", "3", "4", "100 tokens/s")
+    assert ranking.caveats[0].text == "The epoch has only the rows within limit."
+
+
 def test_a_better_model_sets_the_start():
     cases = learner("big", {0: 1.5, 2: 1.4, 10: 1.3}, [20, 20]), learner("small", GOOD)
     assert rows("target_loss, outcome", *cases) == [(pytest.approx(1.32), each) for each in ("reached", "not reached")]
@@ -191,3 +199,13 @@ def test_the_last_loss_has_a_verdict_only_after_the_same_training_and_on_the_sam
     sql = "select params, verdict, saw_different_samples from verdicts where metric = 'held_out_loss' order by 1"
     found = [(json.loads(params)["v"], *rest) for params, *rest in query("results", sql)]
     assert found == [("b", "slower", False), ("c", None, True), ("d", None, True)]
+
+
+def test_another_target_leaves_runs_comparable_and_a_worse_loss_is_a_regression():
+    traits = json.dumps(Train.traits())
+    before = stored(learner("a", GOOD, config={"target_loss": None, "evaluations": 8}, traits=traits))
+    after = stored(learner("a", SLOW, config={"target_loss": 2.6, "evaluations": 2}, traits=traits))
+    compared = json.loads(command("compare", before.name, after.name, "--format", "json").stdout)
+    assert [row["metric"] for row in compared if row["regression"]] == ["held_out_loss"]
+    assert {row["changes"] for row in compared} == {None}
+    assert query("results", "select value from history where metric like '%_loss' order by value") == [(2,), (2.5,)]

@@ -106,4 +106,4 @@ def _by_epoch(cases: list[RankedCase], leads: Leads) -> Outcome:
         winners, said = [best.case_key], [f"{best.title} {'is the only case that fits' if others else 'fits'}."]
     else:
         winners, said = [], [f"There is no winner, as only {best.title} gave the time of an epoch."]
-    return Outcome(winners, [*said, best.epoch])
+    return Outcome(winners, [*said, f"With {best.title}, an epoch {best.epoch}"])

@@ -37,7 +37,7 @@ class RankedCase(Placed):
 
     @property
     def epoch(self) -> str:
-        takes = f"With {self.title}, an epoch takes {quantity(self.epoch_seconds, 's')}"
+        takes = f"takes {quantity(self.epoch_seconds, 's')}"
         if self.epoch_cost is None:
             return f"{takes}. Set price_per_gpu_hour to get its cost."
         return f"{takes} and costs {cost(self.epoch_cost)}."

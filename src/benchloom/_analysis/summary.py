@@ -134,7 +134,7 @@ def _answer(
     return StepAnswer(
         step.name,
         f"Ranking of {step.name}" if step.ranking else step.name + f" ({step.kind})" * (step.kind != step.name),
-        table if step.measured or lines[0].of.case else None,
+        table if any(line.figures for line in lines) or lines[0].of.case else None,
         result(step, leads, comparison.margin if comparison else DEFAULT_MARGIN),
         [each for each in said if each.role == "caveat"],
         [each for each in said if each.role == "note"],

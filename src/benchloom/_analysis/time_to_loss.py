@@ -155,7 +155,9 @@ def _contest(cases: list[Racer], missing: list[Racer], leads: Leads) -> Outcome:
     else:
         winners = [best.case_key]
         sentences = [f"{among} winner is {best.title}, as no other reached the target loss."] * bool(others or missing)
-    sentences += [_arrival(best), *_reservations(best, others, short), _target(best), _reach(cases), best.epoch]
+    subject = "It" if sentences and len(winners) == 1 else best.title
+    sentences += [f"{subject} {_arrival(best)}", f"Its epoch {best.epoch}"]
+    sentences += [*_reservations(best, others, short), _target(best), _reach(cases)]
     return Outcome(winners, sentences)
 
 
@@ -166,18 +168,18 @@ def _why_none(cases: list[Racer]) -> str:
     if first.target_loss is None:
         return (
             f"There is no winner, as no case got its held-out loss below the {_loss(first.starting_loss)} of before "
-            "training and kept it there. Change learning_rate, or raise iterations."
+            "training and kept it there. Change learning_rate, or measure more steps."
         )
     lowest = min((case for case in cases if case.status != "diverged"), key=lambda case: case.final_loss)
     return (
         f"There is no winner, as no case reached a held-out loss of {_loss(first.target_loss)}. "
-        f"{lowest.title} ended lowest, at {_loss(lowest.final_loss)}. Raise iterations or target_loss."
+        f"{lowest.title} ended lowest, at {_loss(lowest.final_loss)}. Measure more steps, or raise target_loss."
     )
 
 
 def _arrival(best: Racer) -> str:
     time, ends = quantity(best.seconds_to_loss, "s"), best.figure.interval
-    text = f"{best.title} reaches a held-out loss of {_loss(best.target_loss)} in {time}"
+    text = f"reaches a held-out loss of {_loss(best.target_loss)} in {time}"
     text += f" (95% interval: {ends})" if ends else " (one repeat, so no interval)"
     if best.cost_to_loss is None:
         return f"{text}."
@@ -187,7 +189,7 @@ def _arrival(best: Racer) -> str:
 
 def _reservations(best: Racer, others: list[Racer], short: list[Racer]) -> Iterator[str]:
     if short:
-        yield f"The steps of {_names(short)} ended before that, with the loss still falling. Raise iterations."
+        yield f"The steps of {_names(short)} ended before that, so the winner is not sure. Measure more steps."
     soonest = min((case for case in (best, *others) if case.rank), key=lambda case: case.seconds_to_loss)
     if soonest is not best:
         yield f"{soonest.title} took the least time, {quantity(soonest.seconds_to_loss, 's')}, but at a higher price."
@@ -212,7 +214,7 @@ def _target(best: Racer) -> str:
 def _reach(cases: list[Racer]) -> str:
     far = max(cases, key=lambda case: case.measured_tokens)
     epochs = far.measured_epochs
-    share = f"{quantity(100 * epochs, digits=2)}% of an epoch" if epochs < 0.995 else f"{number(epochs, 3)} epoch(s)"
+    share = f"{quantity(100 * epochs, digits=2)}% of an epoch" if epochs < 1.005 else f"{number(epochs, 3)} epochs"
     return (
         f"The measurements reach no further than {counted(far.measured_steps, 'step')}, "
         f"{counted(far.measured_tokens, 'token')} or {share}, and say nothing of the loss after that."

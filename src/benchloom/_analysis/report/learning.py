@@ -1,6 +1,6 @@
 """The held-out loss of each case, against the time and the cost of training."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from duckdb import DuckDBPyConnection
@@ -64,7 +64,7 @@ def _views(points: list[_Point]) -> Iterator[View]:
                 yield _view(curves, by_cost=True) | {"name": joined("Against cost", group, page)}
 
 
-def _view(curves: list[list[_Point]], *, by_cost: bool) -> View:
+def _view(curves: Sequence[list[_Point]], *, by_cost: bool) -> View:
     lines = [_line(curve, by_cost=by_cost) for curve in curves]
     title, unit = ("Cost of training", "money") if by_cost else ("Time of training", "s")
     target, start = curves[0][0].target_loss, max(curve[0].loss for curve in curves)

@@ -43,7 +43,7 @@ def _failures(attempts: list[Attempt], last: list[Attempt], *, has_result: bool)
 
 
 def _of_the_kind(step: StepLines) -> Iterator[str]:
-    measured = step.measured
+    measured = [line for line in step.lines if line.figures]
     for caveat in dict.fromkeys(caveat for line in measured for caveat in line.caveats):
         names = [line.of.case or line.of.place or line.series for line in measured if caveat in line.caveats]
         yield caveat if len(names) == len(measured) else f"{_some(names)}: {caveat}"
