@@ -12,7 +12,8 @@ from report_pages import cells, choose, chromium, opened, traces
 
 from benchloom._analysis.document import Paragraph, Section
 from benchloom._analysis.markdown import markdown, sentences
-from benchloom._analysis.summary import write_summaries
+from benchloom._analysis.report.history import history
+from benchloom._analysis.summary import summarise, write_summaries
 from benchloom._core.errors import InputError
 from benchloom._core.tables import Table
 from benchloom._store import run_paths
@@ -269,3 +270,11 @@ def test_imported_results_step_at_their_own_date_and_commit():
     page = page_of().read_text()
     assert "got worse (1 s → 2 s, seen in 1 run so far). Commits: 4444444444..5555555555." in page
     assert "2020-09-18 12:26 UTC" in page.partition("</header>")[0]
+
+
+def test_a_runs_own_report_draws_its_branch_beside_the_main_one():
+    for day, (branch, level) in enumerate([("main", 1), ("main", 1), ("other", 5), ("idea", 2)]):
+        run = night(day, case("a", STEADY * level), git_branch=branch)
+    *_, chart = history(run.folder, summarise(run.folder).run)
+    drawn = {line["name"]: (line["y"], any(line["stepped"])) for line in chart.views[0]["lines"]}
+    assert drawn == {"v=a · branch main": ([1, 1], False), "v=a · branch idea": ([2], False)}
