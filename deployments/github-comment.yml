@@ -66,7 +66,7 @@ jobs:
                   return ""
               with path.open(encoding="utf-8", errors="replace") as file:
                   text = file.read(MOST_BYTES + 1)
-              active = r"[@&\]]|<(?!/?(?:details|summary|br)>)|:(?=[/\\])|(?:#|gh-)(?=\d)|www"
+              active = r"[@&\]]|<(?!/?(?:details|summary|br)>)|:(?=[/\\])|(?:#|gh\\?-)(?=\d)|www"
               text = re.sub(active, "\\g<0>\u200b", text, flags=re.IGNORECASE)
               if len(text.encode()) <= MOST_BYTES:
                   return text.strip()

@@ -116,7 +116,7 @@ def test_the_artifact_chooses_only_among_the_pull_requests_of_the_measured_commi
 
 
 def test_the_verdict_can_neither_link_nor_mention_nor_show_a_file(comment):
-    active = ["@team", "&#64;team", "](x)", "<img", "<!--", "<a ", "https://x", "www.x", "#12", "GH-12"]
+    active = ["@team", "&#64;team", "](x)", "<img", "<!--", "<a ", "https://x", "www.x", "#12", "GH-12", "GH\\-12"]
     [(_, body)] = comment({"verdict-7.md": " ".join(active).encode() + b"\xff"})
     verdict = body.partition("\n\n")[2]
     assert [each for each in active if each in verdict] == []
