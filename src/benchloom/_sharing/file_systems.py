@@ -19,6 +19,7 @@ from benchloom._store import run_paths
 from benchloom._store.files import remove
 
 _LOGIN = re.compile(r"(?<=://)([^/:@?]*)(?::(.*))?@")  # A secret key may have slashes.
+_FOLDER_IN_URL = re.compile(r"(?<![:/])/[^?]*")
 
 
 class _FileSystemPlace:
@@ -85,11 +86,14 @@ class Bucket(_FileSystemPlace):
 
     def __init__(self, url: str) -> None:
         self.name = _LOGIN.sub("", url, count=1).partition("?")[0]
-        with self._reaching("open"):
-            system, root = fs.FileSystem.from_uri(_LOGIN.sub(_encoded_login, url, count=1))
-        super().__init__(self.name, system, root)
+        scheme, _, root = self.name.partition("://")
         if not (bucket := root.partition("/")[0]):
-            raise InputError(f"{self.name} names no bucket. Write it as {self.name.partition(':')[0]}://BUCKET/FOLDER.")
+            raise InputError(f"{self.name} names no bucket. Write it as {scheme}://BUCKET/FOLDER.")
+        # As for other clients, the folder's name is plain text. In a URL it could have no space.
+        address = _FOLDER_IN_URL.sub("", _LOGIN.sub(_encoded_login, url, count=1), count=1)
+        with self._reaching("open"):
+            system, _ = fs.FileSystem.from_uri(address)
+        super().__init__(self.name, system, root)
         with suppress(OSError):  # Credentials for one folder may not ask about the bucket. Listing will test them.
             if system.get_file_info(bucket).type == fs.FileType.NotFound:
                 raise InputError(f"There is no bucket '{bucket}'. Check its name, or create it.")
