@@ -30,21 +30,24 @@ jobs:
         id: install
         run: pip install --requirement requirements.txt
       - name: Pull the history
-        id: pull
         run: benchloom pull "$PLACE"
       # Tonight's run is measured and kept even if the pull failed.
       - name: Measure
         if: ${{ !cancelled() && steps.install.outcome == 'success' }}
         timeout-minutes: 120
-        run: benchloom run nightly.yaml --format markdown >> "$GITHUB_STEP_SUMMARY"
+        # With exec, the signal of a timeout reaches Benchloom, which ends the run so that it can be pushed.
+        run: exec benchloom run nightly.yaml --format markdown >> "$GITHUB_STEP_SUMMARY"
       - name: Push the run
         if: ${{ !cancelled() && steps.install.outcome == 'success' }}
         run: benchloom push "$PLACE"
-      # After a failed pull, the last page stays, because a new one would lack runs.
+      # The page is made of the runs as they were pushed, with their variables hidden. If this pull fails, the last
+      # page stays, because a new one would lack runs.
       - name: Write the page
         id: page
-        if: ${{ !cancelled() && steps.pull.outcome == 'success' }}
-        run: benchloom report --all --output "$RUNNER_TEMP/site/index.html"
+        if: ${{ !cancelled() && steps.install.outcome == 'success' }}
+        run: |
+          benchloom pull "$PLACE" --results "$RUNNER_TEMP/pushed"
+          benchloom report --all --results "$RUNNER_TEMP/pushed" --output "$RUNNER_TEMP/site/index.html"
       - uses: actions/upload-pages-artifact@v4
         id: upload
         if: ${{ !cancelled() && steps.page.outcome == 'success' }}

@@ -1,6 +1,8 @@
 """`push` and `pull`, with a folder, a git branch and a bucket of a real MinIO."""
 
 import io
+import itertools
+import json
 import os
 import secrets
 import shutil
@@ -9,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from pathlib import Path
 from threading import Barrier
+from urllib.parse import quote
 
 import pytest
 from commands import benchloom, query
@@ -24,6 +27,7 @@ from stores import add_trial, ended_run, everything_in, write
 
 from benchloom._cli.sharing import _opened
 from benchloom._core.errors import InputError
+from benchloom._core.tables import escaped
 from benchloom._sharing import archives, push
 from benchloom._sharing.parts import Part
 from benchloom._sharing.snapshot import DamagedError
@@ -32,6 +36,7 @@ from benchloom._store.lock import writing
 from benchloom._store.summary import materialise_views
 
 FIGURES = "select run_id, metric, round(value, 6), repeats from summary order by all"
+GAME = {"name": "CartPole-v1"}
 
 
 def end(run, status="ok", day=1, **row):
@@ -91,7 +96,7 @@ def minio(tmp_path_factory):
 @pytest.fixture
 def bucket(minio):
     os.environ.update(minio)
-    return f"s3://{BUCKET}/{secrets.token_hex(4)}/deep"
+    return f"s3://{BUCKET}/{secrets.token_hex(4)}/deep é+%41"
 
 
 @pytest.fixture
@@ -119,7 +124,7 @@ def place(request):
 def state_of(place):
     if place.startswith("git:"):
         return git(".", "ls-remote", "origin")
-    system, root = fs.FileSystem.from_uri(place)
+    system, root = fs.FileSystem.from_uri(quote(place, safe=":/"))
     return {each.path: each.mtime_ns for each in system.get_file_info(fs.FileSelector(root, recursive=True))}
 
 
@@ -191,6 +196,50 @@ def test_a_pulled_run_opens_in_every_command_without_a_complaint(folder, monkeyp
     assert "Summarised 0 of 2" in done("refresh")
     for table, files in checksums.read_checksums("results/runs/r1").files.items():  # So no query needs to read them.
         assert {name: list(checksums.stamp(f"results/runs/r1/{table}/{name}")) for name in files} == files
+
+
+def run_with_variables(monkeypatch):
+    """Each value that must stay behind has PRIVATE in it."""
+    monkeypatch.setenv("INHERITED", "PRIVATE-inherited")
+    env = {"DB": "PRIVATE_|'db'", "THREADS": "4", "MODE": "in-the-matrix"}
+    config = json.dumps({"env": env, "runtime_env": {"env_vars": {"LICENCE": "PRIVATE"}}, "args": {"env": GAME}})
+    error = f"Cannot reach {env['DB']} as PRIVATE-inherited: {env}"
+    for run in (outer := bare_run("r1"), bare_run("later", outer / "explanation")):
+        trial = add_trial(run, case_id="d", config=config, params='{"env.MODE": "in-the-matrix"}')
+        write(run, "benchmarks", f"{trial}-00006", {"trial_id": trial, "series": "b", "error": error})
+        add_trial(run, case_id="e", config=config, status="failed", error=error)
+        write(run, "trials", "lost", {"config": '{"env": {"LOST": "PRIVATE too"}}'})
+        (run / "unfinished").mkdir()
+        (run / "trials/lost.parquet").rename(run / "unfinished/lost.parquet")
+        write_files(run, {"campaign.yaml": "steps: {env: {env: {UNUSED: PRIVATE/1}}}\n", "plan.json": config})
+        write_files(run, {"summary/summary.md": escaped(error)})
+    materialise_views([outer])
+
+
+def test_the_values_of_variables_stay_behind(folder, monkeypatch):
+    monkeypatch.setattr("benchloom._store.listing.warn", pytest.fail)
+    run_with_variables(monkeypatch)
+    before = snapshot(Path("results"))
+    done("push", folder)
+    done("pull", folder, "--results", "other")
+    assert "PRIVATE" not in everything_in("other")
+    assert snapshot(Path("results")) == before
+    [(config, error)] = query("other", "select config, error from trials where status = 'failed'")
+    assert json.loads(config)["args"] == {"env": GAME}
+    assert json.loads(config)["env"] == {"DB": "[hidden]", "THREADS": "4", "MODE": "in-the-matrix"}
+    assert error.startswith("Cannot reach [hidden] as [hidden]: ")
+    assert query("other", "select series, error from stored.benchmarks") == [("b", error)]
+    assert query("other", FIGURES) == query("results", FIGURES) != []
+    assert "Summarised 0 of 1" in done("refresh", "--results", "other")
+    for verb, results in itertools.product(["push", "pull"], ["results", "other"]):
+        assert "Already there: 1 run" in done(verb, folder, "--results", results)
+
+
+def test_the_values_of_variables_travel_if_they_are_asked_for(folder, monkeypatch):
+    run_with_variables(monkeypatch)
+    done("push", folder, "--env")
+    done("pull", folder, "--results", "other")
+    assert everything_in("other").count("PRIVATE") == everything_in("results").count("PRIVATE") > 0
 
 
 def test_only_the_named_runs_are_pushed(folder):

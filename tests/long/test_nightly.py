@@ -2,19 +2,32 @@
 
 import os
 import shutil
+from importlib import metadata
 from pathlib import Path
 
 import pytest
-from commands import benchloom, local, query
+from commands import GUARD, query
 from fleets import command
 from repositories import CAMPAIGN, commit, git, library, repository
+from without_services import run_request
 from workflows import run_job, runner
+
+from benchloom._core.kinds import KINDS
+from benchloom._runs.request import checked_request
 
 
 @pytest.fixture
 def origin(monkeypatch):
     monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
-    return repository("origin", {"nightly.yaml": f"{CAMPAIGN}repeats: 2\n", "requirements.txt": ""})
+    campaign = f"{CAMPAIGN}repeats: 2\nenv: {{DATABASE: private-address}}\n"
+    return repository("origin", {"nightly.yaml": campaign, "requirements.txt": ""})
+
+
+@pytest.fixture
+def _plain_kind(monkeypatch):
+    """This process can plan the kind `plain`, which spares each night the start of a command."""
+    monkeypatch.syspath_prepend(GUARD.parent)
+    monkeypatch.setitem(vars(KINDS), "_entries", metadata.entry_points(group="benchloom.kinds"))
 
 
 def checkout(origin, night):
@@ -24,6 +37,7 @@ def checkout(origin, night):
     return folder
 
 
+@pytest.mark.usefixtures("_plain_kind")
 def test_ten_nights_give_one_history_with_the_step_on_the_right_night(origin, monkeypatch):
     commits = []
     for night in range(10):
@@ -31,8 +45,8 @@ def test_ten_nights_give_one_history_with_the_step_on_the_right_night(origin, mo
         commits.append(commit(origin, library((1000 if night >= 6 else 1) * (1 + night % 3 / 1000))))
         monkeypatch.chdir(folder := checkout(origin, night))
         assert command("pull", "git:benchmarks").exit_code == 0
-        ran = benchloom("run", "nightly.yaml", env=local({"host": f"runner-{night}"}))
-        assert ran.returncode == 0, ran.stderr
+        request = checked_request("nightly.yaml", [], [], None, folder / "results", None, None)
+        assert run_request(request, [{"host": f"runner-{night}"}]).faults() == []
         assert "Pushed 1 run" in command("push", "git:benchmarks").output
         monkeypatch.chdir(origin.parent)
         shutil.rmtree(folder)
@@ -54,9 +68,10 @@ def test_the_nightly_workflow_keeps_a_failed_run_and_publishes_it(origin):
 
     assert failures(1) == {}
     assert "samples/s" in Path("runner-1/summary.md").read_text()
-    commit(origin, {"mylib/__init__.py": "raise RuntimeError('broken')"})
+    commit(origin, {"mylib/__init__.py": "import os\nraise OSError('No reply from ' + os.environ['DATABASE'])"})
     assert failures(2) == {"Measure": "failure"}
     runs = query("work-2/code/results", "select run_id, status from runs order by started_at")
     assert [status for _, status in runs] == ["ok", "failed"]
     page, pushed = Path("runner-2/temp/site/index.html").read_text(), git(origin, "ls-tree", "-r", "benchmarks")
     assert [run_id for run_id, _ in runs if run_id not in page or run_id not in pushed] == []
+    assert ("No reply from" in page, "private-address" in page) == (True, False)

@@ -34,6 +34,7 @@ def push_runs(
     ] = None,
     logs: Logs = False,
     data: Data = False,
+    env: Annotated[bool, typer.Option("--env", help="Also carry the values of the trials' variables.")] = False,
     allow_secrets: Annotated[
         bool, typer.Option("--allow-secrets", help="Also push runs in which an earlier release stored a secret.")
     ] = False,
@@ -42,7 +43,7 @@ def push_runs(
     folder = results_folder(results)
     folders = [find_run(folder, name) for name in runs] if runs else stored_runs(folder)
     target = _opened(place, must_exist=False)
-    done = Push(target, _extras(logs, data), allow_secrets).send(folders)
+    done = Push(target, _extras(logs, data), allow_secrets, env).send(folders)
     for run_id in done.unfinished:
         say(f"Run {run_id} has not ended, so it stays behind. If its process died, finish it with --resume.")
     news = " It had none before, so check its name unless this is the first push." * done.was_empty

@@ -57,8 +57,8 @@ class Origin:
             return cls(**stored | {"order": Order(**stored["order"]), "nodes": [Node(**n) for n in stored["nodes"]]})
         except FileNotFoundError:
             raise InputError(
-                f"Run {run.name} has no {PLAN}, so it cannot be resumed: it was imported, was a single trial, or is "
-                "from an earlier Benchloom. Start a new run."
+                f"Run {run.name} has no {PLAN}, so it cannot be resumed: it was imported, was a single trial, was "
+                "pushed without --env, or is from an earlier Benchloom. Start a new run."
             ) from None
         except (OSError, ValueError, TypeError, KeyError, AttributeError) as error:
             raise InputError(f"{run / PLAN} is damaged: {error}. Start a new run.") from None

@@ -12,28 +12,29 @@ import zlib
 from dataclasses import replace
 from pathlib import Path
 
-from benchloom._sharing.parts import TEXTS, Part, part_of
+from benchloom._sharing.parts import TEXTS, Edits, Part, part_of
 from benchloom._sharing.snapshot import DamagedError, RefusedError, Snapshot
 from benchloom._store import checksums, run_paths
 from benchloom._store.checksums import Checksums
 from benchloom._store.columns import COLUMNS
 
 
-def pack(run: Snapshot, part: Part, target: Path) -> None:
+def pack(run: Snapshot, part: Part, target: Path, edits: Edits) -> None:
     """The same files give the same bytes, with no owner's name and no time."""
-    sealed = {f"{prefix}{run_paths.CHECKSUMS}": run.folder / prefix for prefix in _runs_among(run.files[part])}
+    edits = edits | {
+        f"{prefix}{run_paths.CHECKSUMS}": _checksums(run.folder, prefix, edits).as_json().encode()
+        for prefix in _runs_among(run.files[part])
+    }
     with (
         gzip.GzipFile(target, "wb", compresslevel=6 if part == Part.rows else 1, mtime=0) as stream,
         tarfile.open(fileobj=stream, mode="w") as tar,
     ):
-        for name in (name for name in run.files[part] if name not in sealed):
-            if (path := run.folder / name).is_symlink():
-                raise RefusedError(f"{path} is a link, which may lead anywhere. Replace it with a copy.")
-            with path.open("rb") as file:
+        for name in (name for name in run.files[part] if name not in edits):
+            with (run.folder / name).open("rb") as file:
                 tar.addfile(_member(name, os.fstat(file.fileno()).st_size), file)
-        for name, folder in sealed.items():
-            text = _checksums_without_texts(folder).as_json().encode()
-            tar.addfile(_member(name, len(text)), io.BytesIO(text))
+        for name, content in edits.items():
+            if content is not None:
+                tar.addfile(_member(name, len(content)), io.BytesIO(content))
 
 
 def unpack(source: Path, part: Part, folder: Path) -> None:
@@ -74,8 +75,9 @@ def _runs_among(names: list[str]) -> list[str]:
     return [name.removesuffix(run_paths.ROW) for name in names if f"/{name}".endswith(f"/{run_paths.ROW}")]
 
 
-def _checksums_without_texts(run: Path) -> Checksums:
-    """The checksums of the files that travel, so that no reader takes the texts that stay behind for lost."""
+def _checksums(outer: Path, prefix: str, edits: Edits) -> Checksums:
+    """The checksums of the files as they travel, so that no reader takes an edit for damage, or the texts for lost."""
+    run = outer / prefix
     try:
         known = checksums.read_checksums(str(run))
     except ValueError:
@@ -84,6 +86,11 @@ def _checksums_without_texts(run: Path) -> Checksums:
         table: {path.name: list(checksums.stamp(str(path))) for path in run_paths.table_files(run, table)}
         for table in COLUMNS
     }
+    for table, stamps in files.items():
+        for name, stamp in stamps.items():
+            content = edits.get(f"{prefix}{table}/{name}")
+            if content and checksums.unchanged(f"{run}/{table}/{name}", stamp, thorough=True):
+                stamps[name] = [len(content), stamp[1], zlib.crc32(content)]
     return replace(known, files=files | {TEXTS: {}})
 
 

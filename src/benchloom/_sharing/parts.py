@@ -13,6 +13,8 @@ from benchloom._store.columns import COLUMNS
 
 TEXTS = "outputs"  # The one table that holds the user's data, and no figure.
 
+Edits = dict[str, bytes | None]  # By a file's name, what travels in its place. With None, the file stays behind.
+
 
 class Part(StrEnum):
     rows = auto()  # It always travels. The others do when they are asked for.

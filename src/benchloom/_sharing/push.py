@@ -14,6 +14,7 @@ from benchloom._sharing.archives import pack
 from benchloom._sharing.parts import Archive, Part
 from benchloom._sharing.place import Place, Transfer, archives_by_run, conflict, fetched_rows
 from benchloom._sharing.snapshot import DamagedError, RefusedError, Snapshot
+from benchloom._sharing.variables import without_variables
 from benchloom._store import run_paths
 from benchloom._store.columns import COLUMNS
 from benchloom._store.listing import list_runs
@@ -26,6 +27,7 @@ class Push:
     place: Place
     extras: Collection[Part] = ()
     allows_secrets: bool = False
+    with_env: bool = False
     _done: Transfer = field(default_factory=Transfer, init=False)
 
     def send(self, folders: list[Path]) -> Transfer:
@@ -58,10 +60,10 @@ class Push:
         if not parts:
             self._done.known.append(run.run_id)
             return []
-        self._check(run)
+        self._check(run, parts)
         files = [scratch / str(run.archive(part)) for part in parts]
         for part, file in zip(parts, files, strict=True):
-            pack(run, part, file)
+            pack(run, part, file, without_variables(run) if part == Part.rows and not self.with_env else {})
         if not run.has_ended or Snapshot.of(run.folder) != run:  # It was resumed meanwhile.
             self._done.unfinished.append(run.run_id)
             return []
@@ -81,13 +83,14 @@ class Push:
                     raise conflict(self.place, archive, run)
         return False
 
-    def _check(self, run: Snapshot) -> None:
+    def _check(self, run: Snapshot, parts: list[Part]) -> None:
         if Archive.named(str(run.archive())) != run.archive():
             raise RefusedError("Its id cannot be a file's name. Move the run away.")
         if [each.is_sound for each in list_runs([run.folder], COLUMNS, thorough=True)] != [True]:
             raise RefusedError("It has a damaged file. Mend that as the warning says, or move the run away.")
-        if link := next(filter(Path.is_symlink, (run.folder / table for table in COLUMNS)), None):
-            raise RefusedError(f"{link} is a link, so its rows would stay behind. Replace it with a copy.")
+        names = [*COLUMNS, *(name for part in parts for name in run.files[part])]
+        if link := next(filter(Path.is_symlink, map(run.folder.joinpath, names)), None):
+            raise RefusedError(f"{link} is a link, which may lead anywhere. Replace it with a copy.")
         if not self.allows_secrets and _holds_secret(run.folder):
             raise RefusedError(
                 "Its settings hold a secret, as an earlier Benchloom stored them. "

@@ -71,7 +71,7 @@ class Snapshot:
         """It is the same in each copy of the run, and `refresh` does not change it."""
         if _IMPORTED in self.files[Part.rows]:  # Its id is a digest of its content, whoever imported it and when.
             return "imported"
-        names = [name for name in self.files[Part.rows] if not _is_summary(name)]
+        names = [name for name in self.files[Part.rows] if _marks_a_version(name)]
         ended = f"{self.ended_at:%Y%m%dT%H%M%S%f}" if self.ended_at else "0"
         return f"{ended}-{len(names):07}-{digest([str(self.started_at), self.status, *names])}"
 
@@ -79,5 +79,6 @@ class Snapshot:
         return {name for name in self.files[Part.rows] if name.startswith("trials/")}
 
 
-def _is_summary(name: str) -> bool:
-    return f"/{run_paths.SUMMARY}/" in f"/{name}" and name not in _NOTES
+def _marks_a_version(name: str) -> bool:
+    """A summary does not, as it can be made again. Nor does a plan, which may stay behind."""
+    return name in _NOTES or {run_paths.SUMMARY, run_paths.PLAN}.isdisjoint(name.split("/"))
