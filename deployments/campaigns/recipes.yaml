@@ -23,9 +23,12 @@ steps:
       lora: [null, {rank: 16}]
       learning_rate: [2.0e-5, 2.0e-4]
       gradient_checkpointing: [false, true]
-    exclude:  # Adapters need about ten times the learning rate of all weights.
+    exclude:
+      # Adapters need about ten times the learning rate of all weights.
       - {lora: null, learning_rate: 2.0e-4}
       - {lora: {rank: 16}, learning_rate: 2.0e-5}
+      # Recomputing costs time and learns the same, so it is only for a model that fits in no other way.
+      - {lora: null, gradient_checkpointing: true}
     # Most CPUs are slow in bfloat16, and gain little from compiling or from larger batches.
     without_gpus:
       precision: float32
@@ -33,7 +36,7 @@ steps:
       compile: false
       batch_size: 1
       max_length: 256  # For data that is packed already, add --set steps.finetune.max_length=null.
-      held_out: {tokens: 1024}
+      held_out: {tokens: 768}
       held_out_length: 512
       evaluations: 2
       warmup: 1

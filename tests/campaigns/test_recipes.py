@@ -5,6 +5,8 @@ import json
 import pytest
 from commands import benchloom, local, query, write_campaign
 
+from benchloom._campaign.plan import load_plan
+
 
 @pytest.mark.slow
 def test_recipes_ends_with_its_winner_and_a_recipe_that_does_not_fit_fails_nothing(llama, chats):
@@ -51,3 +53,9 @@ def test_one_trial_probes_and_every_repeat_measures_with_its_size_also_after_a_r
         from trials order by repeat"""
     assert query("results", trials) == [("auto", "2", ["1", "2"], 4, 2), ("auto", "2", [], 4, 2)]
     assert query("results", "select batch_size, repeats from train_summary") == [(2, 2)]
+
+
+def test_recipes_gives_adapters_a_higher_learning_rate():
+    [step] = load_plan("recipes").steps
+    recipes = [(bool(c.config.lora), c.config.learning_rate, c.config.gradient_checkpointing) for c in step.cases]
+    assert recipes == [(False, 2e-5, False), (True, 2e-4, False), (True, 2e-4, True)]
