@@ -2,11 +2,12 @@
 
 import os
 import re
+import shlex
 import shutil
 from pathlib import Path
 
 import pytest
-from commands import query
+from commands import WITHOUT_SERVICES, local, query
 from manual import WALKTHROUGHS, follow
 from workflows import runner
 
@@ -56,6 +57,23 @@ def test_keeping_a_nightly_history(tmp_path_factory):
     assert output.lacks(*filter(lambda line: line != "...", output.shown.splitlines())) == []
     assert query("results", "select count(*) from history where metric = 'tokens_per_second'") == [(2,)]
     assert Path("site/index.html").is_file()
+
+
+def test_running_an_existing_suite():
+    # Only the benchmark that gets about 40 times as slow is measured, so that no noise can decide anything.
+    program, brief = shlex.join(map(str, WITHOUT_SERVICES)), "--set explain=false --set steps.pytest.duration=0.1s"
+    slow_one = "--set repeats=3 --set steps.pytest.select=distinct"
+    shrink = {
+        "benchloom run benchmarks": f"{program} run {brief} {slow_one} benchmarks",
+        "benchloom bisect": f"{program} bisect {brief}",
+        'git commit --quiet --allow-empty --message "Mend a typo"\n': "",
+    }
+    output = follow("run-an-existing-suite", local(), shrink)
+    assert output.lacks("Found a suite for pytest", "Slower: 1 regression(s).", "The culprit is") == []
+    assert all("(Simplify distinct)" in " ".join(text.split()).partition("The culprit is")[2] for text in output)
+    lines = "select distinct kind, campaign, step, series, metric from history"
+    figure = "benchmarks", "pytest", "test_speed.py::test_distinct", "median_seconds"
+    assert {("pytest", *figure), ("pytest-benchmark", *figure)} <= set(query("results", lines))
 
 
 def test_comparing_two_torch_versions(served, llama):
