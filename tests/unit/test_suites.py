@@ -12,9 +12,10 @@ from repositories import write
 
 from benchloom._analysis.benchmarks import Outcome, is_moot, one_sided, remarks
 from benchloom._campaign.inputs import Inputs, local_inputs, moved, relocated
+from benchloom.tasks.kinds.suites.clocks import Usage, waiting_for_gpu, without_neighbours
 from benchloom.tasks.kinds.suites.config import Asv, Pytest
 from benchloom.tasks.kinds.suites.names import series_names
-from benchloom.tasks.kinds.suites.timing import Rules, Stopwatch, waiting_for_gpu
+from benchloom.tasks.kinds.suites.timing import Rules, Stopwatch
 
 
 class Timed:
@@ -69,6 +70,22 @@ def test_the_clock_waits_for_a_gpu_that_the_benchmark_uses(monkeypatch, is_in_us
     monkeypatch.setitem(sys.modules, "torch", SimpleNamespace(cuda=cuda))
     waiting_for_gpu(lambda: events.append("read"))()
     assert events == expected
+
+
+@pytest.mark.parametrize(
+    ("usage", "seconds"),
+    [
+        (Usage(0, 0, 9.5, 9.5), 10),
+        (Usage(0, 2, 4, 4), 4),  # Another process had the core.
+        (Usage(1, 2, 4, 4), 10),  # It may have slept.
+        (Usage(0, 2, 4, 8), 10),  # Its own threads may have taken the core.
+        (Usage(0, 2, 11, 11), 10),
+    ],
+)
+def test_the_clock_leaves_out_only_the_time_that_another_process_surely_took(usage, seconds):
+    walls, usages = iter([0, 1, 3, 13, 20]), iter([Usage(0, 0, 0, 0), Usage(0, 0, 0, 0), usage])
+    clock = without_neighbours(walls.__next__, usages.__next__)
+    assert -clock() + clock() == seconds
 
 
 def outcomes(statuses, case="{}"):

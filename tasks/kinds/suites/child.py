@@ -8,7 +8,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
-from time import monotonic
+from time import monotonic, perf_counter
 from typing import TYPE_CHECKING, NamedTuple, NoReturn, cast
 
 import psutil
@@ -17,14 +17,13 @@ from benchloom._core.errors import ProgramError
 from benchloom._core.rows import Benchmark, Iteration, Row
 from benchloom._core.supervisor import Exit
 from benchloom._core.trial import Trial
+from benchloom.tasks.kinds.suites.clocks import Clock, waiting_for_gpu, without_neighbours
 from benchloom.tasks.kinds.suites.timing import (
-    Clock,
     Harness,
     Rules,
     Sample,
     Stopwatch,
     seconds_for_each,
-    waiting_for_gpu,
 )
 
 if TYPE_CHECKING:
@@ -116,7 +115,9 @@ class _Timed:
         self._ask(place)
 
     def clock(self, own: Clock) -> Clock:
-        return waiting_for_gpu(own) if self._trial._config.gpus else own
+        if self._trial._config.gpus:
+            return waiting_for_gpu(own)
+        return without_neighbours(own) if own is perf_counter else own
 
     def time(self, sample: Sample, rules: Rules) -> list[Iteration]:
         config = cast("Suite", self._trial._config)

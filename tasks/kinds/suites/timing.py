@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from time import perf_counter
@@ -11,11 +10,11 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from benchloom._core.rows import Iteration, Row
 from benchloom._core.trial import Trial
+from benchloom.tasks.kinds.suites.clocks import Clock, waiting_for_gpu
 
 if TYPE_CHECKING:
     from benchloom._core.suite import Suite
 
-Clock = Callable[[], float]
 Sample = Callable[[int], float]  # Makes so many calls, and returns their seconds.
 
 _SUITE_SECONDS, _LEAST_SECONDS, _MOST_SECONDS = 2.5, 0.05, 0.25  # What all benchmarks share, and what each gets of it.
@@ -52,15 +51,6 @@ class Harness(Protocol):
 
 def seconds_for_each(count: int) -> float:
     return min(max(_SUITE_SECONDS / count, _LEAST_SECONDS), _MOST_SECONDS)
-
-
-def waiting_for_gpu(clock: Clock) -> Clock:
-    def read() -> float:
-        if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
-            torch.cuda.synchronize()
-        return clock()
-
-    return read
 
 
 @dataclass
