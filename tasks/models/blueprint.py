@@ -22,7 +22,7 @@ from benchloom.tasks.models.refusal import one_line
 from benchloom.tasks.models.text import text_classes
 
 _LABELS = ("labels", "start_positions", "end_positions")
-_LAYER_DROPS = ("layerdrop", "encoder_layerdrop", "decoder_layerdrop")
+LAYER_DROPS = ("layerdrop", "encoder_layerdrop", "decoder_layerdrop")
 
 
 class Blueprint:
@@ -33,7 +33,7 @@ class Blueprint:
         self.objective = objective_of(step.model, self.config)
         self.text_config = text_config(self.config, "decoder")
         self.text_config.use_cache = self.config.use_cache = False  # With a cache, packed samples see each other.
-        for part, name in product(parts(self.config), _LAYER_DROPS):  # A skipped layer's work would be counted.
+        for part, name in product(parts(self.config), LAYER_DROPS):  # A skipped layer's work would be counted.
             if getattr(part, name, None):
                 setattr(part, name, 0.0)
         if hasattr(self.config, "ctc_loss_reduction"):

@@ -1,5 +1,6 @@
 """The tutorial and the recipes work as written, with tiny models and few repeats."""
 
+import json
 import os
 import re
 import shlex
@@ -7,7 +8,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from commands import WITHOUT_SERVICES, local, query
+from commands import ROOT, WITHOUT_SERVICES, local, query
 from manual import WALKTHROUGHS, follow
 from workflows import runner
 
@@ -30,11 +31,16 @@ def test_the_tutorial(served, llama):
 
 
 def test_choosing_a_fine_tuning_setup(served, llama, chats):
-    fewer = "--set steps.finetune.loss=chunked --set steps.finetune.gradient_checkpointing=false"
+    fewer = "--set steps.finetune.gradient_checkpointing=false"
     shrink = {"distilbert/distilgpt2": llama, "--set repeats=2": f"{ONCE} {fewer}", "builtin:docstrings": str(chats)}
-    output = follow("choose-a-fine-tuning-setup", served.env, shrink)
-    assert "Ranking of finetune" in output.printed
+    printed = follow("choose-a-fine-tuning-setup", served.env, shrink).printed
+    assert [text for text in ("Ranking of finetune", "The trained model is in") if text not in printed] == []
     assert query("results", "select count(*) from train_summary where epoch_cost > 0") == [(2,)]
+    [(untrained,)] = query("results", "select min(initial_loss) from time_to_loss")
+    assert json.loads(Path("tuned/model/train_results.json").read_text())["held_out_loss"] < untrained
+    page = (ROOT / "docs/recipes/choose-a-fine-tuning-setup.md").read_text()
+    exec(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[0], names := {})
+    assert Path(names["write"].tokenizer.name_or_path) == Path("tuned/model")
 
 
 def test_gating_a_pull_request_and_finding_the_guilty_commit(served):

@@ -42,6 +42,15 @@ def test_sft_has_its_samples_and_its_loss(llama, settings, samples):
     assert losses == pytest.approx([log["loss"] for log in job.state.log_history[:2]], rel=1e-5)
 
 
+def test_padding_free_batches_pass_the_check_of_packs_unless_the_model_lets_them_leak(llama):
+    rows, settings = [{"input_ids": [5, 6, 7, 8, 9, 10]}] * 8, {"padding_free": True, "max_length": None}
+    assert trained("SFT", llama, rows, **settings).state.global_step == 2
+    transformers.BloomForCausalLM(transformers.BloomConfig(vocab_size=259, hidden_size=16)).save_pretrained("bloom")
+    transformers.AutoTokenizer.from_pretrained(llama).save_pretrained("bloom")
+    with pytest.raises(ValueError, match="attend to each other"):
+        trained("SFT", "bloom", rows, **settings)
+
+
 def test_sfts_second_pass_for_its_own_metrics_does_not_count(llama):
     trained("SFT", llama, [{"input_ids": [5, 6, 7, 8, 9, 10]}] * 8, label_smoothing_factor=0.1, loss_type="nll")
     assert query("results", COUNTS) == [(4, 24, None)] * 2

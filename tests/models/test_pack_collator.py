@@ -141,6 +141,7 @@ def test_each_model_that_a_collator_serves_is_checked_once(llama):
     for _ in range(3):
         sound(**collate([row(PACKS[0])]))
     assert len(passes) == 3 + 4
+    sound.forward(**collate([row(PACKS[0])]))  # The first module to be called is then its base model.
     unsound.transformer.wpe.register_forward_pre_hook(lambda _, args: torch.arange(args[0].shape[1])[None])
     with pytest.raises(ValueError, match="see their place in the pack"):
         unsound(**collate([row(PACKS[0])]))

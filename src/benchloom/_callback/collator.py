@@ -11,10 +11,10 @@ from torch.nn.parallel import DataParallel, DistributedDataParallel
 from benchloom._callback.next_model import NextModel
 from benchloom._callback.probes import (
     Place,
-    causal_model,
     distance,
     hidden_states,
     in_eval_mode,
+    inner_model,
     is_half,
     sees_neighbours,
 )
@@ -112,7 +112,7 @@ def _check(wrapped: nn.Module, inputs: Mapping[str, Any]) -> None:
     model = getattr(wrapped, "_orig_mod", wrapped)
     is_split = isinstance(model, DataParallel)
     model = model.module if isinstance(model, DataParallel | DistributedDataParallel) else model
-    if not (inner := causal_model(model)):
+    if not (inner := inner_model(model)) or inner.config.is_encoder_decoder:
         raise InputError(f"Packs are for a causal language model of transformers, which {type(model).__name__} is not.")
     is_split |= int(inputs["cu_seq_lens_q"][-1]) != inputs["input_ids"].numel()
     if is_split and "flash" in inner.config._attn_implementation:

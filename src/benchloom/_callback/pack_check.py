@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from benchloom._callback.probes import Place, causal_model, in_eval_mode, sees_neighbours
+from benchloom._callback.probes import Place, in_eval_mode, inner_model, sees_neighbours
 from benchloom._callback.samples import later_sample
 from benchloom._callback.stored_packs import hidden_pack
 from benchloom._core.errors import InputError
@@ -19,7 +19,9 @@ class PackCheck:
 
     def __init__(self, model: torch.nn.Module, loader: Any) -> None:
         self._model, self._loader = model, loader
-        self._is_done = not causal_model(model)
+        self._inner = inner = inner_model(model)
+        # In an encoder, positions may restart for the second text of a pair, which is meant to see the first.
+        self._is_done = not (inner and inner.can_generate() and not inner.config.is_encoder_decoder)
 
     def after_step(self, calls: Sequence[Mapping[str, Any]]) -> None:
         """`calls` are the keywords of the step's passes over text. All ranks must call this, and all then raise."""
@@ -41,7 +43,7 @@ class PackCheck:
             )
 
     def _pack_in(self, calls: Sequence[Mapping[str, Any]]) -> tuple[Mapping[str, Any], Place] | None:
-        pad_token = getattr(causal_model(self._model).config.get_text_config(), "pad_token_id", None)
+        pad_token = getattr(self._inner.config.get_text_config(), "pad_token_id", None)
         for inputs in calls:
             if sample := later_sample(inputs, pad_token):
                 return inputs, Place(*sample)

@@ -22,10 +22,9 @@ class Place(NamedTuple):
     stop: int
 
 
-def causal_model(module: nn.Module) -> Any:
-    """The causal language model inside any wrappers, or None."""
-    inner = next((each for each in module.modules() if isinstance(each, PreTrainedModel)), None)
-    return inner if inner and inner.can_generate() and not inner.config.is_encoder_decoder else None
+def inner_model(module: nn.Module) -> Any:
+    """The model of transformers inside any wrappers, or None."""
+    return next((each for each in module.modules() if isinstance(each, PreTrainedModel)), None)
 
 
 @contextmanager
@@ -53,7 +52,7 @@ def sees_neighbours(model: nn.Module, inputs: Mapping[str, Any], sample: Place) 
     if inputs.get("inputs_embeds") is not None:
         after = hidden_states(model, {**inputs, "inputs_embeds": changed(inputs["inputs_embeds"])}, sample)
     else:
-        shape, table = inputs["input_ids"].shape, causal_model(model).get_input_embeddings()
+        shape, table = inputs["input_ids"].shape, inner_model(model).get_input_embeddings()
         with table.register_forward_hook(lambda _, __, out: changed(out) if out.shape[:2] == shape else out):
             after = hidden_states(model, inputs, sample)
     return distance(before, after) > (_HALF_ROUNDING if is_half(model) else _ROUNDING)
@@ -61,15 +60,17 @@ def sees_neighbours(model: nn.Module, inputs: Mapping[str, Any], sample: Place) 
 
 def hidden_states(model: nn.Module, inputs: Mapping[str, Any], sample: Place) -> Tensor:
     """The last hidden states of a sample's first tokens. Logits would not do, as a fused loss makes none."""
-    inner, found = causal_model(model), []
+    inner, found = inner_model(model), list[Tensor]()
     slots = slice(sample.start, min(sample.stop, sample.start + _COMPARED_TOKENS))
 
     def note(_: nn.Module, __: object, output: Any) -> None:
-        found.append(output[0][sample.row, slots].to("cpu", torch.float32, copy=True))
+        if not found:
+            parts = output.values() if isinstance(output, Mapping) else output
+            states = next(each for each in parts if torch.is_tensor(each) and each.ndim == 3)
+            found.append(states[sample.row, slots].to("cpu", torch.float32, copy=True))
 
     with ExitStack() as stack:
-        # Some heads call the decoder within their base model, and others have no base model.
-        for part in {inner.get_decoder(), inner.base_model}:
+        for part in {inner.get_decoder(), inner.base_model, model}:  # The innermost that is called returns first.
             stack.enter_context(part.register_forward_hook(note))
             if part.training and getattr(part, "gradient_checkpointing", False):  # With gradients, that has no cache.
                 stack.enter_context(part.register_forward_pre_hook(_without_cache, with_kwargs=True))
@@ -77,8 +78,8 @@ def hidden_states(model: nn.Module, inputs: Mapping[str, Any], sample: Place) ->
         stack.enter_context(torch.random.fork_rng(_gpus(model)))  # So each pass also has the same dropout.
         stack.enter_context(torch.compiler.set_stance("force_eager"))
         stack.enter_context(warnings.catch_warnings(action="ignore"))  # Checkpointed blocks miss their gradients.
-        output = model(**inputs)
-    return found[0] if found else output["logits"][sample.row, slots].float().cpu()
+        model(**inputs)
+    return found[0]
 
 
 def distance(first: Tensor, second: Tensor) -> float:

@@ -19,7 +19,8 @@ def hidden_pack(loader: Any, inputs: Mapping[str, Any]) -> tuple[dict[str, Any],
     """
     if "input_ids" not in inputs or not inputs.keys().isdisjoint(BOUNDARIES):
         return None
-    rows = _stored_rows(dataset := getattr(loader, "dataset", None))
+    dataset: Any = getattr(loader, "dataset", None)
+    rows = _stored_rows(dataset)
     if not (row := next((row for row in rows if len(row.get("seq_lengths") or ()) > 1), None)):
         return None
     with torch.random.fork_rng([]):

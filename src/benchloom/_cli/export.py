@@ -20,12 +20,14 @@ from benchloom._store.files import making, remove, results_folder
 from benchloom._store.names import find_run
 from benchloom._store.views import open_runs, run_folders
 
-_TOOLS = ("superbench", "torchbench", "fastseq", "duckdb")
+_TOOLS = ("superbench", "torchbench", "fastseq", "duckdb", "trl")
 _LOST = "select count(*) from _last_trials where status != 'ok' and kind != 'torchbench'"
 
 
 def export_run(
-    to: Annotated[str, typer.Option(metavar="TOOL", help="The format: superbench, torchbench, fastseq or duckdb.")],
+    to: Annotated[
+        str, typer.Option(metavar="TOOL", help="The format: superbench, torchbench, fastseq, duckdb or trl.")
+    ],
     output: Annotated[
         Path,
         typer.Option("--output", "-o", metavar="DIR", callback=local, help="A new or empty folder, or FILE.duckdb."),
@@ -34,12 +36,21 @@ def export_run(
     iter_metrics: Annotated[
         bool, typer.Option("--output-iter-metrics", help="For torchbench, add each iteration's latency.")
     ] = False,
+    step: Annotated[
+        str | None, typer.Option(metavar="NAME", help="For trl, the train step, if there are several.")
+    ] = None,
+    case: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="For trl, a case's id, or its AXIS=VALUE pairs. Default: the winner."),
+    ] = None,
     results: Results = None,
 ) -> None:
     if to not in _TOOLS:
         raise InputError(f"--to {to}: there is no such format. {suggestion(to, _TOOLS)}")
     if iter_metrics and to != "torchbench":
         raise InputError("--output-iter-metrics is for --to torchbench. Remove it.")
+    if (step or case) and to != "trl":
+        raise InputError("--step and --case are for --to trl. Remove them.")
     folder = results_folder(results)
     runs = (run is None and to == "duckdb" and run_folders(folder)) or [find_run(folder, run or "latest")]
     try:
@@ -48,10 +59,17 @@ def export_run(
         if to == "duckdb" and (output.is_dir() or output.suffix not in (".duckdb", ".db")):
             output /= "results.duckdb"
         with nullcontext() if to == "duckdb" else _whole_or_nothing(output):
-            _write(runs, to, output, iter_metrics)
+            if to == "trl":
+                from benchloom._formats.trl.exporting import write_trl  # No other format needs torch.
+
+                lines = write_trl(runs[0], output, step, case)
+            else:
+                _write(runs, to, output, iter_metrics)
+                lines = [f"{len(runs)} runs are in {output}" if runs[1:] else f"Run {runs[0].name} is in {output}"]
     except OSError as error:
         raise InputError(f"{output} cannot be written to: {error.strerror}.") from None
-    say(f"Run {runs[0].name} is in {output}" if len(runs) == 1 else f"{len(runs)} runs are in {output}")
+    for line in lines:
+        say(line)
 
 
 @contextmanager
