@@ -53,5 +53,5 @@ def test_a_trial_refuses_what_one_process_cannot_do(setting):
 
 
 def test_the_public_names_are_these():
-    names = "Data File Iteration Kind Metric Model Step SummaryTable ThroughputCallback TimedStep Trial"
+    names = "Data File Iteration Kind Metric Model PackCollator Step SummaryTable ThroughputCallback TimedStep Trial"
     assert [name for name in benchloom.__all__ if getattr(benchloom, name)] == [*names.split(), "connect", "plan_packs"]
