@@ -61,7 +61,7 @@ def draw_figures(table: tables.Table, stream: TextIO) -> None:
         draw(whole, stream, WIDTH, indent=2)
         return
     names, figures = with_names_apart(table, width - 4)
-    parts = in_parts(figures, width - 4)
+    parts = in_parts(figures, width - 4) if table.right else []  # A table of mere text is wrapped.
     if not parts:
         draw(table, stream, WIDTH, indent=2)
     for part in parts:

@@ -14,19 +14,28 @@ _REACHES = (1.05, 1.1, 1.25, 1.5, 2, 4, 10)
 def verdict_table(rows: list[VerdictRow], margin: float) -> Table:
     interval, reach = " or ".join(sorted({row.interval_name for row in rows if row.interval})), _reach(rows)
     columns = ("step", "case", "metric", "baseline", "value", "ratio", interval, "verdict", "note")
-    # Many series of two revisions need no column that says so in every row.
-    is_plain = len({row.series for row in rows}) > 1 and len({(case_of(row), str(row.differing)) for row in rows}) == 1
-    names_case = not (is_plain and rows[0].params.keys() == {"revision"})
-    cells = [_cells(row, _marks(row, margin, reach), names_case=names_case) for row in rows]
+    names = _brief_names if _are_series_of_two_revisions(rows) else _names
+    cells = [[row.step, *names(row), *_figures(row, _marks(row, margin, reach))] for row in rows]
     return Table(columns, cells, range(3, 7), compact=True, name_columns=3).without_empty_columns()
 
 
-def _cells(row: VerdictRow, marks: list[Mark], *, names_case: bool) -> list[str | Cell]:
+def _are_series_of_two_revisions(rows: list[VerdictRow]) -> bool:
+    pairs = {(case_of(row), describe_params(row.differing)) for row in rows}
+    return len(pairs) == 1 and all(row.series and row.params.keys() == {"revision"} for row in rows)
+
+
+def _names(row: VerdictRow) -> tuple[str, str]:
     case = f"{case_of(row)} vs {describe_params(row.differing)}" if row.differing else case_of(row)
+    return case, f"{row.series}: {row.metric}" if row.series else row.metric
+
+
+def _brief_names(row: VerdictRow) -> tuple[str, str]:
+    """A suite's long names need the room."""
+    return "", row.series if row.metric == "iteration_seconds" else _names(row)[1]
+
+
+def _figures(row: VerdictRow, marks: list[Mark]) -> list[str | Cell]:
     return [
-        row.step,
-        case if names_case else "",
-        f"{row.series}: {row.metric}" if row.series else row.metric,
         *(quantity(value, row.unit, row.metric) for value in (row.baseline_value, row.value)),
         ratio(row.ratio),
         row.interval,
