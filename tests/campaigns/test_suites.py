@@ -241,6 +241,15 @@ def test_an_edited_fixture_and_a_new_unit_test_leave_the_verdict_alone():
     assert verdicts() == {name: "same", f"{name} #2": "same"}
 
 
+def test_a_matrix_that_shares_out_the_benchmarks_shows_them_all_and_misses_none():
+    write(Path(), suite("asv", one="lib.steady()", two="lib.steady()") | library(1) | {"setup.py": ""})
+    steps = {"s": {"kind": "asv", "suite": "benchmarks", "duration": "10ms", "matrix": {"select": ["one", "two"]}}}
+    result = benchloom("run", write_campaign(Path(), steps, repeats=1), "--format", "markdown", env=local())
+    assert result.returncode == 0, result.stderr
+    assert all(f"| b.time_{name} | 250 ms" in result.stdout for name in ("one", "two")), result.stdout
+    assert "ran it" not in result.stdout
+
+
 def test_a_new_benchmark_is_never_no_change_and_later_repeats_run_only_what_is_unsettled():
     folder = repository("repo", suite("asv", steady="lib.steady()") | library(1))
     noisy = "lib.spend(1 + __import__('os').getpid() * 7919 % 1009)"

@@ -14,7 +14,7 @@ from benchloom._analysis.benchmarks import Outcome, is_moot, one_sided, remarks
 from benchloom._campaign.inputs import Inputs, local_inputs, moved, relocated
 from benchloom.tasks.kinds.suites.clocks import Usage, waiting_for_gpu, without_neighbours
 from benchloom.tasks.kinds.suites.config import Asv, Pytest
-from benchloom.tasks.kinds.suites.names import series_names
+from benchloom.tasks.kinds.suites.names import places, series_names
 from benchloom.tasks.kinds.suites.timing import Rules, Stopwatch
 
 
@@ -143,6 +143,12 @@ def test_a_nodes_copy_of_a_suite_keeps_its_place_in_the_project(tmp_path):
     [source] = local_inputs(config := Pytest(suite=str(tmp_path / "speed/deep")))
     copy = relocated(config, {source: moved(source, Inputs().bundle(source), "/cache/files")})
     assert (copy.suite, copy.root) == ("/cache/files/speed/deep", Path("/cache/files"))
+
+
+def test_a_module_that_one_side_lacks_moves_no_other_benchmark():
+    whole, lacking = list(places([0, 0, 1, 1, 1, 2, 2])), list(places([0, 0, 2, 2]))
+    assert lacking == whole[:2] + whole[5:]
+    assert (mixed := list(places([1, 0, 1, 0]))) == sorted(set(mixed))
 
 
 def test_a_series_has_no_part_that_differs_between_processes():

@@ -9,6 +9,7 @@ import pickle
 import pkgutil
 import re
 import tempfile
+from bisect import bisect
 from collections.abc import Collection, Iterator
 from contextlib import chdir, contextmanager
 from dataclasses import replace
@@ -24,11 +25,12 @@ from asv_runner.benchmarks.time import TimeBenchmark
 from asv_runner.benchmarks.timeraw import TimerawBenchmark
 from asv_runner.discovery import disc_benchmarks
 
+from benchloom._core.bundle import listing
 from benchloom._core.guard.search_path import first_on_path
 from benchloom._core.rows import Benchmark, Metric, Rerun, Row
 from benchloom._core.trial import Trial
 from benchloom.tasks.kinds.suites.child import Child
-from benchloom.tasks.kinds.suites.names import series_names
+from benchloom.tasks.kinds.suites.names import places, series_names
 from benchloom.tasks.kinds.suites.outcomes import failure, suite_rows
 from benchloom.tasks.kinds.suites.timing import Harness, Profiled, Rules
 
@@ -63,11 +65,17 @@ def asv(trial: Trial, config: Asv) -> Iterator[Row]:
     os.environ.update(ASV="true", ASV_CONF_DIR=str(config.root), ASV_BUILD_DIR=str(config.root))
     with trial._turns.importing():
         broken = list(_import_failures(config))
-    runner = _Runner(trial, {each.series: each for each in _variants(config)})
+    runner = _Runner(trial, {each.series: each for each in _variants(config)}, _modules(config))
     if config.profile:
         yield Rerun(runner.profile)
     chosen = f" that matches '{config.select}'" if config.select else ""
     yield from suite_rows(trial, partial(runner.run, broken), f"{config.suite} has no asv benchmark{chosen}.")
+
+
+def _modules(config: Asv) -> list[str]:
+    """In order, and as the names of their benchmarks begin."""
+    files = (name for name in listing(Path(config.suite), "code") if name.endswith(".py"))
+    return sorted(name.removesuffix("py").replace("/", ".") for name in files)
 
 
 def _import_failures(config: Asv) -> Iterator[Benchmark]:
@@ -111,8 +119,8 @@ def _variants(config: Asv) -> Iterator[_Variant]:
 
 
 class _Runner:
-    def __init__(self, trial: Trial, variants: dict[str, _Variant]) -> None:
-        self._trial, self._variants = trial, variants
+    def __init__(self, trial: Trial, variants: dict[str, _Variant], modules: list[str]) -> None:
+        self._trial, self._variants, self._modules = trial, variants, modules
         self._caches: dict[str, Path] = {}
         self._made: dict[str, list[Row]] = {}  # For each `setup_cache` that has run, its failure, if any.
         self._timed: list[str] = []
@@ -121,7 +129,7 @@ class _Runner:
         self._made = {key: trouble for key, trouble in self._made.items() if not trouble}
         yield from broken
         chosen = [each for each in self._variants.values() if only is None or each.series in only]
-        for place, variant in enumerate(chosen):
+        for variant, place in zip(chosen, places(bisect(self._modules, each.series) for each in chosen), strict=True):
             for row in self._rows(variant, (place, len(chosen)), takes_turns):
                 yield row
                 if isinstance(row, Benchmark) and row.status == "ok" and variant.is_profiled:

@@ -1,4 +1,4 @@
-"""Gives each benchmark a name that is the same in every process and revision, so that its figures can be matched."""
+"""Gives each benchmark a name and a place that are the same in every process and revision."""
 
 import re
 from collections import Counter
@@ -7,6 +7,7 @@ from pathlib import Path
 
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+(?=[>;,])")
 _SET_OF_STRINGS = re.compile(r"(?<=\{)'[^']*'(, '[^']*')+(?=\})")  # Each process has its own order.
+_PLACES_PER_MODULE = 10_000
 
 
 def series_names(names: Iterable[str], root: Path) -> Iterator[str]:
@@ -17,3 +18,14 @@ def series_names(names: Iterable[str], root: Path) -> Iterator[str]:
         series = _SET_OF_STRINGS.sub(lambda found: ", ".join(sorted(re.findall(r"'[^']*'", found[0]))), series)
         seen[series] += 1
         yield series if seen[series] == 1 else f"{series} #{seen[series]}"
+
+
+def places(modules: Iterable[int]) -> Iterator[int]:
+    """For each benchmark, from the number of its module. In lockstep, benchmarks with one place take turns.
+
+    Each module starts afresh, so one that a revision cannot import does not put the later ones out of step.
+    """
+    place = -1
+    for module in modules:
+        place = max(place + 1, module * _PLACES_PER_MODULE)
+        yield place

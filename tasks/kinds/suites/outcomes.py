@@ -12,7 +12,7 @@ from benchloom._core.trial import Trial
 # It runs the benchmarks of these names, or all. With False, it takes no turns.
 Run = Callable[[Collection[str] | None, bool], Iterable[Row]]
 
-_AFTER_ALL = 1e9
+_AFTER_ALL = 1e12
 
 
 def suite_rows(trial: Trial, run: Run, nothing_found: str) -> Iterator[Row]:
@@ -27,7 +27,8 @@ def suite_rows(trial: Trial, run: Run, nothing_found: str) -> Iterator[Row]:
                 yield row
 
     trial._turns.hand_over(0)
-    yield from figures(run(trial._series, True))
+    needs_all = trial._series is None or "" in trial._series  # A figure of the whole trial has no series.
+    yield from figures(run(None if needs_all else trial._series, True))
     failed = [each for each in outcomes.values() if each.status == "failed" and trial._turns.size > 1]
     if crowded := {each.series: each.error for each in failed if _may_be_crowding(each.error or "")}:
         trial._turns.hand_over(_AFTER_ALL)

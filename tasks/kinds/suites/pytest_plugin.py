@@ -18,7 +18,7 @@ from pytest_benchmark.fixture import BenchmarkFixture
 
 from benchloom._core.errors import ProgramError, shortened
 from benchloom._core.rows import Benchmark, Iteration
-from benchloom.tasks.kinds.suites.names import series_names
+from benchloom.tasks.kinds.suites.names import places, series_names
 from benchloom.tasks.kinds.suites.timing import Harness, Rules, Sample
 
 if TYPE_CHECKING:
@@ -43,10 +43,10 @@ def run_session(
     config: Pytest, scratch: Path, only: Collection[str] | None, ended: Collection[str], harness: Harness
 ) -> None:
     """Run the benchmarks in `only`, or all, except those that have `ended`."""
-    places = [f"--rootdir={config.rootdir}", f"--basetemp={scratch}/pytest", f"--benchmark-storage={scratch}/saved"]
-    places += ["-o", f"cache_dir={scratch}/pytest-cache"]
+    folders = [f"--rootdir={config.rootdir}", f"--basetemp={scratch}/pytest", f"--benchmark-storage={scratch}/saved"]
+    folders += ["-o", f"cache_dir={scratch}/pytest-cache"]
     chosen = ["-k", config.select] if config.select else []
-    arguments = [config.suite, *places, "--continue-on-collection-errors", "--tb=short", *chosen, *config.options]
+    arguments = [config.suite, *folders, "--continue-on-collection-errors", "--tb=short", *chosen, *config.options]
     with chdir(config.root), redirect_stderr(io.StringIO()) as complaints:
         code = pytest.main(arguments, [_Plugin(harness, only, ended, config.root)])
     sys.stderr.write(said := complaints.getvalue())
@@ -59,6 +59,7 @@ class _Plugin:
     def __init__(self, harness: Harness, only: Collection[str] | None, ended: Collection[str], root: Path) -> None:
         self._harness, self._only, self._ended, self._root = harness, only, ended, root
         self._series: dict[pytest.Item, str] = {}
+        self._modules: dict[str, int] = {}  # The number of each, in pytest's order.
         self._places: dict[str, int] = {}
         self._rows: list[Iteration] = []
         self._reports: list[pytest.TestReport] = []
@@ -74,6 +75,8 @@ class _Plugin:
         return (yield)
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.nodeid.endswith(".py"):
+            self._modules.setdefault(report.nodeid, len(self._modules))
         if not report.passed:
             self._harness.end([_outcome(report.nodeid, report)])
 
@@ -84,7 +87,8 @@ class _Plugin:
         found = [each for each in items if "benchmark" in getattr(each, "fixturenames", ())]
         self._series = dict(zip(found, series_names((each.nodeid for each in found), self._root), strict=True))
         chosen = {name: item for item, name in self._series.items() if self._only is None or name in self._only}
-        self._places = {name: place for place, name in enumerate(chosen)}
+        modules = (self._modules.get(item.nodeid.partition("::")[0], 0) for item in chosen.values())
+        self._places = dict(zip(chosen, places(modules), strict=True))
         items[:] = [item for name, item in chosen.items() if name not in self._ended]
         return result
 

@@ -54,7 +54,8 @@ def _bar(figure: Figure, top: float) -> list[Mark]:
 def _benchmarks(lines: list[Line]) -> tuple[list[Line], list[str]]:
     """Of a suite that two cases have run, show only the one that is compared, with its worst news first."""
     compared = [line for line in lines if line.of.has_baseline and line.primary]
-    if len({line.of.case for line in compared}) != 1:
+    is_shared_out = {each.series for each in compared}.isdisjoint(each.series for each in lines if each.of.is_baseline)
+    if len({line.of.case for line in compared}) != 1 or is_shared_out:
         return lines, []
     plain = (line.without_case for line in compared)
     worst_first = sorted(plain, key=lambda line: ORDER.index(line.verdict.word if line.verdict else "no verdict"))
