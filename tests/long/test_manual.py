@@ -30,10 +30,11 @@ def test_the_tutorial(served, llama):
     assert query("results", "select count(*), count(distinct trained_parameters) from train_summary") == [(4, 2)]
 
 
-def test_choosing_a_fine_tuning_setup(served, llama, chats):
+def test_choosing_a_fine_tuning_setup(llama, chats):
     fewer = "--set steps.finetune.gradient_checkpointing=false"
     shrink = {"distilbert/distilgpt2": llama, "--set repeats=2": f"{ONCE} {fewer}", "builtin:docstrings": str(chats)}
-    printed = follow("choose-a-fine-tuning-setup", served.env, shrink).printed
+    shrink["benchloom run recipes \\"] = f"{shlex.join(map(str, WITHOUT_SERVICES))} run recipes \\"
+    printed = follow("choose-a-fine-tuning-setup", local(), shrink).printed
     assert [text for text in ("Ranking of finetune", "The trained model is in") if text not in printed] == []
     assert query("results", "select count(*) from train_summary where epoch_cost > 0") == [(2,)]
     [(untrained,)] = query("results", "select min(initial_loss) from time_to_loss")
