@@ -157,6 +157,16 @@ def test_noise_cannot_take_the_estimate_past_the_rate_of_work_or_that_of_steps()
     ]
 
 
+def test_steps_of_nearly_equal_work_do_not_take_noise_for_a_fixed_time():
+    """The epoch has 1.2 steps of work in two steps, as with the largest batch that fits. It takes about 12 s."""
+    steps = [(25_000 + 10 * n, 10 + (-1) ** n * 0.5) for n in range(10)]
+    trial = with_steps("a", *steps)
+    trial["metrics"][1]["value"] = 2
+    store(trial, with_steps("steady", (100, 2), (200, 2), (300, 2)))
+    found = query("results", "select epoch_seconds from train_summary order by case_id")
+    assert found == [(pytest.approx(12, rel=0.01),), (pytest.approx(200),)]
+
+
 def saves(count, pause, complete=None, slowdown=0):
     times = {"pause": pause, "complete": complete or pause, "slowdown": slowdown}
     return HOUR | {"epoch_saves": count, "save_bytes": 84e9} | {f"save_{k}_seconds": v for k, v in times.items()}
