@@ -103,7 +103,8 @@ def test_held_out_length_cuts_the_samples_and_passes_over_those_with_no_target_l
 
 def test_a_number_of_tokens_takes_at_most_a_fifth_of_the_samples(train, tmp_path):
     large = write_packs(tmp_path / "packs", *([sample(10, first=n)] for n in range(100)))
-    assert train(held_out={"tokens": 155}).details["held_out"]["samples"] == 4
+    copied = write_packs(tmp_path / "copied", *[SAMPLES[:5], SAMPLES[5:10]] * 5)
+    assert train(held_out={"tokens": 10**6}, data=copied).metrics["train_samples"] == 40
     assert train(held_out={"tokens": 155}, data=large).details["held_out"]["samples"] == 16
 
 

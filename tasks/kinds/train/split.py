@@ -1,6 +1,8 @@
 """Chooses the samples that `held_out` sets aside. The choice depends on nothing that a case is likely to vary."""
 
 from collections.abc import Callable, Iterator
+from itertools import islice
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -37,12 +39,8 @@ class Pool(NamedTuple):
 
 def choose(pool: Pool, amount: int | Tokens, length: int) -> dict[int, TokenRow]:
     """Return the held-out samples by their rows, each cut to `length`."""
-    most = amount if isinstance(amount, int) else max(1, len(pool.rows) // _AT_MOST_ONE_IN)
-    chosen, tokens = {}, 0
-    for row, sample in _candidates(pool, length):
-        chosen[row], tokens = sample, tokens + len(sample.input_ids)
-        if len(chosen) == most or (isinstance(amount, Tokens) and tokens >= amount.tokens):
-            break
+    candidates = _candidates(pool, length)
+    chosen = list(islice(candidates, amount)) if isinstance(amount, int) else _holding(amount.tokens, candidates)
     if not chosen:
         raise InputError(f"No sample has a target within its first {length} tokens to hold out. Raise held_out_length.")
     if isinstance(amount, int) and len(chosen) < amount:
@@ -50,7 +48,7 @@ def choose(pool: Pool, amount: int | Tokens, length: int) -> dict[int, TokenRow]
             f"held_out is {amount}, but the data has only {len(chosen)} different sample(s) with a target within the "
             f"first {length} tokens. Lower held_out."
         )
-    return dict(sorted(chosen.items()))
+    return dict(sorted(chosen, key=itemgetter(0)))
 
 
 def copies(pool: Pool, held_out: list[TokenRow], length: int) -> list[int]:
@@ -58,6 +56,17 @@ def copies(pool: Pool, held_out: list[TokenRow], length: int) -> list[int]:
     texts, cut = {sample.input_ids.tobytes() for sample in held_out}, pool.cutting(length)
     as_long = np.isin(np.minimum(pool.lengths, length), [len(sample.input_ids) for sample in held_out])
     return [sample for sample in np.flatnonzero(as_long).tolist() if cut(sample).input_ids.tobytes() in texts]
+
+
+def _holding(tokens: int, candidates: Iterator[tuple[int, TokenRow]]) -> list[tuple[int, TokenRow]]:
+    """The first candidates that hold so many tokens, but at most a fifth of them, however many copies each has."""
+    chosen = []
+    for row, sample in candidates:
+        chosen.append((row, sample))
+        if (tokens := tokens - len(sample.input_ids)) <= 0:
+            break
+    seen = len(chosen) + sum(1 for _ in islice(candidates, (_AT_MOST_ONE_IN - 1) * len(chosen)))
+    return chosen[: max(1, seen // _AT_MOST_ONE_IN)]
 
 
 def _candidates(pool: Pool, length: int) -> Iterator[tuple[int, TokenRow]]:
