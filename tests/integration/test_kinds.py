@@ -128,7 +128,8 @@ def test_diagnosis_and_verdicts_judge_a_series_by_the_same_speed():
 def test_a_trial_of_release_0_1_is_read_as_its_kind_declares_today(kind):
     store(trial("a", kind=kind), trial("a", kind=kind, traits=KINDS[kind].config.traits()))
     with open_runs(run_folders(Path("results"))) as connection:
-        older_keys = "[key for key in neutral_keys if key not in ('profile', 'lockstep')] as neutral_keys"
+        newer_keys = "profile", "lockstep", "target_loss", "evaluations"
+        older_keys = f"[key for key in neutral_keys if key not in {newer_keys}] as neutral_keys"
         query = f"select distinct * exclude (trial_id, declared, percentiles) replace ({older_keys}) from _traits"
         assert len(connection.execute(query).fetchall()) == 1
 

@@ -1,10 +1,13 @@
 """Which trials take turns, in what order, and what a trial's clock and telemetry leave out."""
 
+import itertools
 import os
 import secrets
 import threading
 from collections import Counter
+from contextlib import nullcontext
 
+import psutil
 import pytest
 from commands import write_campaign
 from hypothesis import given
@@ -110,6 +113,24 @@ def test_no_member_gets_far_ahead_however_their_speeds_differ(turns):
 
 def test_a_member_that_would_not_fit_is_never_set_up():
     assert conducted("seed", [3, 3], peak_bytes=2**60) == ([], ["the cases do not fit in memory together"] * 2)
+
+
+@pytest.mark.parametrize(
+    ("cores", "status", "seats", "stalls"),
+    [(0, "sleeping", 2, True), (0, "disk-sleep", 2, False), (1, "sleeping", 2, False), (0, "sleeping", 1, False)],
+    ids=["idle", "waits for a disk", "at work", "alone"],
+)
+def test_only_an_idle_member_that_may_wait_for_a_frozen_one_has_stalled(monkeypatch, cores, status, seats, stalls):
+    """The turn ends at the fourth look."""
+    ends, used = iter([False, False, False, True]), itertools.count(step=5 * cores)
+    monkeypatch.setattr(conductor, "_is_readable", lambda *_: next(ends))
+    monkeypatch.setattr(conductor, "_cpu_seconds", lambda _: next(used))
+    monkeypatch.setattr(psutil.Process, "status", lambda _: status)
+    leader, ask = conductor.Conductor(secrets.token_hex(8), seats, "seed"), Ask(0, Phase.MEASURE, 0, [os.getpid()], 1)
+    leader._members = [conductor._Member(None, ask, has_begun=True) for _ in range(seats)]
+    with leader._listener, pytest.raises(conductor._ObstacleError) if stalls else nullcontext():
+        leader._check_for_stall(leader._members[0])
+    assert (next(ends, None) is not None) == stalls
 
 
 @pytest.mark.parametrize(
