@@ -17,6 +17,9 @@ arrivals as (
             0,
             above.steps + ceil((below.steps - above.steps) * ((above.loss - target_loss) / (above.loss - below.loss)))
         )::bigint as steps_to_loss,
+        -- All that was really seen is that it arrived between these two.
+        clock[above.steps + 2] as earliest_seconds,
+        clock[below.steps + 1] as latest_seconds,
     from stretches
 )
 

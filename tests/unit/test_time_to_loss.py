@@ -85,7 +85,7 @@ def test_a_larger_batch_does_not_win_by_having_seen_more_data():
 
 @pytest.mark.parametrize("useless", [FLAT, {0: 3, 2: 2.99, 10: 2.98}, {0: 3, 2: 1, 10: 9}, {0: 3, 2: None, 10: None}])
 def test_a_quick_case_that_learns_nothing_or_diverges_neither_wins_nor_moves_the_target(useless):
-    result, winners = judged(learner("a", useless, [0.01, 0.01]), learner("b", GOOD))
+    result, winners = judged(learner("a", useless, [0.1, 0.1]), learner("b", GOOD))
     assert "as no other reached the target loss. It reaches a held-out loss of 2.1 in 8 s" in result
     assert winners == ["b"]
 
@@ -145,6 +145,36 @@ def test_a_case_whose_steps_ended_early_is_not_said_to_be_beaten():
     result = ranked(learner("a", GOOD, config=config), learner("b", SLOW, [0.1, 0.1], config=config)).result
     assert result.startswith("Of the cases that got there, the winner is v=a")
     assert "The steps of v=b ended before that" in result
+
+
+@pytest.mark.parametrize(("seconds", "is_in_doubt"), [(0.01, True), (0.1, False)])
+def test_a_small_batch_that_learned_little_but_quickly_is_not_said_to_be_beaten(seconds, is_in_doubt):
+    """The winner's loss falls by 0.11 a second."""
+    result, winners = judged(learner("large", GOOD), learner("small", {0: 3, 2: 2.99, 10: 2.96}, [seconds] * 2))
+    assert ("The steps of v=small ended before that" in result) == ("small" in winners) == is_in_doubt
+
+
+@pytest.mark.parametrize(
+    ("curve", "is_in_doubt"), [({0: 3, 2: 2.4, 10: 1}, True), ({0: 3, 3: 2.2, 4: 2.05, 10: 1}, False)]
+)
+def test_an_order_that_rests_on_the_loss_between_two_evaluations_is_not_sure(curve, is_in_doubt):
+    """The case with fewer and slower steps may have arrived in its third step, after 9 s, and the winner after 10."""
+    config = {"target_loss": 2.1}
+    result, winners = judged(learner("a", GOOD, config=config), learner("b", curve, [3, 3], config=config))
+    assert result.startswith("The winner is v=a")
+    assert ("too seldom to be sure that v=b did not need less" in result) == ("b" in winners) == is_in_doubt
+
+
+def test_the_reach_is_the_winners_however_far_another_case_trained():
+    far = learner("far", SLOW, [9, 9], epochs=0.8, work={"tokens": 800})
+    result, _ = judged(learner("a", GOOD), far)
+    assert "The measurements of v=a reach no further than 10 steps, 1,000 tokens or 10% of an epoch" in result
+
+
+def test_a_case_that_starts_below_the_target_is_quoted_with_its_own_loss():
+    config = {"target_loss": 3.5}
+    result, _ = judged(learner("a", GOOD, config=config), learner("b", {0: 1, 10: 0.5}, config=config))
+    assert "v=a has a held-out loss of 3 before any training" in result
 
 
 def test_a_target_must_be_reached_in_every_repeat():

@@ -69,6 +69,10 @@ class Racer(RankedCase):
     is_by_cost: bool
     is_cut_short: bool
     spent_per_second: float
+    needed: float  # What it spent to reach the target, in money or in time.
+    least_spent: float  # The evaluations show only that `needed` lies between these two.
+    most_spent: float
+    steps_to_loss: float
     seconds_to_loss: float
     seconds_to_loss_low: float | None
     seconds_to_loss_high: float | None
@@ -78,7 +82,8 @@ class Racer(RankedCase):
     repeats: int
     held_out_samples: int
     held_out_targets: int
-    starting_loss: float | None
+    starting_loss: float | None  # The lowest of its contest.
+    initial_loss: float | None
     final_loss: float
     measured_steps: int
     measured_tokens: int
@@ -142,11 +147,12 @@ def _contest(cases: list[Racer], missing: list[Racer], leads: Leads) -> Outcome:
     """The `missing` cases gave no held-out loss."""
     best, *others = cases
     if best.rank is None:
-        return Outcome([], [_why_none(cases), _reach(cases)])
+        return Outcome([], [_why_none(cases), _reach(max(cases, key=lambda case: case.measured_tokens), cases)])
     if best.seconds_to_loss == 0:
-        start = f"{best.title} has a held-out loss of {_loss(best.starting_loss)} before any training"
+        start = f"{best.title} has a held-out loss of {_loss(best.initial_loss)} before any training"
         return Outcome([], [f"There is no winner, as {start}. Set target_loss below that."])
     short = [case for case in others if case.is_cut_short]
+    close = [case for case in others if case.rank and _may_be_ahead(case, best)]
     is_whole = all(case.cannot_run for case in missing)
     among = "Of the cases that got there, the" if short else "The" if is_whole else "Of the cases with a result, the"
     if rivals := [case for case in others if case.rank]:
@@ -157,8 +163,8 @@ def _contest(cases: list[Racer], missing: list[Racer], leads: Leads) -> Outcome:
         sentences = [f"{among} winner is {best.title}, as no other reached the target loss."] * bool(others or missing)
     subject = "It" if sentences and len(winners) == 1 else best.title
     sentences += [f"{subject} {_arrival(best)}", f"Its epoch {best.epoch}"]
-    sentences += [*_reservations(best, others, short), _target(best), _reach(cases)]
-    return Outcome(winners, sentences)
+    sentences += [*_reservations(best, others, short, close), _target(best), _reach(best, cases)]
+    return Outcome(winners + [case.case_key for case in close + short if case.case_key not in winners], sentences)
 
 
 def _why_none(cases: list[Racer]) -> str:
@@ -187,9 +193,11 @@ def _arrival(best: Racer) -> str:
     return f"{text}, for {cost(best.cost_to_loss)}{ends and f' ({ends})'}."
 
 
-def _reservations(best: Racer, others: list[Racer], short: list[Racer]) -> Iterator[str]:
+def _reservations(best: Racer, others: list[Racer], short: list[Racer], close: list[Racer]) -> Iterator[str]:
     if short:
         yield f"The steps of {_names(short)} ended before that, so the winner is not sure. Measure more steps."
+    if close:
+        yield f"The loss was measured too seldom to be sure that {_names(close)} did not need less. Raise evaluations."
     soonest = min((case for case in (best, *others) if case.rank), key=lambda case: case.seconds_to_loss)
     if soonest is not best:
         yield f"{soonest.title} took the least time, {quantity(soonest.seconds_to_loss, 's')}, but at a higher price."
@@ -202,22 +210,30 @@ def _reservations(best: Racer, others: list[Racer], short: list[Racer]) -> Itera
         )
 
 
+def _may_be_ahead(rival: Racer, best: Racer) -> bool:
+    """Whether their order rests on how the loss fell between two evaluations. That takes a trade of steps for speed."""
+    has_fewer_steps = rival.steps_to_loss < best.steps_to_loss
+    has_cheaper_steps = _CLEARLY * rival.needed / rival.steps_to_loss < best.needed / best.steps_to_loss
+    return (has_fewer_steps or has_cheaper_steps) and rival.least_spent < best.most_spent
+
+
 def _target(best: Racer) -> str:
     size = f"{counted(best.held_out_samples, 'sample')} ({counted(best.held_out_targets, 'target token')})"
-    began = f"The loss is of {size}, and began at {_loss(best.starting_loss)}."
+    began = f"The loss is of {size}, and began at {_loss(best.initial_loss)}."
     if best.is_given:
         return began
     budget = "cost" if best.is_by_cost else "time"
     return f"{began} The target is 90% of the largest fall for the same {budget}, unless you set target_loss."
 
 
-def _reach(cases: list[Racer]) -> str:
-    far = max(cases, key=lambda case: case.measured_tokens)
-    epochs = far.measured_epochs
+def _reach(case: Racer, cases: list[Racer]) -> str:
+    """How far `case` trained. It is named if the others' steps reach elsewhere."""
+    whose = f" of {case.title}" * (len({(each.measured_steps, each.measured_tokens) for each in cases}) > 1)
+    epochs = case.measured_epochs
     share = f"{quantity(100 * epochs, digits=2)}% of an epoch" if epochs < 1.005 else f"{number(epochs, 3)} epochs"
     return (
-        f"The measurements reach no further than {counted(far.measured_steps, 'step')}, "
-        f"{counted(far.measured_tokens, 'token')} or {share}, and say nothing of the loss after that."
+        f"The measurements{whose} reach no further than {counted(case.measured_steps, 'step')}, "
+        f"{counted(case.measured_tokens, 'token')} or {share}, and say nothing of the loss after that."
     )
 
 
