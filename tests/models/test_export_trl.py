@@ -200,6 +200,11 @@ def test_the_settings_of_a_gpu_are_stated(common, ran, capsys):
     assert "--attn_implementation flash_attention_2" in said
 
 
+def test_compiling_does_not_turn_float32_into_tf32(common, ran):
+    config = config_in(exported(ran, common, stored={"compile": True}))
+    assert (config["torch_compile"], config["tf32"]) == (True, False)
+
+
 def test_the_winner_or_a_named_case_is_chosen(common, ran, capsys):
     run, useless = new_run(), common | {"learning_rate": 0.0}
     store(run, measure(**useless), useless, params={"learning_rate": 0.0, "lora": None})

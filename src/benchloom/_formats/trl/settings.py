@@ -105,7 +105,7 @@ def _machine(case: Measured, config: Train, blueprint: Blueprint) -> Settings:
         "use_cpu": case.on_cpu,
         "bf16": config.precision == "bfloat16" and config.weight_precision == "float32",  # It means autocast.
         "fp16": config.precision == "float16",
-        **({"tf32": True} if config.precision == "tf32" else {}),
+        "tf32": config.precision == "tf32",  # If this is unset, torch_compile turns it on.
         "gradient_checkpointing": config.gradient_checkpointing,
         "torch_compile": config.compile is True,
         "compile_blocks": config.compile == "blocks",
