@@ -17,6 +17,7 @@ select
     track,
     is_imported,
     hardware,
+    benchmark_version,
     step,
     params,
     case_key,

@@ -13,12 +13,16 @@ with points as (
         compares_revisions,
         hardware,
         machine,
-        dense_rank() over (order by campaign, case_key, series, metric, track, hardware, is_imported, against) as line,
+        _benchmarks.version as benchmark_version,
+        dense_rank() over (
+            order by campaign, case_key, series, metric, track, hardware, is_imported, against, benchmark_version
+        ) as line,
     from query_table(figures) as figure
     join runs using (run_id)
     join _tracks using (run_id)
     left join _hardware using (run_id, case_key)
     left join _machines using (run_id, case_key)
+    left join _benchmarks using (run_id, case_key, series)
     where abs(value) < 1e150  -- Squaring more would overflow.
 ),
 

@@ -1,4 +1,5 @@
--- One row per run: how its trials and its expectations went. `cause` is the error of the first trial that did not pass.
+-- One row per run: how its trials and its expectations went.
+-- `cause` is the error of the first trial that did not pass. `benchmark_cause` is that of one failed benchmark.
 with of_trials as (
     select
         run_id,
@@ -11,6 +12,19 @@ with of_trials as (
     group by run_id
 ),
 
+-- The baseline of `--against` need not be able to run a new benchmark.
+of_suites as (
+    select
+        run_id,
+        count(distinct series) as failed_benchmarks,
+        min(concat_ws(': ', series, _benchmarks.error)) as benchmark_cause,
+    from _benchmarks
+    join _cases using (run_id, case_key)
+    join _tracks using (run_id)
+    where _benchmarks.status = 'failed' and (compares_revisions and case_key = baseline_key) is not true
+    group by run_id
+),
+
 of_expectations as (select run_id, count(*) as missed from expectations where outcome = 'missed' group by run_id)
 
 select
@@ -20,6 +34,9 @@ select
     coalesce(damaged, 0) as damaged,
     coalesce(missed, 0) as missed,
     cause,
+    coalesce(failed_benchmarks, 0) as failed_benchmarks,
+    benchmark_cause,
 from runs
 left join of_trials using (run_id)
+left join of_suites using (run_id)
 left join of_expectations using (run_id)

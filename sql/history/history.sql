@@ -27,4 +27,5 @@ select
     git_branch,
     line,
     previous_run_id,
+    benchmark_version,
 from _levels('every_figure')

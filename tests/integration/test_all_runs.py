@@ -148,6 +148,33 @@ def test_only_a_recent_step_that_holds_needs_attention(levels, days, expected):
     assert expected in page_of().read_text()
 
 
+def of_suite(trials, *benchmarks):
+    return [trial | {"benchmarks": list(benchmarks)} for trial in trials]
+
+
+def test_an_edit_of_a_benchmark_starts_a_line_and_marks_no_step(browser):
+    for day, (level, version) in enumerate([(1, "old"), (1, "old"), (1, "old"), (2, "new"), (2, "new"), (3, "new")]):
+        code = {"series": "parse", "status": "ok", "version": version}
+        run = night(day, of_suite(case("a", STEADY * level, series="parse"), code))
+        if day == 3:
+            write_summaries(run.folder)
+    names = ["v=a · benchmark version old", "v=a · benchmark version new"]
+    with opened(browser, page_of()) as page:
+        assert [row[2] for row in cells(page, "#steps")] == ["c4..c5"]
+        drawn = {trace.get("name"): trace["y"] for trace in traces(page, "#figures")}
+        assert [drawn[name] for name in names] == [[1, 1, 1], [2, 2, 3]]
+    *_, chart = history(run.folder, summarise(run.folder).run)
+    assert {line["name"] for line in chart.views[0]["lines"]} == set(names)
+
+
+def test_a_failed_benchmark_is_its_runs_cause_unless_only_the_old_revision_had_it():
+    failure = {"series": "load", "status": "failed", "error": "KeyError: x\nIn load."}
+    night(0, of_suite(case("old", against="old"), failure), case("new", against="old"), against="main")
+    assert "KeyError" not in page_of().read_text()
+    night(1, of_suite(case("a"), failure), status="failed")
+    assert "is “failed”. 1 benchmark failed. load: KeyError: x" in page_of().read_text()
+
+
 def test_a_campaign_that_no_longer_runs_needs_no_attention():
     night(0, case("a", status="failed"), campaign="given-up", status="failed")
     night(29, case("a"))

@@ -131,6 +131,20 @@ def test_a_run_of_pytest_benchmark_has_its_own_time_commit_branch_and_machine():
     assert query("results", "select count(*) from iterations") == [(0,)]
 
 
+def test_a_detached_commit_is_not_taken_for_the_main_branch():
+    [run] = runs_at(save("a.json", of_pytest() | {"commit_info": {"id": "abc", "branch": "(detached head)"}}))
+    assert run.git_branch == "HEAD"
+
+
+def test_a_benchmark_that_was_edited_between_two_imports_starts_a_line():
+    for day, version in enumerate(["old", "new"], 1):
+        save_asv(of_asv({"s.time_a": [[day], [], version]}, day))
+        save("asv/benchmarks.json", {"s.time_a": {"version": version}})
+        imported("asv")
+    lines = "select series, benchmark_version, previous_run_id from history order by started_at"
+    assert query("results", lines) == [("s.time_a", "old", None), ("s.time_a", "new", None)]
+
+
 def test_runners_with_one_processor_share_a_line_whatever_their_names():
     files = [
         save(f"{n}.json", of_pytest(node=n, cpu=cpu)) for n, cpu in zip("abc", ["EPYC", "EPYC", "M1"], strict=True)

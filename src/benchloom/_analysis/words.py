@@ -47,3 +47,8 @@ def shortened(text: str, most: int) -> str:
     if len(text) <= most:
         return text
     return f"{text[: most // 2]} [{len(text) - most:,} characters left out] {text[-most // 2 :]}"
+
+
+def version_name(digest: str | None) -> str:
+    """Names one version of a benchmark's own code."""
+    return f"benchmark version {digest[:8]}" if digest else ""

@@ -29,6 +29,7 @@ from benchloom._store.columns import COLUMNS
 _SHORTEST = 6  # A shorter value is a setting, such as 4 or false.
 _WITH_SETTINGS = ("trials", run_paths.UNFINISHED)
 _WITH_ERRORS = {*_WITH_SETTINGS, *(table for table, columns in COLUMNS.items() if "error" in columns)}
+_SUMMARIES_WITH_ERRORS = {(run_paths.SUMMARY, "trials"), (run_paths.SUMMARY, "_benchmarks")}
 
 
 def without_variables(run: Snapshot) -> Edits:
@@ -82,7 +83,7 @@ class _Hiding:
         return text.getvalue()
 
     def in_table(self, name: str, path: Path) -> Edits:
-        if path.parent.name not in _WITH_ERRORS and (path.parent.name, path.stem) != (run_paths.SUMMARY, "trials"):
+        if path.parent.name not in _WITH_ERRORS and (path.parent.name, path.stem) not in _SUMMARIES_WITH_ERRORS:
             return {}
         try:
             table = pq.ParquetFile(path).read(use_threads=False)

@@ -15,7 +15,10 @@ from benchloom._store.columns import MEASURED
 from benchloom._store.parquet import literals, scratch
 
 # The views that an ended run stores as files, which are read in place of its rows. None may compare runs.
-MATERIALISED = ("trials", "summary", "seq2seq_summary", "node_summary", "_evidence", "_hardware", "_machines")
+MATERIALISED = (
+    *("trials", "summary", "seq2seq_summary", "node_summary"),
+    *("_evidence", "_hardware", "_machines", "_benchmarks"),
+)
 
 
 def describe_views() -> list[tuple[str, str]]:

@@ -6,7 +6,7 @@ from datetime import datetime
 from duckdb import DuckDBPyConnection
 
 from benchloom._analysis.stored import Placed
-from benchloom._analysis.words import joined, metric_name
+from benchloom._analysis.words import joined, metric_name, version_name
 from benchloom._store.typed import JsonObject, fetch
 
 VIEWS = ("runs", "_tracks", "_outcomes", "_followed")
@@ -67,7 +67,7 @@ _STEPS = """
 _LINES = f"""
     with lines as (
         select
-            line, campaign, track, is_imported, hardware, case_key, series, metric,
+            line, campaign, track, is_imported, hardware, benchmark_version, case_key, series, metric,
             arg_max({{step: step, params: params, node: node, device: device, unit: unit, speed_rank: speed_rank,
                 value: value, run_id: run_id, is_judged: is_judged}}, place) as last,
             max(place) as last_place,
@@ -80,7 +80,7 @@ _LINES = f"""
                 stepped: stepped
             }})) as points,
         from _followed join places using (run_id) semi join chosen using (run_id)
-        group by line, campaign, track, is_imported, hardware, case_key, series, metric
+        group by line, campaign, track, is_imported, hardware, benchmark_version, case_key, series, metric
         qualify track is null or count(*) > 1 or not bool_or(track is null) over (partition by campaign)
     )
     select
@@ -88,6 +88,7 @@ _LINES = f"""
         last.*,
         last.run_id in (select run_id from watched where is_latest) as is_current,
         count(*) over (partition by campaign) as all_lines,
+        count(distinct benchmark_version) over (partition by campaign, case_key, series) > 1 as was_edited,
         [each.place for each in points] as places,
         [each.y for each in points] as values,
         [each.low for each in points] as lows,
@@ -119,6 +120,8 @@ class ListedRun:
     damaged: int
     missed: int
     cause: str | None
+    failed_benchmarks: int
+    benchmark_cause: str | None
     place: int  # Among all stored runs, by time.
 
 
@@ -175,6 +178,12 @@ class Line(OfLine):
     lows: list[float | None]
     highs: list[float | None]
     steps: list[int]  # Those of its places where it stepped.
+    benchmark_version: str | None
+    was_edited: bool  # Whether other lines are of another version of its benchmark.
+
+    @property
+    def source(self) -> str:
+        return joined(super().source, version_name(self.benchmark_version) if self.was_edited else "")
 
 
 def read_rows(connection: DuckDBPyConnection) -> tuple[list[ListedRun], list[Shift], list[Line]]:

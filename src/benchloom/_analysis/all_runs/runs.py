@@ -66,6 +66,9 @@ def _passed(run: ListedRun) -> str:
 def _troubles(run: ListedRun, faults: str) -> Iterator[str]:
     if run.cause:
         yield f"{_passed(run)} {shortened(run.cause.strip(), _ANSWER_CHARACTERS // 2)}"
+    if run.benchmark_cause:
+        cause = shortened(run.benchmark_cause.strip(), _ANSWER_CHARACTERS // 2)
+        yield f"{counted(run.failed_benchmarks, 'benchmark')} failed. {cause}"
     if run.status not in ("ok", "failed"):
         yield "It is still running." if run.status == "running" else f"It ended as {run.status}."
     if run.missed:

@@ -14,7 +14,7 @@ from benchloom._analysis.document import Block, Cell, Chart, Paragraph, Tone, le
 from benchloom._analysis.report.charts import View, pages, with_axis
 from benchloom._analysis.sorting import grouped, in_order
 from benchloom._analysis.stored import Amount, Run
-from benchloom._analysis.words import joined, metric_name, moment
+from benchloom._analysis.words import joined, metric_name, moment, version_name
 from benchloom._core.errors import InputError
 from benchloom._core.tables import Table
 from benchloom._core.units import interval, ratio
@@ -57,6 +57,7 @@ class _Point(Amount):
     hardware: str | None
     track: str | None
     is_imported: bool
+    benchmark_version: str | None
     series: str
     better: str | None
     ci_low: float | None
@@ -189,8 +190,9 @@ def _line(points: list[_Point], places: dict[str, int], alike: list[list[_Point]
     }
 
 
-def _source(point: _Point) -> tuple[str, str, str]:
-    return f"branch {point.track or 'main'}", "imported" if point.is_imported else "", point.hardware or ""
+def _source(point: _Point) -> tuple[str, ...]:
+    branch, imported = f"branch {point.track or 'main'}", "imported" if point.is_imported else ""
+    return branch, imported, version_name(point.benchmark_version), point.hardware or ""
 
 
 def _hover(point: _Point) -> list[str]:

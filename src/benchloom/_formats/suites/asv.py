@@ -11,7 +11,7 @@ from typing import Annotated, Any, NamedTuple
 from pydantic import BaseModel, Field
 
 from benchloom._core.errors import InputError
-from benchloom._core.rows import Metric
+from benchloom._core.rows import Benchmark, Metric
 from benchloom._formats.documents import checked, read_document
 from benchloom._formats.foreign import ForeignRun, ForeignTrial, as_number
 from benchloom._formats.suites import CAMPAIGN
@@ -173,6 +173,8 @@ def _trials(
             others.append(ForeignTrial(STEP, params, {}, measured.node, measured.device, *trouble))
             continue
         measured.metrics.append(metric := _metric(reading, catalogue))
+        if reading.version is not None:  # It may be today's version now, and an earlier one by the next import.
+            measured.rows.append(Benchmark(metric.series, "ok", version=str(reading.version)[:16]))
         if metric.name == "median_seconds":
             measured.samples[metric.series] = [
                 time for each in reading.samples if (time := as_number(each)) is not None

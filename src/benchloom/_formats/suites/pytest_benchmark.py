@@ -15,6 +15,8 @@ from benchloom._formats.foreign import ForeignRun, ForeignTrial, as_number
 from benchloom._formats.suites import CAMPAIGN
 
 TOOL, STEP = "pytest-benchmark", "pytest"
+# A run with no branch counts for the main one. A detached commit must not, as CI checks out pull requests that way.
+_BRANCHES: dict[str | None, str | None] = {"": None, "(unknown)": None, "(detached head)": "HEAD"}
 
 
 class _Stats(BaseModel):
@@ -81,7 +83,7 @@ def read(path: Path, document: Any) -> ForeignRun:
         versions={"python": file.machine_info.get("python_version"), TOOL: file.version},
         git_commit=commit.id if is_versioned else None,
         git_dirty=commit.dirty if is_versioned else None,
-        git_branch=None if commit.branch in ("", "(unknown)", "(detached head)") else commit.branch,
+        git_branch=_BRANCHES.get(commit.branch, commit.branch),
         device_name=_processor(file.machine_info),
     )
 
