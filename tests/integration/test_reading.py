@@ -146,6 +146,12 @@ def test_a_kept_summary_serves_copies_but_no_other_sql(trials, monkeypatch):
     assert speeds() == {"r1": 25, "r2": 75}
 
 
+def rounded_rows(connection, sql):
+    """DuckDB's threads add in no fixed order, which can change the last bits of a sum."""
+    rows = connection.execute(sql).fetchall()
+    return [[f"{cell:.9g}" if isinstance(cell, float) else cell for cell in row] for row in rows]
+
+
 @settings(max_examples=5, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.permutations(["add", "remove", "summarise", "copy back"]))
 @pytest.mark.slow
@@ -170,7 +176,7 @@ def test_kept_views_equal_computed_ones_whatever_happens(two_runs, warned, event
     with open_listed(runs, MATERIALISED) as kept, open_listed(runs, MATERIALISED, use_materialised=False) as computed:
         for view in MATERIALISED:
             for sql in (f"select column_name, column_type from (describe {view})", f"from {view} order by all"):
-                assert kept.execute(sql).fetchall() == computed.execute(sql).fetchall()
+                assert rounded_rows(kept, sql) == rounded_rows(computed, sql)
     assert warned.text == ""
 
 
