@@ -12,7 +12,7 @@ import time
 from contextlib import contextmanager
 
 import numpy as np
-from gates import Repository
+from gate_commands import Repository
 
 # Each slowdown is a share of the call's own work or time, so it has its size whatever the machine's speed.
 LIBRARY = """

@@ -26,7 +26,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from gates import Commands, spread
+from gate_commands import Commands, spread
 from planted import THREADS, Project, busy_machine
 from scipy import stats
 

@@ -20,7 +20,7 @@ from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from gates import Commands, Repository, spread
+from gate_commands import Commands, Repository, spread
 from planted import busy_machine
 
 from benchloom._core.tables import Table, markdown

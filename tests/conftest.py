@@ -21,6 +21,7 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Or hundreds of processes woul
 os.environ["RES_OPTIONS"] = "attempts:0"
 # Two workers share the cores, so a thread that spins while it waits takes its time from the other's test.
 os.environ |= {"OMP_WAIT_POLICY": "passive", "OPENBLAS_NUM_THREADS": "1"}
+os.environ.pop("PYTEST_XDIST_WORKER", None)  # Or pytest-benchmark would time nothing in the sessions that tests start.
 gc.set_threshold(50_000)  # At the usual 700, collections take a third of the time of the imports.
 for name in [
     name for name in os.environ if name.startswith(("PREFECT_", "RAY_", "BENCHLOOM_RESULTS", "BENCHLOOM_LOCK"))

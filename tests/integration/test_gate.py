@@ -190,6 +190,7 @@ class TestSpareRepeats:
     @staticmethod
     def taken(spare, case, node=None, failed=()):
         row = type("Row", (), {"case_id": case.id, "baseline_case_id": case.baseline, "node": node})
+        row.step, row.series = case.step, ""
         return [sorted(t.label for t in trials) for _, rounds in spare.take([row], failed) for trials in rounds]
 
     def test_only_an_unsettled_case_and_its_baseline_go_on_up_to_the_limit(self):
