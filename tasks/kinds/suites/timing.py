@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 Sample = Callable[[int], float]  # Makes so many calls, and returns their seconds.
 
-_SUITE_SECONDS, _LEAST_SECONDS, _MOST_SECONDS = 2.5, 0.05, 0.25  # What all benchmarks share, and what each gets of it.
+_SUITE_SECONDS, _LEAST_SECONDS, _MOST_SECONDS = 1, 0.03, 0.25  # What all benchmarks share, and what each gets of it.
 _ROW_SECONDS, _TURN_SECONDS, _WARMUP_SECONDS = 0.002, 0.005, 0.005
 _LEAST_ROWS, _PATIENCE_SECONDS = 3, 1
 
