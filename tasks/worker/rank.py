@@ -27,6 +27,7 @@ from benchloom._core.trial import Host, Trial
 from benchloom.tasks.hardware.cpu import cpu_name
 from benchloom.tasks.hardware.nvml import accelerators, visible_gpu
 from benchloom.tasks.worker.forks import own_rows
+from benchloom.tasks.worker.frames import in_one_chunk
 from benchloom.tasks.worker.further_pass import FurtherPass
 from benchloom.tasks.worker.hub import check_commits
 from benchloom.tasks.worker.import_hook import around_import
@@ -66,6 +67,7 @@ def run_spooled(order: Rank) -> Outcome:
         return run_rank(order, report)
 
 
+@in_one_chunk
 def run_rank(order: Rank, report: Report) -> Outcome:
     """Run the benchmark and report its records. The last one is always `end`, unless the process dies."""
     os.environ.update(order.environment())

@@ -35,6 +35,30 @@ def test_a_duration_starts_after_warm_up_and_replaces_iterations(tmp_path, monke
     assert ran.column("warmup") == [True, True, False, False, False]
 
 
+CALLS_AT_EVERY_DEPTH = """
+import resource
+from benchloom import Metric
+
+def leaf(a=0, b=0, c=0, d=0, e=0, f=0, g=0, h=0, i=0, j=0, k=0, l=0): pass
+
+def page_faults(depth):
+    if depth:
+        return page_faults(depth - 1)
+    before = resource.getrusage(resource.RUSAGE_THREAD).ru_minflt
+    for _ in range(500):
+        leaf()
+    return resource.getrusage(resource.RUSAGE_THREAD).ru_minflt - before
+
+def f(trial):
+    yield Metric("faults", max(map(page_faults, range(400))))
+"""
+
+
+def test_a_call_maps_no_memory_at_any_depth(tmp_path):
+    (tmp_path / "mine.py").write_text(CALLS_AT_EVERY_DEPTH)
+    assert run_here("python", tmp_path, function="mine.py:f").metrics["faults"] < 50  # On a border, 500.
+
+
 def test_the_clock_waits_for_a_gpu_before_it_reads(monkeypatch):
     events = []
     monkeypatch.setattr(torch.cuda, "synchronize", lambda device: events.append(str(device)))
