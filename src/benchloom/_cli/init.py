@@ -53,7 +53,7 @@ def _write_for_suites(suites: list[Suite], target: Path) -> None:
     run = f"{program()} run {shlex.quote(str(target))}"
     say(f"Measure it:\n  {run}")
     if revision := _main_line():
-        say(f"Or compare your working tree with {revision}:\n  {run} --against {revision}")
+        say(f"Or compare your working tree with {revision}:\n  {run} --against {revision} --margin 10%")
     if saved := dict.fromkeys(str(suite.results) for suite in suites if any(suite.results.glob("*/*.json"))):
         say(f"To keep the results that you have:\n  {program()} import {shlex.join(saved)}")
 
