@@ -17,9 +17,8 @@ _SLOTS = 2**16  # A chunk doubles until its first frame fits, so this one leaves
 def in_one_chunk(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
     """The frames of all that the function calls on its thread share one chunk, over a thousand calls deep."""
 
-    @wraps(function)
     def call(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
         return function(*args, **kwargs)
 
     call.__code__ = call.__code__.replace(co_stacksize=_SLOTS)
-    return call
+    return wraps(function)(call)
