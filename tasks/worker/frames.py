@@ -4,6 +4,7 @@ CPython stores frames in chunks of 16 KB. It maps a chunk when a call does not f
 that call returns. A hot call that happens to lie on such a border can make the same code take five times as long.
 """
 
+import inspect
 from collections.abc import Callable
 from functools import wraps
 from typing import ParamSpec, TypeVar
@@ -18,6 +19,7 @@ def in_one_chunk(function: Callable[_Arguments, _Result]) -> Callable[_Arguments
     """The frames of all that the function calls on its thread share one chunk, over a thousand calls deep."""
 
     def call(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
+        inspect.currentframe()  # Makes its large object now. A benchmark that walks the stack would pay for that.
         return function(*args, **kwargs)
 
     call.__code__ = call.__code__.replace(co_stacksize=_SLOTS)

@@ -59,6 +59,12 @@ def test_a_call_maps_no_memory_at_any_depth(tmp_path):
     assert run_here("python", tmp_path, function="mine.py:f").metrics["faults"] < 50  # On a border, 500.
 
 
+def test_a_walk_of_the_stack_allocates_little(tmp_path):
+    walk = "import sys, traceback as b, tracemalloc as m; m.start(); list(b.walk_stack(sys._getframe()))"
+    ran = run_function(tmp_path, f"{walk}; peak = m.get_traced_memory()[1]; m.stop(); yield Metric('peak', peak)")
+    assert ran.metrics["peak"] < 200_000
+
+
 def test_the_clock_waits_for_a_gpu_before_it_reads(monkeypatch):
     events = []
     monkeypatch.setattr(torch.cuda, "synchronize", lambda device: events.append(str(device)))

@@ -15,7 +15,7 @@ from benchloom._campaign.inputs import Inputs, local_inputs, moved, relocated
 from benchloom.tasks.kinds.suites.clocks import Usage, waiting_for_gpu, without_neighbours
 from benchloom.tasks.kinds.suites.config import Asv, Pytest
 from benchloom.tasks.kinds.suites.names import places, series_names
-from benchloom.tasks.kinds.suites.timing import Rules, Stopwatch
+from benchloom.tasks.kinds.suites.timing import Rules, Stopwatch, seconds_for_each
 
 
 class Timed:
@@ -47,6 +47,12 @@ def test_a_row_is_one_calls_time_whatever_the_set_up_and_the_first_call_cost(sec
 def test_a_rare_stall_counts_with_its_true_weight():
     timed = Timed(lambda number: 0.02 if number % 1000 == 999 else 1e-5, duration=5)
     assert sum(timed.seconds) / len(timed.seconds) == pytest.approx(3e-5, rel=0.02)
+
+
+@pytest.mark.parametrize("benchmarks", [1, 35, 5000])
+def test_the_first_repeat_reaches_a_stall_at_every_hundredth_millisecond(benchmarks):
+    timed = Timed(lambda number: 0.051 if number % 100 == 99 else 0.001, duration=seconds_for_each(benchmarks, 0))
+    assert max(timed.seconds) == pytest.approx(0.051)
 
 
 def test_prescribed_rounds_are_made_exactly_whatever_the_step_says():

@@ -111,7 +111,8 @@ class _Timed:
         self._trial, self._to_rank, self._from_rank, self._takes_turns = trial, to_rank, from_rank, takes_turns
 
     def begin(self, series: str, place: int, count: int, timeout: float | None = None) -> None:
-        self._series, self._place, self._seconds, self._timeout = series, place, seconds_for_each(count), timeout
+        self._series, self._place, self._timeout = series, place, timeout
+        self._seconds = seconds_for_each(count, self._trial.repeat)
         self._ask(place)
 
     def clock(self, own: Clock) -> Clock:

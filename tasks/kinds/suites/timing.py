@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 Sample = Callable[[int], float]  # Makes so many calls, and returns their seconds.
 
 _SUITE_SECONDS, _LEAST_SECONDS, _MOST_SECONDS = 1, 0.03, 0.25  # What all benchmarks share, and what each gets of it.
+_FIRST_REPEAT_FACTOR = 5
 _ROW_SECONDS, _TURN_SECONDS, _WARMUP_SECONDS = 0.002, 0.005, 0.005
 _LEAST_ROWS, _PATIENCE_SECONDS = 3, 1
 
@@ -49,8 +50,13 @@ class Harness(Protocol):
         """The benchmark has been torn down. Its last row is a `Benchmark`."""
 
 
-def seconds_for_each(count: int) -> float:
-    return min(max(_SUITE_SECONDS / count, _LEAST_SECONDS), _MOST_SECONDS)
+def seconds_for_each(count: int, repeat: int) -> float:
+    """Short repeats settle a verdict soonest, but would never reach a stall that comes after so many calls.
+
+    So the first is longer. A stall in it keeps the benchmark unsettled, until few are left and each gets more time.
+    """
+    share = max(_SUITE_SECONDS / count, _LEAST_SECONDS)
+    return min(share if repeat else _FIRST_REPEAT_FACTOR * share, _MOST_SECONDS)
 
 
 @dataclass
