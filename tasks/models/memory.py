@@ -1,5 +1,6 @@
 """The memory that a stage of a trial needs. Peaks come from the kernel and from torch, so no thread has to poll."""
 
+import ctypes
 import gc
 import re
 import resource
@@ -14,6 +15,8 @@ from benchloom._core.crowding import OUT_OF_MEMORY
 from benchloom._core.errors import InputError, UnsupportedError
 from benchloom._core.rows import Flag, Iteration, Metric, Row
 
+_MOST_GROWTH_IN_A_PAUSE = 1.05
+
 
 class MemoryWatch:
     """Follows the process's resident bytes and torch's allocations on the GPU, from the moment it is made."""
@@ -26,9 +29,16 @@ class MemoryWatch:
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        """What the block needs has no part in the peak."""
-        self._earlier_peak = self._peak()
+        """What the block needs has no part in the peak.
+
+        glibc may keep what the block freed resident. A little of that is left alone, as the next step would have to
+        wait for its own pages if the heap were handed back.
+        """
+        self._earlier_peak, before = self._peak(), _resident()
         yield
+        if _resident() > _MOST_GROWTH_IN_A_PAUSE * before:
+            with suppress(AttributeError):  # Only glibc has it.
+                ctypes.CDLL(None).malloc_trim(0)
         self._reset_peak()
 
     def deltas(self, stage: str) -> dict[str, int]:
@@ -47,7 +57,7 @@ class MemoryWatch:
     def _used(self) -> dict[str, int]:
         gc.collect()
         gpu = torch.cuda.memory_allocated(self._device) if self._on_gpu else 0
-        return {"cpu": psutil.Process().memory_info().rss, "gpu": gpu}
+        return {"cpu": _resident(), "gpu": gpu}
 
     def _peak(self) -> dict[str, int]:
         peak = {"cpu": _peak_resident(), "gpu": torch.cuda.max_memory_allocated(self._device) if self._on_gpu else 0}
@@ -95,6 +105,10 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 def _retries(device: torch.device) -> int:
     return int(torch.cuda.memory_stats(device).get("num_alloc_retries", 0)) if device.type == "cuda" else 0
+
+
+def _resident() -> int:
+    return int(psutil.Process().memory_info().rss)
 
 
 def _peak_resident() -> int:

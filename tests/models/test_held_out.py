@@ -128,9 +128,15 @@ def test_evaluating_takes_no_time_of_the_steps_the_duration_or_the_runtime(train
     assert (ran.column("seconds"), ran.metrics["train_runtime"], list(curve(ran))) == ([1] * 9, 9, [0, 3, 9])
 
 
-def test_evaluating_has_no_part_in_the_peak_of_memory(train, monkeypatch):
-    usual, loss_of = train(evaluations=1, held_out=1).metrics["peak_memory_bytes"], Learner.loss_of
-    monkeypatch.setattr(Learner, "loss_of", lambda *arguments: torch.ones(10**8)[0] * loss_of(*arguments))
+@pytest.mark.parametrize("blocks", [1, 4000])  # glibc keeps small blocks resident after they are freed.
+def test_evaluating_has_no_part_in_the_peak_of_memory(train, monkeypatch, blocks):
+    usual, loss_of, kept = train(evaluations=1, held_out=1).metrics["peak_memory_bytes"], Learner.loss_of, []
+
+    def wasteful(*arguments):
+        kept.extend([torch.ones(10**8 // blocks) for _ in range(blocks)][99::100])
+        return loss_of(*arguments)
+
+    monkeypatch.setattr(Learner, "loss_of", wasteful)
     assert train(evaluations=1, held_out=1).metrics["peak_memory_bytes"] < usual + 2e8
 
 
