@@ -1,6 +1,6 @@
-"""Benchloom's gate beside `asv continuous` on a whole suite, each with its default settings.
+"""Benchloom's gate beside `asv continuous` on a whole suite.
 
-python benchmarks/suites.py --rounds 3 --asv asv
+python benchmarks/suites.py --rounds 3 --margin 10 --asv asv
 python benchmarks/suites.py --repository rich --commit 7001a52a --suite benchmarks --slowed 'align_center|wrapping_uni'
 
 Each round compares identical code, and then a commit that slows a few benchmarks with its parent. The suite is a
