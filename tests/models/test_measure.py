@@ -1,6 +1,9 @@
 import itertools
 import math
+import sys
 import time
+import traceback
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -10,6 +13,7 @@ from tiny import run_here
 from benchloom import Iteration, Metric
 from benchloom._core.throughput import Throughput
 from benchloom.tasks.hardware.clock import Clock
+from benchloom.tasks.worker.frames import in_one_chunk
 from benchloom.tasks.worker.spool import parse_spool, read_spool, spool_writer
 
 
@@ -59,10 +63,16 @@ def test_a_call_maps_no_memory_at_any_depth(tmp_path):
     assert run_here("python", tmp_path, function="mine.py:f").metrics["faults"] < 50  # On a border, 500.
 
 
-def test_a_walk_of_the_stack_allocates_little(tmp_path):
-    walk = "import sys, traceback as b, tracemalloc as m; m.start(); list(b.walk_stack(sys._getframe()))"
-    ran = run_function(tmp_path, f"{walk}; peak = m.get_traced_memory()[1]; m.stop(); yield Metric('peak', peak)")
-    assert ran.metrics["peak"] < 200_000
+def test_a_walk_of_the_stack_allocates_little():
+    @in_one_chunk
+    def peak_of_first_walk():
+        tracemalloc.start()
+        list(traceback.walk_stack(sys._getframe()))
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return peak
+
+    assert peak_of_first_walk() < 200_000  # The wrapper's frame object alone has 524 KB.
 
 
 def test_the_clock_waits_for_a_gpu_before_it_reads(monkeypatch):
