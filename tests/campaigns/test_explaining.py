@@ -93,12 +93,13 @@ def test_a_profiler_that_fails_is_a_note(repo, monkeypatch):
 
 def test_trials_that_hang_are_ended_when_the_time_is_up(repo, monkeypatch):
     monkeypatch.setattr(slowdowns._Cost, "seconds", 0.1)
-    assert "Its profiles did not fit in 2 s" in gate(repo, "explain=2s", "env.WHEN_PROFILED=time.sleep(600)")
+    said = gate(repo, "explain=2s", "env.WHEN_PROFILED=time.sleep(600)")
+    assert "No pair of its profiles ended within 2 s, though one should take about 0.2 s." in said
 
 
 @pytest.mark.parametrize(("setting", "note"), [("explain=false", False), ("explain=1s", True)])
 def test_no_trial_starts_if_that_is_turned_off_or_not_one_pair_would_fit(repo, setting, note):
-    assert ("There is no profile" in gate(repo, setting)) == note
+    assert ("Its profiles did not fit in 1 s" in gate(repo, setting)) == note
     assert not list(Path("results").glob("runs/*/explanation/runs"))
 
 

@@ -51,6 +51,7 @@ def test_gating_a_pull_request_and_finding_the_guilty_commit(served):
     shrink = {
         "yield from trial.measure(": f"yield from (trial.measure if trial._config.profile else {pretend})(",
         "kind: python": "kind: plain",
+        "# pr.yaml\n": "# pr.yaml\nexplain: 10m\n",  # On a busy machine, no pair may end within the usual 20 s.
     }
     assert follow("gate-a-pull-request", served.env, shrink).lacks("Slower", "distinct (vocabulary.py:") == []
     output = follow("find-the-guilty-commit", served.env)

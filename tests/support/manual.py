@@ -48,6 +48,7 @@ def _run(commands, env):
     env = os.environ | AUTHOR | {"PATH": path, "GIT_CONFIG_GLOBAL": os.devnull} | env
     shell = ["bash", "-e", "-o", "pipefail", "-c", commands]
     ran = subprocess.run(shell, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, timeout=900)
+    print(ran.stdout)  # pytest shows it if the test fails.
     stated = re.search(r"# exits with (\d)\n$", commands)
-    assert ran.returncode == (int(stated[1]) if stated else 0), commands + ran.stdout
+    assert ran.returncode == (int(stated[1]) if stated else 0), commands
     return ran.stdout

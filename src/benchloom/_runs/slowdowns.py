@@ -140,9 +140,13 @@ def _slowdown(row: VerdictRow) -> float:
 
 
 def _out_of_time(allowed: float, seconds: float) -> str:
+    limit, pair = quantity(allowed, "s"), quantity(seconds, "s", digits=2)
+    advice = "Give the campaign's key explain more time, like --set explain=5m."
+    if seconds > allowed:
+        return f"Its profiles did not fit in {limit}, at about {pair} a pair. {advice}"
     return (
-        f"Its profiles did not fit in {quantity(allowed, 's')}, at about {quantity(seconds, 's', digits=2)} a pair. "
-        "Give the campaign's key explain more time, like --set explain=5m."
+        f"No pair of its profiles ended within {limit}, though one should take about {pair}. "
+        f"Other cases, a busy machine or a hang may have taken the time. {advice}"
     )
 
 
