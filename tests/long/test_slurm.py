@@ -15,6 +15,16 @@ from benchloom._services.ports import is_listening
 
 DEPLOYMENTS = ROOT / "deployments"
 STATUSES = "select runs.status, trials.status from runs join trials using (run_id)"
+# Ray's own command. Without preset ports, it ends a node whose agents take over 15 s to start, as on a busy machine.
+PATIENT_RAY = f"""#!{sys.executable}
+from ray.scripts.scripts import main
+from benchloom._core.ray_internals import preset_agent_ports
+from benchloom._services.ports import reserved_port
+
+with reserved_port() as grpc, reserved_port() as http, reserved_port() as runtime_env, reserved_port() as export:
+    preset_agent_ports(grpc=grpc, http=http, runtime_env=runtime_env, export=export)
+    main()
+"""
 
 
 class TestSlurm:
@@ -59,6 +69,8 @@ class TestSlurm:
     def test_near_its_time_limit_a_job_requeues_itself_and_then_resumes(self, served, job, tmp_path):
         if is_listening(10001):
             pytest.skip("needs the port of Ray's client server, which cannot be switched off")
+        (tmp_path / "ray").write_text(PATIENT_RAY)
+        (tmp_path / "ray").chmod(0o755)
         waits = user_step("waits_for", args={"file": str(tmp_path / "go")}, needs=["first"])
         path = write_campaign(tmp_path, {"first": user_step("known"), "waits": waits})
         command = [self.SCRIPT, path, "--tag", "note=a b; $(c)"]
