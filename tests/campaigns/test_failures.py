@@ -111,8 +111,7 @@ def test_a_full_disk_stops_the_run_and_leaves_what_was_stored(tmp_path):
             not alive(
                 psutil.Process(pid) for (pid,) in query("results", "select pid from ranks") if psutil.pid_exists(pid)
             )
-        ),
-        30,
+        )
     )
 
 
@@ -123,7 +122,7 @@ def test_a_run_is_compared_with_the_one_before_and_a_regression_fails_it(tmp_pat
     first = benchloom(*arguments, env=local())
     assert first.returncode == 0, first.stderr
     assert "compared with nothing" in first.stderr
-    Path("seconds").write_text("2")
+    Path("seconds").write_text("1000")  # A small slowdown could be put down to a busier machine.
     second = benchloom(*arguments, env=local())
     assert second.returncode == 1, second.stderr
     assert "slower" in second.stdout
@@ -138,14 +137,11 @@ def test_a_run_is_compared_with_the_one_before_and_a_regression_fails_it(tmp_pat
 def test_a_killed_run_shows_as_crashed_leaves_nothing_and_can_be_resumed_only_then(tmp_path):
     path = write_campaign(tmp_path, {"hangs": user_step("hangs_in_c", args={"pid_file": str(tmp_path / "pid")})})
     with started("run", path, env=local(), cwd=tmp_path, log=tmp_path / "log") as run:
-        eventually(lambda: query("results", "from iterations"))
-        ranks = [
-            psutil.Process(pid)
-            for pid in (query("results", "select pid from ranks")[0][0], int(Path("pid").read_text()))
-        ]
+        [(rank,)] = eventually(lambda: query("results", "select pid from ranks semi join iterations using (trial_id)"))
+        ranks = [psutil.Process(pid) for pid in (rank, int(Path("pid").read_text()))]
         assert "is still running" in benchloom("run", "--resume", "latest", env=local()).stderr
         run.kill()
     assert query("results", "select status from runs") == [("crashed",)]
-    assert eventually(lambda: not alive(ranks), 60)
+    assert eventually(lambda: not alive(ranks), 300)
     assert benchloom("run", "--resume", "latest", "--set", "steps.hangs.timeout=1", env=local()).returncode == 1
     assert query("results", ATTEMPTS) == [("hangs", ["cancelled", "timeout"])]

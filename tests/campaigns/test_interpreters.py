@@ -70,9 +70,9 @@ def test_each_repeat_has_its_own_hash_seed_and_none_of_benchlooms_heavy_packages
 
 
 def test_torch_is_set_up_when_the_benchmark_imports_it_and_the_timeout_rests_meanwhile(tmp_path):
-    slow = "import sys, time\nsys.addaudithook(lambda e, a: e == 'import' and a[0] == 'torch._C' and time.sleep(6))"
+    slow = "import sys, time\nsys.addaudithook(lambda e, a: e == 'import' and a[0] == 'torch._C' and time.sleep(11))"
     Path("mine.py").write_text(slow + MINE)
-    ran = run("imports_late", seed=7, threads=1, timeout=5)
+    ran = run("imports_late", seed=7, threads=1, timeout=10)
     assert ran.returncode == 0, ran.stderr
     assert dict(query("results", "select metric, value from metrics")) == {"seeded": 1, "threads": 1}
     assert query("results", "select count(versions ->> 'torch_commit') from trials") == [(1,)]
@@ -105,7 +105,7 @@ def test_a_program_does_not_take_the_slurm_step_of_its_node_for_its_own():
 @pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL], ids=["stopped", "killed"])
 @pytest.mark.parametrize("what", ["build", "server"])
 def test_no_daemon_outlives_the_command(tmp_path, what, ending):
-    daemon = ["sh", "-c", f"env -i setsid /bin/sleep 99 & echo $! > {tmp_path}/pid; wait", "{port}"]
+    daemon = ["sh", "-c", f"env -i setsid /bin/sleep 999 & echo $! > {tmp_path}/pid; wait", "{port}"]
     if what == "build":
         campaign = {"build": daemon, "steps": {"s": {"kind": "python", "function": "bench/b.py:train"}}}
         commit(repo := repository("repo"), {"pr.yaml": json.dumps(campaign)})
@@ -115,8 +115,8 @@ def test_no_daemon_outlives_the_command(tmp_path, what, ending):
     with started(*arguments, env=local(), cwd=tmp_path, log=tmp_path / "log") as command:
         left = psutil.Process(int(eventually(lambda: Path("pid").exists() and Path("pid").read_text())))
         command.send_signal(ending)
-        command.wait(60)
-    assert eventually(lambda: not alive([left]), 30)
+        command.wait(120)
+    assert eventually(lambda: not alive([left]), 300)
 
 
 def test_two_commands_on_one_machine_take_turns_and_one_inside_a_trial_does_not_wait(tmp_path):

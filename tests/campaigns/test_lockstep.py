@@ -38,7 +38,7 @@ class TestOneCampaign:
             "brief": pair("logged", warmup=0, iterations=100, args={"log": str(folder / "brief"), "seconds": 0.001}),
             "quick": pair("quick"),
             "duration": pair("naps", sides=(1, 2), warmup=0, duration="0.3s"),
-            "timeout": pair("naps", sides=(0.01, 1), warmup=0, iterations=6, timeout=2, args={"seconds": 1}),
+            "timeout": pair("naps", sides=(0.01, 1), warmup=0, iterations=30, timeout=5, args={"seconds": 1}),
             "retried": short("fails_once", marker=str(folder / "marker")) | {"retries": 1},
             "program": {"kind": "command", "run": ["sleep", "{t}"], "matrix": {"t": [0.03, 0.04]}, "iterations": 4},
             "off": pair("quick", lockstep=False),
@@ -46,9 +46,10 @@ class TestOneCampaign:
             "listens": short("listens", name=folder.name + str(os.getpid())),
             "shares_a_file": short("shares_a_file", path=str(folder / "data")),
             **{name: pair(name) for name in ("counts_calls", "runs_out")},
-            **{name: short(name) for name in ("times_itself", "reads_ahead", "child_reads_ahead", "idle_pools")},
+            **{name: short(name) for name in ("times_itself", "reads_ahead", "child_reads_ahead")},
+            "idle_pools": short("idle_pools") | {"warmup": 1},  # A pool is at work while it starts.
             **{name: short(name) for name in ("own_total", "own_laps", "prefetches")},
-            "many_series": pair("many_series", timeout=2),
+            "many_series": pair("many_series", timeout=4),
             "wrong_once": short("wrong_once", marker=str(folder / "wrong")),
         }
         done = benchloom("run", write_campaign(folder, steps, repeats=1), env=local(), cwd=folder)

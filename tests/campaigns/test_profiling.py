@@ -93,7 +93,8 @@ def results(tmp_path_factory):
         "afterwards": python("afterwards"),
         "zipped": python("afterwards", args={"zipped": True}),
         "foreign": {"kind": "command", "run": ["true"], **common},
-        **{then: python("once", args={"then": then}, timeout=3) for then in ("raises", "dies", "hangs")},
+        **{then: python("once", args={"then": then}) for then in ("raises", "dies")},
+        "hangs": python("once", args={"then": "hangs"}, timeout=5),
     }
     done = benchloom("run", write_campaign(folder, steps, repeats=1), env=local(), cwd=folder)
     assert done.returncode == 0, done.stdout + done.stderr

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from commands import alive, benchloom, local, query, write_campaign
+from commands import alive, benchloom, eventually, local, query, started, write_campaign
 from fleets import diagnosed
 
 # The server says its node's speed, and the client prints the lower of the two.
@@ -96,13 +96,19 @@ def test_a_missing_program_is_named_before_anything_runs(run):
     assert query("results", "from trials") == []
 
 
-def test_a_program_is_watched_as_it_runs_and_its_daemon_ends_with_its_timeout(run, tmp_path):
+def test_a_program_is_watched_as_it_runs(tmp_path):
+    campaign = write_campaign(tmp_path, {"hangs": {"kind": "command", "run": ["sleep", "999"]}})
+    with started("run", campaign, env=local(), cwd=tmp_path, log=tmp_path / "log"):
+        assert eventually(lambda: len(query("results", "select time from telemetry")) > 1)
+        assert query("results", "from iterations") == []  # So the rank never got to sample itself.
+
+
+def test_a_programs_daemon_ends_with_its_timeout(run, tmp_path):
     hog = f"setsid {sys.executable} -c 'import time; time.sleep(999)' & echo $! > {tmp_path}/pid; echo begun; sleep 999"
     assert run({"hangs": {"run": ["sh", "-c", hog], "timeout": 6}}).returncode == 1
     [(status, log)] = query("results", "select status, log from trials")
     assert status == "timeout"
     assert "\nbegun" in next(Path("results").glob(f"runs/*/{log}")).read_text()
-    assert query("results", "select count(*) > 1 from telemetry") == [(True,)]  # The rank never got to sample itself.
     assert alive(each for each in psutil.process_iter() if each.pid == int(Path("pid").read_text())) == []
 
 

@@ -59,7 +59,8 @@ def test_a_start_that_hangs_or_dies_across_nodes_points_to_the_interface(tmp_pat
         "torch.distributed.barrier = lambda: os._exit(1) if os.environ.get('DIE') else time.sleep(1000)"
     )
     step = user_step("known", "python", nodes=2, runtime_env={"py_modules": ["sitecustomize.py"]})
-    steps = {"dies": step | {"env": {"DIE": "1"}}, "hangs": step, "overdue": step | {"timeout": 3}}
+    # A timeout replaces the short limit below, which could pass while the second rank still imports torch.
+    steps = {"dies": step | {"env": {"DIE": "1"}, "timeout": 600}, "hangs": step, "overdue": step | {"timeout": 3}}
     code = "import benchloom._core.records as r, runpy, sys; r.JOIN_SECONDS = 5\n"
     code += "runpy.run_path(sys.argv.pop(1), {}, '__main__')"
     command = [sys.executable, "-P", "-c", code, WITHOUT_SERVICES[-1], "run", write_campaign(tmp_path, steps)]

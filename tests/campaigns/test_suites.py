@@ -173,6 +173,17 @@ def steady():
 def parse():
     spend({}), time.sleep({} / 1000)
 """
+# Its processes take turns at being quick and slow. Random times would now and then look like a sure change.
+NOISY = """
+import functools
+@functools.cache
+def seconds():
+    with open("{}", "a") as file:
+        file.write("x")
+        return [16, 1][file.tell() % 2]
+def noisy():
+    spend(seconds())
+"""
 SUITES = {
     "asv": (
         "b.time_{}",
@@ -250,10 +261,10 @@ def test_a_matrix_that_shares_out_the_benchmarks_shows_them_all_and_misses_none(
     assert "ran it" not in result.stdout
 
 
-def test_a_new_benchmark_is_never_no_change_and_later_repeats_run_only_what_is_unsettled():
-    folder = repository("repo", suite("asv", steady="lib.steady()") | library(1))
-    noisy = "lib.spend(1 + __import__('os').getpid() * 7919 % 1009)"
-    write(folder, suite("asv", steady="lib.steady()", noisy=noisy, added="lib.new()") | library(1, "new = steady"))
+def test_a_new_benchmark_is_never_no_change_and_later_repeats_run_only_what_is_unsettled(tmp_path):
+    folder = repository("repo", suite("asv", steady="lib.steady()") | library(1, "def noisy(): spend(4)"))
+    added = suite("asv", steady="lib.steady()", noisy="lib.noisy()", added="lib.new()")
+    write(folder, added | library(1, NOISY.format(tmp_path / "processes") + "new = steady"))
     result = run(folder, "asv", "--against", "main", "--margin", "0", "--format", "markdown", max_repeats=4)
     assert result.returncode == 0, result.stderr
     assert "Could not compare: 1 benchmark(s) did not run on both sides" in result.stdout.replace("\\", "")

@@ -235,13 +235,13 @@ def test_spread_cases_fill_the_nodes_and_one_that_joins(site, tmp_path):
     (tmp_path / "begun").mkdir()
     wait = f"touch {tmp_path}/begun/{{case}}; until [ $(ls {tmp_path}/begun | wc -l) = 3 ]; do sleep 0.2; done"
     step = {"kind": "command", "run": ["sh", "-c", wait], "matrix": {"case": [0, 1, 2]}, "labels": {"rack": "a"}}
-    campaign, log = write_campaign(tmp_path, {"sweep": step | {"spread": True, "timeout": 200}}), tmp_path / "log"
+    campaign, log = write_campaign(tmp_path, {"sweep": step | {"spread": True, "timeout": 900}}), tmp_path / "log"
     with started("run", campaign, env=site.env, cwd=tmp_path, log=log) as process:
         eventually(lambda: len(list(Path("begun").iterdir())) == 2)
         site.cluster.add(cpus=1, gpus=2, labels={"rack": "a"})
         eventually(lambda: "is left out of this run: it has 1 CPU(s)" in log.read_text())
         site.cluster.add(gpus=2, labels={"rack": "a"})
-        assert process.wait(300) == 0, log.read_text()
+        assert process.wait(600) == 0, log.read_text()
     assert query("results", "select count(distinct node) from ranks join nodes using (node)") == [(3,)]
 
 

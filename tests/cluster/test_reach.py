@@ -135,10 +135,11 @@ class TestRay:
         with pytest.raises(InputError, match=r"'http://127\.0\.0\.1:8265' is not a Ray address\. .* the dashboard's"):
             check_ray(f"http://me:{SECRET}@127.0.0.1:8265")
 
-    def test_a_closed_port_and_one_that_never_answers(self, closed, silent):
-        addresses = {closed: "refused", f"ray://{closed}": "refused", silent: "in 1 s", f"ray://{silent}": "in 1 s"}
-        refusals = verdicts("ray", *addresses, env={"RAY_AUTH_TOKEN": SECRET}, patience=1)
-        for (address, reason), refusal in zip(addresses.items(), refusals, strict=True):
+    @pytest.mark.parametrize(("target", "patience", "reason"), [("closed", 60, "refused"), ("silent", 1, "in 1 s")])
+    def test_a_closed_port_and_one_that_never_answers(self, request, target, patience, reason):
+        addresses = [prefix + request.getfixturevalue(target) for prefix in ("", "ray://")]
+        refusals = verdicts("ray", *addresses, env={"RAY_AUTH_TOKEN": SECRET}, patience=patience)
+        for address, refusal in zip(addresses, refusals, strict=True):
             assert refusal.startswith(f"No Ray cluster answers at {address}: ")
             assert reason in refusal
 

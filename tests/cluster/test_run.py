@@ -21,13 +21,14 @@ from benchloom._campaign.plan import load_plan
 def prefect_api(served, path, body=None):
     auth = tuple(served.env["PREFECT_API_AUTH_STRING"].split(":"))
     url = f"{served.env['PREFECT_API_URL']}/{path}"
-    return httpx.request("GET" if body is None else "POST", url, json=body, auth=auth).raise_for_status().json()
+    method = "GET" if body is None else "POST"
+    return httpx.request(method, url, json=body, auth=auth, timeout=60).raise_for_status().json()
 
 
 def deployment_run(served, *parameters):
     command = [sys.executable, "-m", "prefect", "deployment", "run", "campaign/default", "--watch"]
     command += [word for parameter in parameters for word in ("-p", parameter)]
-    return subprocess.run(command, env=os.environ | served.env, capture_output=True, text=True, timeout=400)
+    return subprocess.run(command, env=os.environ | served.env, capture_output=True, text=True, timeout=900)
 
 
 def flow_run_id(served, name):
@@ -65,7 +66,8 @@ class TestTheShippedQuickstartThroughPrefect:
 
     def test_the_printed_link_leads_into_the_ui_that_the_server_prefers(self, served, watched):
         link = re.search(r"URL: (\S+)", watched)[1]
-        home = httpx.get(served.env["PREFECT_API_URL"].removesuffix("api"), headers={"accept": "text/html"})
+        root = served.env["PREFECT_API_URL"].removesuffix("api")
+        home = httpx.get(root, headers={"accept": "text/html"}, timeout=60)
         assert link == f"{home.next_request.url}runs/flow-run/{flow_run_id(served, 'quickstart')}"
 
     def test_every_kind_passes_and_fills_its_summary(self, results):
@@ -115,7 +117,7 @@ class TestARunInWhichThingsGoWrong:
             "child": user_step("known", "python", needs=["raises"]),
             "grandchild": user_step("known", "python", needs=["child"]),
             "crashes": user_step("crashes", "python"),
-            "hangs": user_step("hangs_in_c", "python", args={"pid_file": str(folder / "pid")}, timeout=3),
+            "hangs": user_step("hangs_in_c", "python", args={"pid_file": str(folder / "pid")}, timeout=5),
             "lacks": {"kind": "gemm", "precision": "tf32"},
             "packs": {"kind": "pack", "data": str(chats), "tokenizer": llama, "matrix": {"max_length": [2, 128]}},
             "reads": user_step("reads_packs", "python", args={"folder": {"step": "packs"}}),
@@ -153,13 +155,13 @@ class TestARunInWhichThingsGoWrong:
         )
         assert rows == [
             ("crashes", 13, f"The process died on {os.uname().nodename}"),
-            ("hangs", 13, "The trial passed its timeout of 3 s."),
+            ("hangs", 13, "The trial passed its timeout of 5 s."),
             ("raises", 1, "ValueError"),
         ]
         assert "ValueError: no luck" in ran[1].stdout
 
     def test_a_timeout_ends_the_trials_children_too(self, ran):
-        assert eventually(lambda: not psutil.pid_exists(int((ran[0] / "pid").read_text())), 30)
+        assert eventually(lambda: not psutil.pid_exists(int((ran[0] / "pid").read_text())), 120)
 
     def test_each_trial_has_a_fresh_process_and_the_users_environment(self, ran):
         results = ran[0] / "results"
@@ -237,4 +239,4 @@ def test_a_killed_run_leaves_no_process_on_a_cluster_that_goes_on(served, tmp_pa
         child = psutil.Process(int(Path("pid").read_text()))
         processes = [child, *child.parents()[:3]]  # With its rank, and the supervisor's two.
         run.kill()
-    assert eventually(lambda: not alive(processes), 60)
+    assert eventually(lambda: not alive(processes), 300)

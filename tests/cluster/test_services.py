@@ -39,8 +39,8 @@ def test_the_services_listen_on_loopback_and_call_nobody(served, outside_calls):
 
 def test_the_services_need_the_token_which_only_its_owner_can_read(served):
     dashboard = served.log.read_text().partition("Ray dashboard: ")[2].split()[0]
-    assert httpx.get(f"{dashboard}/api/v0/tasks").status_code == 401
-    assert httpx.get(f"{served.env['PREFECT_API_URL']}/version").status_code == 401
+    assert httpx.get(f"{dashboard}/api/v0/tasks", timeout=60).status_code == 401
+    assert httpx.get(f"{served.env['PREFECT_API_URL']}/version", timeout=60).status_code == 401
     secret = served.env["RAY_AUTH_TOKEN"]
     assert secret not in served.log.read_text()
     holders = [path for path in served.folder.rglob("*") if path.is_file() and secret.encode() in path.read_bytes()]

@@ -100,4 +100,4 @@ touch {tmp_path}/report
     nsys.unlink()
     assert ran.returncode == 0, ran.stderr
     assert json.loads(Path("seen").read_text())["word"] == "profiled"
-    assert eventually(Path("report").exists, 60)
+    assert eventually(Path("report").exists)

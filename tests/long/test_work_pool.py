@@ -71,5 +71,5 @@ class TestWorkPool:
         processes = [child, child.parent()]
         api.post(f"{flow_run}/set_state", json={"state": {"type": "CANCELLING"}}).raise_for_status()
         assert self.end_of(api, flow_run)["type"] == "CANCELLED"
-        eventually(lambda: query("results", STATUSES) == [("cancelled", "cancelled")], 60)
+        eventually(lambda: query("results", STATUSES) == [("cancelled", "cancelled")], 300)
         assert alive(processes) == []

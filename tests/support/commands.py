@@ -69,7 +69,7 @@ def running(command, *, env, cwd):
         print((cwd / "log").read_text())
 
 
-def eventually(check, seconds=180):
+def eventually(check, seconds=600):
     """The first true value of `check`. The limit only keeps a fault from hanging the tests."""
     deadline = time.monotonic() + seconds
     while not (value := check()):

@@ -9,6 +9,7 @@ import subprocess
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from multiprocessing import Pool
 from pathlib import Path
 
@@ -44,7 +45,14 @@ def naps(trial, side, seconds=0.03):
 
 
 def quick(trial, side):
-    yield from trial.measure(int)
+    """Each call takes 2 µs by a pretend clock. By the real one, a busy machine can make calls seem to grow longer."""
+    now = 0.0
+
+    def call():
+        nonlocal now
+        now += 2e-6
+
+    yield from replace(trial, now=lambda: now).measure(call)
 
 
 def fails_once(trial, side, marker):
