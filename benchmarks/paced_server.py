@@ -95,7 +95,7 @@ class Server:
         async with self.slots:
             self.counts.update(num_requests_waiting=-1, num_requests_running=1)
             try:
-                times = await self.generate(request, response, body, fault)
+                times = await self.generate(request, response, body, fault, is_probe)
             finally:
                 self.counts["num_requests_running"] -= 1
         if pace.journal and not is_probe:
@@ -117,24 +117,27 @@ class Server:
         wants_calls = "tools" in body and body.get("tool_choice") != "none"
         return [name for name in self.pace.refuses if name in body] + ["tools"] * (wants_calls > self.pace.parses_calls)
 
-    async def generate(self, request, response, body, fault):
+    async def generate(self, request, response, body, fault, is_probe):
+        """A probe's chunks say when they were planned, for a test whose verdict must not rest on a busy machine."""
         pace, start, times = self.pace, time.monotonic(), []
         asked = (body.get(name) for name in ("max_tokens", "max_completion_tokens") if name not in pace.ignores)
         tokens = min(next(filter(None, asked), pace.default_tokens), pace.most_tokens)
         first, step = (pace.ttft + pace.tpot * (tokens - 1), pace.trickle) if pace.holds else (pace.ttft, pace.tpot)
         usage, unseen = self.usage(body, tokens)
-        start += pace.prefill * unseen
+        first, stamp = first + pace.prefill * unseen, {}
         for made in range(0, tokens, pace.per_chunk):
             size = min(pace.per_chunk, tokens - made)
-            await asyncio.sleep(start + first + step * (made + size - pace.per_chunk) - time.monotonic())
+            planned = first + step * (made + size - pace.per_chunk)
+            stamp = {"planned_seconds": planned} if is_probe else {}
+            await asyncio.sleep(start + planned - time.monotonic())
             if fault and made:
                 await misbehave(fault, request, response)
                 return times
             kind = "reasoning_content" if made < pace.reasoning else "content"
             choice = {"text": " word" * size} if "prompt" in body else {"delta": {kind: " word" * size}}
             times.append(time.monotonic())
-            await response.write(event({"choices": [{"index": 0, **choice}]}))
-        ending = event({"choices": [{"index": 0, "delta": {}, "finish_reason": "length"}]})
+            await response.write(event({"choices": [{"index": 0, **choice}]} | stamp))
+        ending = event({"choices": [{"index": 0, "delta": {}, "finish_reason": "length"}]} | stamp)
         self.counts["generation_tokens_total"] += tokens
         await response.write(ending + (event({"choices": [], "usage": usage}) if pace.usage else b""))
         return times

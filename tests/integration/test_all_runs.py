@@ -101,7 +101,10 @@ def test_alone_on_a_phone_it_leads_to_each_chart_and_answer(browser, team):
             choose(page, "#figures", "render · Median iteration time")
             page.locator("header a", has_text="Chart").click()
             page.locator('[data-drawn^="◆ parse"]').wait_for()
-        page.locator("#figures .scatterlayer .trace").last.locator(".point").click(force=True)
+        point = page.locator("#figures .scatterlayer .trace").last.locator(".point")
+        point.hover(force=True)  # plotly.js may put a hover off, and it drops a click that comes before that.
+        page.locator("#figures .hovertext", has_text="commit c-400").wait_for()
+        point.click(force=True)
         page.locator("#figures .note a").click()
         assert "nightly · c-400 · imported" in page.inner_text("tr:has(:target)")
         runs = cells(page, "#runs")

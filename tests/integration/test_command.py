@@ -197,7 +197,8 @@ def test_removing_a_variable_leaves_those_without_gpus_as_they_are():
 def test_the_real_fio_leaves_no_file(run, acceptance, tmp_path):
     (tmp_path / "disk").mkdir()
     words = [word.replace("direct=1", "direct=0") for word in acceptance["fio"].run]  # Not every temporary folder can.
-    ran = run(*words, parser="fio", args={"directory": f"{tmp_path}/disk", "size": "8m", "seconds": "300ms"})
+    words[words.index("--time_based")] += "=0"  # A slow disk could use up a short time before the first write.
+    ran = run(*words, parser="fio", args={"directory": f"{tmp_path}/disk", "size": "8m", "seconds": 600})
     rates, iops = by_series(ran, "bytes_per_second"), by_series(ran, "iops")
     assert list(rates) == ["sequential/read", "sequential/write", "random/read", "random/write"]
     assert rates["random/read"] / iops["random/read"] == pytest.approx(4096, rel=0.01)

@@ -52,7 +52,8 @@ def test_a_program_gets_its_secrets_and_what_it_prints_of_them_is_masked():
 
 
 def test_a_secret_that_is_printed_in_pieces_or_cut_by_the_error_leaves_no_part():
-    script = 'printf "%.5s" "$PLAIN"; sleep 0.6; echo "${PLAIN#?????}"; printf "$PLAIN %0391d" 0 >&2; exit 1'
+    # Either stream may be passed on first, so each ends its line.
+    script = 'printf "%.5s" "$PLAIN"; sleep 0.6; echo "${PLAIN#?????}"; printf "$PLAIN %0391d\\n" 0 >&2; exit 1'
     options = ["--set", f"run={json.dumps(['sh', '-c', script])}", "--set", "secrets=[PLAIN]"]
     done = benchloom("trial", "command", *options, env={"PLAIN": OLD})
     assert "\n[hidden]\n" in done.stderr

@@ -11,11 +11,15 @@ import psutil
 import pytest
 from commands import alive
 from paced_server import running, words_of
-from servings import Served, planned
+from servings import Served, answered, planned
 from tiny import run_here
 
 from benchloom._core.errors import InputError
+from benchloom._core.rows import Flag
+from benchloom.tasks.kinds.serving import client, server
+from benchloom.tasks.kinds.serving.checks import checks
 from benchloom.tasks.kinds.serving.reply import Reply
+from benchloom.tasks.kinds.serving.tally import Tally
 from benchloom.tasks.processes.environment import free_port
 
 KEY = "sk-very-secret-0123456789"
@@ -35,7 +39,9 @@ def stored_text(ran):
     return "".join(tables + [path.read_text("latin-1") for path in ran.folder.rglob("*") if path.is_file()])
 
 
-def test_throughput_is_over_the_wall_time_and_connections_are_neither_capped_nor_reopened():
+def test_throughput_is_over_the_wall_time_and_connections_are_neither_capped_nor_reopened(monkeypatch):
+    for limit in ("_IDLE_SECONDS", "_ENDING_SECONDS"):  # After a pause that long, the client closes a connection.
+        monkeypatch.setattr(client, limit, 120)
     ran = served({"ttft": 0.5}, concurrency=150, requests=300, expect={"tokens_per_second": {"min": 1}})
     wall = max(each.ended_seconds for each in ran.requests) - ran.requests[0].due_seconds
     assert ran.figures.tokens_per_second == pytest.approx(300 * 4 / wall)
@@ -60,7 +66,8 @@ def test_the_role_chunk_is_no_first_token_and_reasoning_is():
     assert ran.figures.first_answer_p50_seconds >= 0.05
 
 
-def test_no_request_is_lost_on_a_connection_that_the_server_was_about_to_close():
+def test_no_request_is_lost_on_a_connection_that_the_server_was_about_to_close(monkeypatch):
+    monkeypatch.setattr(client, "_CLOSING_SECONDS", 1)  # On a busy machine, the server may be late to close it.
     ran = served({"closes": True})
     assert (ran.error, ran.flags, ran.details["reuses_connections"]) == (None, set(), False)
 
@@ -70,9 +77,17 @@ def test_a_whole_reply_counts_though_its_connection_then_breaks():
     assert [(each.status, each.output_tokens) for each in ran.requests] == [("ok", 4)] * 2
 
 
-@pytest.mark.parametrize("load", [{"concurrency": 5}, {"rate": 600}])
-def test_a_load_that_is_mostly_its_start_and_end_is_flagged(load):
-    assert "short-load" in served({"ttft": 0.2}, **load).all_flags
+def test_an_open_loop_that_is_mostly_its_start_and_end_is_flagged():
+    assert "short-load" in served({"ttft": 0.2}, rate=10**6).all_flags
+
+
+@pytest.mark.parametrize(("requests", "is_short"), [(6, True), (10, False)])
+def test_a_closed_loop_is_flagged_if_most_users_idle_in_its_last_round(requests, is_short):
+    """Its times are made up, because a pause in a real first round would make the load a long one."""
+    tally = Tally(None)
+    for number in range(requests):
+        tally.add(answered(0.2 * (number // 5)))
+    assert (Flag("short-load") in checks(tally, planned(concurrency=5).trials[0].case.config, None)) == is_short
 
 
 def test_by_default_each_user_sends_as_many_requests():
@@ -158,7 +173,8 @@ def test_without_usage_no_token_is_guessed():
     ],
 )
 def test_a_fault_is_named_and_nothing_is_retried(fault, status, cause):
-    ran = served({"fault": fault, "faulty": [2, 3]}, requests=4, warmup=0, stall_timeout=1.5, limits={"latency": 60})
+    keys = {"stall_timeout": 1.5} if fault == "stall" else {}
+    ran = served({"fault": fault, "faulty": [2, 3]}, requests=4, warmup=0, limits={"latency": 60}, **keys)
     assert [each.status for each in ran.requests] == ["ok", status, "ok", "ok"]
     assert cause in ran.requests[1].error
     assert ran.details["errors"] == {ran.requests[1].error: 1}
@@ -199,7 +215,8 @@ def test_a_server_is_awaited_and_then_ended_with_its_children(tmp_path):
     )
 
 
-def test_a_server_that_dies_is_quoted_and_finished_requests_stay():
+def test_a_server_that_dies_is_quoted_and_finished_requests_stay(monkeypatch):
+    monkeypatch.setattr(server, "_DYING_SECONDS", 120)  # The wait ends as soon as the server does.
     ran = Served(server=paced_server.command(fault="die", faulty=[4, 5]), requests=9, warmup=0)
     assert ran.error.startswith(f"The server died. {sys.executable} exited with 3, and said: CUDA error")
     assert [each.status for each in ran.requests][:4] == ["ok", "ok", "ok", "cut"]

@@ -61,9 +61,9 @@ def test_a_stream_that_was_held_back_is_buffered(chunks, tokens):
     assert read(chunks, tokens, asked=120).mismatches == ["buffered-stream"]
 
 
-@given(st.floats(0.0005, 30), st.floats(0.0005, 0.5), st.integers(1, 8), st.integers(2, 40), st.booleans())
+@given(st.floats(0.0005, 30), st.floats(0.000501, 0.5), st.integers(1, 8), st.integers(2, 40), st.booleans())
 def test_a_sound_decoder_is_never_accused_and_gets_its_true_pace(first, each, size, steps, as_one_chunk):
-    """Each step makes `size` tokens."""
+    """Each step makes `size` tokens. Two steps at 0.5 ms a token lie on the limit itself, where rounding decides."""
     deltas = [{"content": " word" * size}] * steps if as_one_chunk else [WORD] * size * steps
     row = read(paced(deltas, first, each * size, 1 if as_one_chunk else size), size * steps)
     assert (row.mismatches, tpot(row)) == ([], pytest.approx(each))
@@ -181,8 +181,13 @@ def test_a_few_unknown_delays_take_the_p99_and_leave_the_median():
         ({"context": 990}, {"input_tokens": 1000}, {"cut-prompts"}),
         ({"tokens_per_word": 0.9}, {"input_tokens": 1000}, set()),
         ({"tokens_per_word": 1.5}, {"input_tokens": 1000}, {"inexact-prompts"}),
-        ({"ignores": ["max_tokens", "max_completion_tokens"], "default_tokens": 7}, {}, {"long-outputs"}),
-        ({"ignores": ["max_tokens"], "default_tokens": 7}, {}, set()),
+        # A server that is held up sends its tokens at once. Over four of them would then count as buffered.
+        (
+            {"ignores": ["max_tokens", "max_completion_tokens"], "default_tokens": 4},
+            {"output_tokens": 2},
+            {"long-outputs"},
+        ),
+        ({"ignores": ["max_tokens"], "default_tokens": 4}, {"output_tokens": 2}, set()),
         ({"holds": True, "tpot": 0.18, "trickle": 0.001}, {"output_tokens": 3}, {"buffered-stream"}),
         ({"ttft": 0.2, "tpot": 0.001}, {"output_tokens": 3}, set()),
         ({"content_type": "text/plain"}, {}, set()),

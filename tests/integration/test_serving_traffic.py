@@ -16,6 +16,7 @@ from benchloom._analysis.verdicts.settings import changed_settings
 from benchloom._core.errors import InputError
 from benchloom._core.rows import Request
 from benchloom.tasks.hardware import nvml
+from benchloom.tasks.kinds.serving import monitor
 from benchloom.tasks.kinds.serving.driver import Driver
 from benchloom.tasks.kinds.serving.energy import energy_counter
 from benchloom.tasks.kinds.serving.load import Load
@@ -122,7 +123,9 @@ llamacpp:requests_processing 4\r
     assert values == {"preemptions": 5, "kv_cache_share": 0.5, "waiting": 7, "running": 4}
 
 
-def test_the_servers_queue_is_read_on_the_requests_clock():
+def test_the_servers_queue_is_read_on_the_requests_clock(monkeypatch):
+    monkeypatch.setattr(monitor, "_INTERVAL_SECONDS", 0.03)  # A lone reading could fall between two requests.
+    monkeypatch.setattr(monitor, "_PATIENCE_SECONDS", 120)
     with running(metrics=True, slots=1, ttft=0.1) as url:
         ran = Served(url=url, rate=1000, requests=9, warmup=0)
     [stage] = ran.rows("from server_stages")

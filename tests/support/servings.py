@@ -1,5 +1,6 @@
 """Stores serving trials, real or made up. It skips a run's summaries and report, which take seconds."""
 
+import json
 import os
 import tempfile
 from dataclasses import asdict
@@ -16,6 +17,7 @@ from benchloom._runs.trial import TrialRecorder
 from benchloom._store.definitions import views_in
 from benchloom._store.views import open_runs
 from benchloom.tasks.kinds.serving.config import Serving
+from benchloom.tasks.kinds.serving.reply import Reply
 from benchloom.tasks.kinds.serving.run import prompts_of
 from benchloom.tasks.worker.rank import Rank, run_rank
 
@@ -61,13 +63,27 @@ def stored(*trials):
     return run
 
 
+def _add_on_time(reply, name, data, now, add=Reply.add):
+    """Give the paced server's probes their planned times. Measured requests keep the real clock.
+
+    The probe finds a buffer by comparing a few short delays. On a busy machine it could miss one, or invent one.
+    """
+    if '"planned_seconds"' in data:
+        now = reply._row.due_seconds + json.loads(data)["planned_seconds"]
+    add(reply, name, data, now)
+
+
 class Served:
     def __init__(self, results="results", **keys):
         plan = planned(**{"gpus": 0, "ranks": 1, "threads": 1, "output_tokens": 4, **keys})
         run, [trial] = Run(Path(results).absolute(), plan), plan.trials
         run.set_status("ok")
         recorder = TrialRecorder(run, trial, trial.case.config)
-        with tempfile.TemporaryDirectory() as scratch, mock.patch.dict(os.environ):
+        with (
+            tempfile.TemporaryDirectory() as scratch,
+            mock.patch.dict(os.environ),
+            mock.patch.object(Reply, "add", _add_on_time),
+        ):
             order = Rank("serving", trial.case.config, 0, scratch)
             self.status, self.error = recorder.finish(run_rank(order, partial(recorder.add, rank=0, node="n")))
         self.folder, self.details, self.all_flags = run.folder, recorder.writer.row["details"], recorder.writer.flags

@@ -19,7 +19,7 @@ from benchloom.tasks.kinds.serving.config import Serving
 from benchloom.tasks.kinds.serving.reply import Reply, ReplyError, explanation
 
 _IDLE_SECONDS = 4  # uvicorn and llama.cpp close an idle connection after 5, and a request sent just then would fail.
-_CLOSING_SECONDS = 0.25
+_CLOSING_SECONDS, _ENDING_SECONDS = 0.25, 0.1
 _LONGEST_ERROR, _MOST_QUOTED_BYTES = 400, 2**16
 _EVENT_STREAM = {"Content-Type": "text/event-stream"}
 _PATHS = {"chat": "chat/completions", "completions": "completions", "embeddings": "embeddings"}
@@ -191,5 +191,5 @@ async def _refusal(response: aiohttp.ClientResponse) -> ReplyError:
 async def _let_end(response: aiohttp.ClientResponse) -> None:
     """Only a stream that was read to its end leaves its connection for the next request. Some servers never end it."""
     with suppress(TimeoutError, aiohttp.ClientError):
-        async with asyncio.timeout(0.1):
+        async with asyncio.timeout(_ENDING_SECONDS):
             await response.content.read()
