@@ -17,6 +17,7 @@ from benchloom._runs.trial import TrialRecorder
 from benchloom._store.definitions import views_in
 from benchloom._store.views import open_runs
 from benchloom.tasks.kinds.serving.config import Serving
+from benchloom.tasks.kinds.serving.probe import Probe
 from benchloom.tasks.kinds.serving.reply import Reply
 from benchloom.tasks.kinds.serving.run import prompts_of
 from benchloom.tasks.worker.rank import Rank, run_rank
@@ -64,13 +65,18 @@ def stored(*trials):
 
 
 def _add_on_time(reply, name, data, now, add=Reply.add):
-    """Give the paced server's probes their planned times. Measured requests keep the real clock.
-
-    The probe finds a buffer by comparing a few short delays. On a busy machine it could miss one, or invent one.
-    """
     if '"planned_seconds"' in data:
         now = reply._row.due_seconds + json.loads(data)["planned_seconds"]
     add(reply, name, data, now)
+
+
+def _probe_on_time(probe, run=Probe.run):
+    """Give the probe the times that the paced server planned. All later requests keep the real clock.
+
+    The probe finds a buffer by comparing a few short delays. On a busy machine it could miss one, or invent one.
+    """
+    with mock.patch.object(Reply, "add", _add_on_time):
+        return (yield from run(probe))
 
 
 class Served:
@@ -82,7 +88,7 @@ class Served:
         with (
             tempfile.TemporaryDirectory() as scratch,
             mock.patch.dict(os.environ),
-            mock.patch.object(Reply, "add", _add_on_time),
+            mock.patch.object(Probe, "run", _probe_on_time),
         ):
             order = Rank("serving", trial.case.config, 0, scratch)
             self.status, self.error = recorder.finish(run_rank(order, partial(recorder.add, rank=0, node="n")))
