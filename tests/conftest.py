@@ -3,17 +3,21 @@ import json
 import os
 import runpy
 from pathlib import Path
+from unittest import mock
 
 import hypothesis
 import pytest
 import tiny
 from commands import GUARD, serving
+from hypothesis.internal.conjecture import providers
 
 from benchloom._core import masking
 from benchloom.tasks.hardware import nvml
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 hypothesis.settings.load_profile("seeded")
+# Hypothesis also draws the constants of the modules imported so far, so its examples would depend on the earlier tests.
+mock.patch.object(providers, "_get_local_constants", providers.Constants).start()
 
 os.environ["HF_HUB_OFFLINE"] = "1"
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Or hundreds of processes would each compile Benchloom again.
