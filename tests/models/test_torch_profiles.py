@@ -1,5 +1,6 @@
 import json
 import sys
+import time
 from collections import Counter
 from pathlib import Path
 
@@ -7,7 +8,7 @@ import pytest
 from tiny import run_here
 
 from benchloom._campaign.fingerprint import changes
-from benchloom.tasks.profiling import measured
+from benchloom.tasks.profiling import measured, profiler
 
 BENCHMARK = """\
 import time
@@ -38,9 +39,26 @@ LLAMA = {"model": "preset:llama-small", "sequence_length": 4, "architecture": SH
 
 @pytest.fixture(autouse=True)
 def _briefly(monkeypatch):
-    monkeypatch.setattr(measured, "_SECONDS", 0.15)
+    """Three steps a session, however long they take, as a lone step that is interrupted cannot align the clocks."""
+    monkeypatch.setattr(measured, "_SECONDS", 600)
+    for module in (measured, profiler):
+        monkeypatch.setattr(module, "MOST_STEPS", 3)
     if dynamo := sys.modules.get("torch._dynamo.utils"):  # A rank is a fresh process, which has compiled nothing.
         dynamo.counters.clear()
+
+
+@pytest.fixture(autouse=True)
+def _clear_of_the_edges(monkeypatch):
+    """torch's clock is aligned only to tens of microseconds, so a call at an iteration's very edge may be missed."""
+
+    def padded(own):
+        time.sleep(0.002)
+        seconds = now(own)
+        time.sleep(0.002)
+        return seconds
+
+    now = profiler.Profiler._now
+    monkeypatch.setattr(profiler.Profiler, "_now", padded)
 
 
 def profiled(kind, folder, **settings):
