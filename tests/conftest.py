@@ -96,6 +96,13 @@ def _quick_collections():
     gc.unfreeze()
 
 
+@pytest.fixture
+def patient_client(monkeypatch):
+    """A fast server that waits for a core sends its tokens in a burst, which would be flagged as a buffered stream."""
+    for name in ("mismatches.SILENCE_SECONDS", "probe.SILENCE_SECONDS", "monitor._PATIENCE_SECONDS"):
+        monkeypatch.setattr(f"benchloom.tasks.kinds.serving.{name}", 120)
+
+
 @pytest.fixture(scope="session")
 def real_data():
     if not (folder := os.environ.get("BENCHLOOM_TEST_DATA")):

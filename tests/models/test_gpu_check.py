@@ -1,10 +1,11 @@
 """`make gpu-check` says what went wrong, and goes on. `.ci/run` runs the whole of it, scaled down."""
 
+import subprocess
 import sys
 
 import gpu_check
 import pytest
-from commands import write_campaign
+from commands import eventually, write_campaign
 from fleets import command, store, trial
 from gpu_check import Machine
 from gpu_table import Figure
@@ -17,14 +18,22 @@ def test_it_goes_on_after_a_stage_raises_or_hangs_and_exits_with_1(tmp_path, mon
         yield Figure("first")
         raise OSError("no luck\nat all")
 
+    def once_it_hangs(*arguments, **options):
+        """So the stage's limit need not leave time for Python to start."""
+        process = popen(*arguments, **options)
+        eventually(sign.exists)
+        return process
+
     def hangs(machine):
-        code, printed = machine.run(
-            "hangs", "-uc", "import signal; signal.signal(2, signal.SIG_DFL); print('so far'); signal.pause()"
-        )
+        script = "import signal; signal.signal(2, signal.SIG_DFL); print('so far'); open(%r, 'w'); signal.pause()"
+        with monkeypatch.context() as patch:
+            patch.setattr(subprocess, "Popen", once_it_hangs)
+            code, printed = machine.run("hangs", "-uc", script % str(sign))
         yield gpu_check.failed(Figure(printed.strip()), code, "hangs")
 
+    popen, sign = subprocess.Popen, tmp_path / "hanging"
     monkeypatch.setattr(gpu_check, "STAGES", {"raises": raises, "hangs": hangs, "last": lambda _: [Figure("last")]})
-    monkeypatch.setattr(gpu_check, "STAGE_SECONDS", {"cpu": 3})
+    monkeypatch.setattr(gpu_check, "STAGE_SECONDS", {"cpu": 0.1})
     monkeypatch.setattr(gpu_check, "this_machine", lambda folder: Machine("some CPU", "cpu", folder))
     monkeypatch.setattr(sys, "argv", ["gpu_check", "--out", str(tmp_path)])
     assert gpu_check.main() == 1

@@ -8,6 +8,8 @@ import pytest
 import tiny_gguf
 from servings import Served
 
+pytestmark = pytest.mark.usefixtures("patient_client")
+
 LLAMA_SERVER = ["llama-server", "-m", "{model}", "--host", "{host}", "--port", "{port}", "--threads", "1", "--offline"]
 needs_llama_cpp = pytest.mark.skipif(not shutil.which("llama-server"), reason="needs llama.cpp")
 

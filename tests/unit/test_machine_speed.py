@@ -146,5 +146,5 @@ def test_a_rank_sees_its_wait_for_a_shared_core_unless_it_sleeps():
         finally:
             rival.kill()
     working, sleeping = map(json.loads, said.splitlines())
-    assert working["waiting_share"] > 0.25
+    assert working["waiting_share"] > working["running_share"] / 3 > 0  # A pause of the machine would lower both.
     assert sleeping["running_share"] < 0.2

@@ -2,6 +2,7 @@
 
 import pickle
 
+import httpx
 import paced_server
 import pytest
 from servings import Served, planned
@@ -9,6 +10,7 @@ from servings import Served, planned
 from benchloom._campaign.inputs import hub_inputs
 from benchloom._core.errors import InputError
 from benchloom._core.hub import model_files
+from benchloom.tasks.kinds.serving import run
 
 THREADS = {"OMP_NUM_THREADS": "8", "MKL_NUM_THREADS": "8", "RAYON_NUM_THREADS": "8"}
 VLLM = ["vllm", "serve", "{model}", "--port", "{port}"]
@@ -63,7 +65,14 @@ def test_a_server_of_the_users_own_finds_mistrals_weights_fetched():
     assert (own, set(own) - set(default)) == (names, {"consolidated.safetensors"})
 
 
-def test_a_server_with_no_health_page_has_started_once_it_has_loaded_its_model():
-    ran = Served(server=paced_server.command(lazy=True, loading=1), requests=1, warmup=0, stall_timeout=0.9)
+def test_a_server_with_no_health_page_has_started_once_it_has_loaded_its_model(monkeypatch):
+    def once_started(trial, config, url, prompts):
+        pages.append(httpx.get(url.replace("/v1", "/metrics"), timeout=120).text)
+        return driver(trial, config, url, prompts)
+
+    driver, pages = run.Driver, []
+    monkeypatch.setattr(run, "Driver", once_started)
+    ran = Served(server=paced_server.command(lazy=True, loading=1, metrics=True), requests=1, warmup=0)
+    assert 'generation_tokens_total{engine="0"} 1\n' in pages[0]  # That was before the trial's first request.
     assert ran.figures.startup_seconds > 1
     assert {each.status for each in ran.rows("from requests")} == {"ok"}

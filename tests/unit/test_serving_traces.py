@@ -129,6 +129,7 @@ def test_the_real_traces_are_read_whole(real_data):
     assert (mooncake["requests"], azure["requests"], azure["input_tokens"]) == (2000, 8819, 18_059_974)
 
 
+@pytest.mark.usefixtures("patient_client")
 @pytest.mark.parametrize("tokens_per_word", [1, 2])
 def test_a_replay_has_the_traces_times_tokens_and_hit_rate(tokens_per_word):
     rng, rows, seen, hits = random.Random(0), [], set(), 0
@@ -147,6 +148,7 @@ def test_a_replay_has_the_traces_times_tokens_and_hit_rate(tokens_per_word):
     assert (ran.figures.cached_share, ran.figures.ideal_cached_share) == pytest.approx([hits / total] * 2, rel=0.01)
 
 
+@pytest.mark.usefixtures("patient_client")
 def test_each_replayed_request_is_judged_by_its_own_lengths():
     Path("t.jsonl").write_text(line(0, 100, 6) + line(1, 520, 6) + line(2, 100, 2))
     with running(context=500, ignores=["max_tokens", "max_completion_tokens"], default_tokens=6) as url:

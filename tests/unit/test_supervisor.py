@@ -45,8 +45,9 @@ def test_no_descendant_outlives_the_block(tmp_path_factory, escapes, waits):
 
 
 def test_a_server_gets_to_clean_up_before_it_is_killed():
-    with supervisor() as tree:
-        tree.start(["sh", "-c", "trap 'touch cleaned; exit' TERM; echo $$ > pid; while :; do sleep 0.05; done"])
+    """The shell writes the file itself, as a program that it started would get SIGTERM too."""
+    with supervisor(grace_seconds=120) as tree:
+        tree.start(["sh", "-c", "trap ': > cleaned; exit' TERM; echo $$ > pid; while :; do sleep 0.05; done"])
         noted()
     assert (Path("cleaned").exists(), tree.wait().signal) == (True, "SIGTERM")
 
@@ -72,8 +73,9 @@ def test_a_command_that_cannot_start_raises():
         tree.start(["no-such-program"])
 
 
-@pytest.mark.parametrize("victim", ["owner", "outer", "inner", "owner and outer"])
+@pytest.mark.parametrize("victim", ["owner", "outer", "inner", "outer and owner"])
 def test_the_tree_and_its_folder_go_when_a_process_above_it_is_killed(victim):
+    """Of two victims the owner is the last, as the others end by themselves once it has gone."""
     Path("scratch").mkdir()
     code = """
 import os
