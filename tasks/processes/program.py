@@ -1,5 +1,6 @@
 """One running program: its output goes to the trial's log as it comes, and is kept to be read."""
 
+import select
 import shlex
 import subprocess
 import sys
@@ -28,6 +29,8 @@ class _Stream(threading.Thread):
         self.kept, self.is_cut = bytearray(), False
         self._pipe, self._log = pipe, sys.stderr if is_error else sys.stdout
         self._secret = secret.encode()
+        self._hang_up = select.poll()
+        self._hang_up.register(pipe, select.POLLHUP)
         self.start()
 
     def run(self) -> None:
@@ -38,6 +41,12 @@ class _Stream(threading.Thread):
                     self.kept, self.is_cut = self.kept[-4096:], True
                 with suppress(OSError, ValueError):  # A log that fails must not block the program.
                     print(chunk.decode(errors="replace"), end="", file=self._log, flush=True)
+
+    def drain(self) -> None:
+        """Wait until all is read. The wait is limited only if a process that cannot be killed holds the pipe open."""
+        self.join(_DRAIN_SECONDS)
+        if self._hang_up.poll(0):
+            self.join()
 
 
 def _without(secret: bytes, chunks: Iterable[bytes]) -> Iterator[bytes]:
@@ -111,11 +120,9 @@ class Program:
         return f"{self.name} {self._supervisor.wait()}{said}"
 
     def _close(self) -> None:
-        """A process that cannot be killed may hold the pipes open."""
         self._supervisor.close()
-        deadline = time.monotonic() + _DRAIN_SECONDS
         for stream in (self._output, self._errors):
-            stream.join(max(0, deadline - time.monotonic()))
+            stream.drain()
 
     def _family(self) -> list[psutil.Process]:
         with suppress(psutil.Error):
