@@ -141,10 +141,15 @@ def _threads(trace: Trace) -> tuple[list[Span], list[list[Span]]]:
 def _count(
     changes: Iterable[tuple[float, Node, Span | None]], windows: Windows, launches: dict[int, tuple[Node, bool]]
 ) -> Iterator[tuple[float, Node]]:
-    """Pass the changes on, count the calls, and note what may have launched a kernel."""
+    """Pass the changes on, count the calls, and note what may have launched a kernel.
+
+    The windows' edges can be tens of microseconds off. So an operator's middle decides, for it and for all that it calls.
+    """
+    is_within = False
     for moment, node, span in changes:
         if span:
-            is_within = span.start in windows
+            if node.entry is node:
+                is_within = ((span.start + span.end) // 2 if node.is_operator else span.start) in windows
             node.calls += is_within
             if span.link and node.parent:  # Vendors name their launches differently, so a kernel goes to the operator.
                 launches[span.link] = node.parent if span.link > 0 else node, is_within
