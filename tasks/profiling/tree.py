@@ -143,7 +143,7 @@ def _count(
 ) -> Iterator[tuple[float, Node]]:
     """Pass the changes on, count the calls, and note what may have launched a kernel.
 
-    The windows' edges can be tens of microseconds off. So an operator's middle decides, for it and for all that it calls.
+    A window's edges can be tens of microseconds off, so an operator's middle decides for it and all that it calls.
     """
     is_within = False
     for moment, node, span in changes:

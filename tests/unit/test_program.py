@@ -30,5 +30,5 @@ def test_a_stranger_that_holds_the_pipe_open_is_not_waited_for(monkeypatch):
     monkeypatch.setattr(program, "_DRAIN_SECONDS", 0)
     running = Program(["sh", "-c", "echo $$; sleep 999"], Path.cwd(), os.environ)
     pid = int(eventually(lambda: running.texts()[0]))
-    with open(f"/proc/{pid}/fd/1", "w"):
+    with Path(f"/proc/{pid}/fd/1").open("w"):
         assert "SIGTERM" in running.ending()
