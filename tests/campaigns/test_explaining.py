@@ -94,7 +94,7 @@ def test_a_profiler_that_fails_is_a_note(repo, monkeypatch):
 def test_trials_that_hang_are_ended_when_the_time_is_up(repo, monkeypatch):
     monkeypatch.setattr(slowdowns._Cost, "seconds", 0.1)
     said = gate(repo, "explain=2s", "env.WHEN_PROFILED=time.sleep(600)")
-    assert "No pair of its profiles ended within 2 s, though one should take about 0.2 s." in said
+    assert "No pair of its profiles ended within 2 s, though one should take about 200 ms." in said
 
 
 @pytest.mark.parametrize(("setting", "note"), [("explain=false", False), ("explain=1s", True)])
