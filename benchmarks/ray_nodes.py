@@ -5,49 +5,33 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
-from ray._private import services
 from ray.cluster_utils import Cluster
 
-from benchloom._core.ray_internals import preset_agent_ports
-from benchloom._services.ports import is_listening, reserved_port
+from benchloom._services.ray_node import slow_agents_allowed
 
 # A killed node is then missed within seconds. Ray's default takes several times as long.
 QUICK_TO_MISS = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 500, "health_check_failure_threshold": 5}
 SMALL = {"object_store_memory": 150 * 2**20}
 
 
-@contextmanager
-def awaiting_agents() -> Iterator[None]:
-    """Around the start of one node. Left to itself, Ray ends a node whose agents take over 15 s to start."""
-    start_raylet = services.start_raylet
-    with reserved_port() as grpc, reserved_port() as http, reserved_port() as runtime_env, reserved_port() as export:
-        preset_agent_ports(grpc=grpc, http=http, runtime_env=runtime_env, export=export)
-        yield
-        services.start_raylet = start_raylet
-        while not (is_listening(grpc) and is_listening(runtime_env)):
-            time.sleep(0.1)
-
-
 def serve(folder: Path, hidden: list[str]) -> None:
-    if not (Path.home() / "ray_bootstrap_config.yaml").exists():
-        raise RuntimeError("Without the quiet settings Ray would ask the cloud metadata addresses.")
     for path in hidden:
         subprocess.run(["mount", "-t", "tmpfs", "none", path], check=True)
     os.chdir(folder)
     head = {"num_cpus": 0, "num_gpus": 0, "include_dashboard": False, "_system_config": QUICK_TO_MISS, **SMALL}
-    with awaiting_agents():
+    with slow_agents_allowed() as await_agents:
         cluster, usual = Cluster(initialize_head=True, head_node_args=head), dict(os.environ)
+        await_agents()
     while True:
         for order in sorted(folder.glob("*.node")):
             spec = json.loads(order.read_text())
             os.environ.clear()
             os.environ.update(usual | {"BENCHLOOM_CACHE": str(order.with_suffix(".cache"))} | spec["env"])
-            with awaiting_agents():
+            with slow_agents_allowed() as await_agents:
                 node = cluster.add_node(num_cpus=spec["cpus"], num_gpus=spec["gpus"], labels=spec["labels"], **SMALL)
+                await_agents()
             order.write_text(json.dumps([cluster.address, node.all_processes["raylet"][0].process.pid]))
             order.rename(order.with_suffix(".up"))
         for node in cluster.worker_nodes:  # To its workers, a killed raylet lives until it is reaped.

@@ -89,7 +89,9 @@ start_node() {
   if [[ $(ulimit -l) != unlimited ]]; then
     echo "$SLURMD_NODENAME may lock only $(ulimit -l) KiB. For InfiniBand or RoCE, give slurmd an unlimited memlock." >&2
   fi
-  HOME=$RAY_TMPDIR BENCHLOOM_CACHE=${BENCHLOOM_CACHE:-$RAY_TMPDIR/cache} ray start --block "$@" \
+  # This is `ray start`, except that it keeps a node whose agents take over 15 s to import from a shared disk.
+  HOME=$RAY_TMPDIR BENCHLOOM_CACHE=${BENCHLOOM_CACHE:-$RAY_TMPDIR/cache} \
+    python -P -m benchloom._services.ray_node --block "$@" \
     --temp-dir="$RAY_TMPDIR/ray" --num-cpus="$SLURM_CPUS_ON_NODE" --labels="host=$SLURMD_NODENAME" \
     > >(grep --line-buffered -vE '\s(INFO|SUCC) ') &  # Its warnings and errors are enough for the job's log.
   ray_pid=$!

@@ -149,3 +149,16 @@ def served(tmp_path_factory, outside_calls):
     """One `benchloom serve`, which the tests of whole runs share."""
     with serving(tmp_path_factory.mktemp("served")) as services:
         yield services
+
+
+@pytest.fixture
+def at_start_of(tmp_path, monkeypatch):
+    """Make each new Python process whose command line has this word run some code first."""
+
+    def arrange(word, code):
+        lines = [GUARD.read_text(), "import time", f"if {word!r} in ' '.join(sys.orig_argv):", f"    {code}"]
+        (tmp_path / "sitecustomize.py").write_text("\n".join(lines))
+        monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+        monkeypatch.setenv("BENCHLOOM_HOME", str(tmp_path / "home"))
+
+    return arrange

@@ -8,7 +8,6 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
-from commands import GUARD
 
 from benchloom._core.errors import ServiceError
 from benchloom._services import daemon
@@ -24,19 +23,6 @@ with embedded(ray=True, prefect=False) as [service]:
     print(service.directions.split()[2])
     ray.shutdown()
 """
-
-
-@pytest.fixture
-def at_start_of(tmp_path, monkeypatch):
-    """Make each new Python process whose command line has this word run some code first."""
-
-    def arrange(word, code):
-        lines = [GUARD.read_text(), "import time", f"if {word!r} in ' '.join(sys.orig_argv):", f"    {code}"]
-        (tmp_path / "sitecustomize.py").write_text("\n".join(lines))
-        monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-        monkeypatch.setenv("BENCHLOOM_HOME", str(tmp_path / "home"))
-
-    return arrange
 
 
 @pytest.mark.slow

@@ -15,16 +15,6 @@ from benchloom._services.ports import is_listening
 
 DEPLOYMENTS = ROOT / "deployments"
 STATUSES = "select runs.status, trials.status from runs join trials using (run_id)"
-# Ray's own command. Without preset ports, it ends a node whose agents take over 15 s to start, as on a busy machine.
-PATIENT_RAY = f"""#!{sys.executable}
-from ray.scripts.scripts import main
-from benchloom._core.ray_internals import preset_agent_ports
-from benchloom._services.ports import reserved_port
-
-with reserved_port() as grpc, reserved_port() as http, reserved_port() as runtime_env, reserved_port() as export:
-    preset_agent_ports(grpc=grpc, http=http, runtime_env=runtime_env, export=export)
-    main()
-"""
 
 
 class TestSlurm:
@@ -59,32 +49,34 @@ class TestSlurm:
         assert result.stdout == ""
 
     def test_ray_starts_with_all_the_locked_memory_that_the_node_allows(self, job, tmp_path):
-        (tmp_path / "ray").write_text("#!/bin/bash\nif [[ $1 == start ]]; then ulimit -l > memlock; fi\n")
-        (tmp_path / "ray").chmod(0o755)
+        for program, script in {"ray": "", "python": "ulimit -l > memlock"}.items():
+            (tmp_path / program).write_text(f"#!/bin/bash\n{script}\n")
+            (tmp_path / program).chmod(0o755)
         command = ["bash", "-c", 'ulimit -S -l 0; ulimit -H -l 64; exec "$@"', "-", self.SCRIPT, "quickstart"]
         result = subprocess.run(command, env=os.environ | job, capture_output=True, text=True)
         assert Path("memlock").read_text() == "64\n"
         assert "only may lock only 64 KiB" in result.stderr
 
-    def test_near_its_time_limit_a_job_requeues_itself_and_then_resumes(self, served, job, tmp_path):
+    def test_near_its_time_limit_a_job_requeues_itself_and_then_resumes(self, served, job, at_start_of, tmp_path):
         if is_listening(10001):
             pytest.skip("needs the port of Ray's client server, which cannot be switched off")
-        (tmp_path / "ray").write_text(PATIENT_RAY)
-        (tmp_path / "ray").chmod(0o755)
         waits = user_step("waits_for", args={"file": str(tmp_path / "go")}, needs=["first"])
         path = write_campaign(tmp_path, {"first": user_step("known"), "waits": waits})
         command = [self.SCRIPT, path, "--tag", "note=a b; $(c)"]
         env = served.env | job  # The served settings keep the script's own Ray on loopback.
+        slow_disk = f"open({str(tmp_path / 'slowed')!r}, 'w'); time.sleep(17)"  # Plain `ray start` gives up after 15 s.
+        at_start_of("dashboard/agent.py", slow_disk)
         with running(command, env=env, cwd=tmp_path) as first:
             eventually(lambda: query("results", "from iterations where samples = 21") or first.poll() is not None)
             processes = psutil.Process(first.pid).children(recursive=True)
             assert "gcs_server" in {process.name() for process in alive(processes)}
             first.send_signal(signal.SIGUSR1)
             assert first.wait(180) == 130
-        assert Path("asked").read_text() == "requeue 7\n"
-        assert eventually(lambda: not alive(processes), 90)
+        assert (Path("slowed").exists(), Path("asked").read_text()) == (True, "requeue 7\n")
+        assert eventually(lambda: not alive(processes))
 
         Path("go").touch()
+        at_start_of("dashboard/agent.py", "pass")
         with running(command, env=env | {"SLURM_RESTART_COUNT": "1"}, cwd=tmp_path) as second:
             assert second.wait(400) == 0
         assert query("results", "select status, tags ->> 'note' from runs") == [("ok", "a b; $(c)")]

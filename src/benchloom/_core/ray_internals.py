@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from importlib import import_module
+from subprocess import Popen
 from typing import Any
 
 
@@ -30,11 +31,12 @@ def latest_cluster() -> str:
     return str(get_ray_address_from_environment("auto", None))
 
 
-def preset_agent_ports(*, grpc: int, http: int, runtime_env: int, export: int) -> None:
-    """Make `ray.init` in this process give these ports to the node's agents. It has no arguments for them.
+@contextmanager
+def preset_agent_ports(*, grpc: int, http: int, runtime_env: int, export: int) -> Iterator[list[Popen[bytes]]]:
+    """Give these ports to the agents of a node that starts in the block. The yielded list gains the node's process.
 
     A node that must learn the ports from its agents dies unless they report within 15 s. No setting changes that
-    limit, and on a busy machine the agents' imports take longer.
+    limit, and on a busy machine the agents' imports take longer. `ray.init` has no arguments for the ports.
     """
     core: Any = import_module("ray._raylet")
     services: Any = import_module("ray._private.services")
@@ -45,14 +47,21 @@ def preset_agent_ports(*, grpc: int, http: int, runtime_env: int, export: int) -
         "metrics_export_port": export,
     }
     original = services.start_raylet
+    raylets: list[Popen[bytes]] = []
 
     def start_raylet(*arguments: Any, **keywords: Any) -> Any:
         given = inspect.signature(original).bind(*arguments, **keywords).arguments
         # The node is never told this one port, and looks for the agent's report of it.
         core.persist_port(given["session_dir"], given["node_id"], core.DASHBOARD_AGENT_LISTEN_PORT_NAME, http)
-        return original(**given | ports)
+        started = original(**given | ports)
+        raylets.append(started.process)
+        return started
 
     services.start_raylet = start_raylet
+    try:
+        yield raylets
+    finally:
+        services.start_raylet = original
 
 
 @contextmanager

@@ -18,7 +18,7 @@ QUIET = {
 }
 
 # Ray gives each of its parts 30 or 60 s to start, which a busy machine overruns.
-_PATIENCE = {
+PATIENCE = {
     "RAY_DASHBOARD_STARTUP_TIMEOUT_S": str(START_SECONDS),
     "RAY_DASHBOARD_SUBPROCESS_MODULE_WAIT_READY_TIMEOUT": str(START_SECONDS),
     "RAY_agent_register_timeout_ms": str(START_SECONDS * 1000),
@@ -66,7 +66,7 @@ def ray_daemon_settings(token: str, scratch: Path) -> dict[str, str]:
     (scratch / "ray_bootstrap_config.yaml").write_text("{}\n")
     return {
         **ray_client_settings(token),
-        **_PATIENCE,
+        **PATIENCE,
         **{name: os.environ.get(name, value) for name, value in _RESTFUL.items()},
         "HOME": str(scratch),
         USER_HOME: str(Path.home()),
