@@ -19,6 +19,7 @@ from aiohttp import web
 class Pace:
     ttft: float = 0.002
     tpot: float = 0.0005
+    cold: float = 0  # Further time before its very first token.
     slots: int = 10**6  # Further requests queue.
     per_chunk: int = 1
     reasoning: int = 0  # Tokens that come before the answer.
@@ -50,7 +51,7 @@ class Pace:
 class Server:
     def __init__(self, pace):
         self.pace, self.numbers, self.slots = pace, count(1), asyncio.Semaphore(pace.slots)
-        self.is_loaded = not pace.lazy
+        self.is_loaded, self.cold = not pace.lazy, pace.cold
         self.ready, self.prefixes, self.counts = time.monotonic() + pace.loading, set(), Counter()
 
     async def metrics(self, _):
@@ -124,7 +125,7 @@ class Server:
         tokens = min(next(filter(None, asked), pace.default_tokens), pace.most_tokens)
         first, step = (pace.ttft + pace.tpot * (tokens - 1), pace.trickle) if pace.holds else (pace.ttft, pace.tpot)
         usage, unseen = self.usage(body, tokens)
-        first, stamp = first + pace.prefill * unseen, {}
+        first, stamp, self.cold = first + pace.prefill * unseen + self.cold, {}, 0
         for made in range(0, tokens, pace.per_chunk):
             size = min(pace.per_chunk, tokens - made)
             planned = first + step * (made + size - pace.per_chunk)

@@ -189,6 +189,7 @@ def test_a_few_unknown_delays_take_the_p99_and_leave_the_median():
         ),
         ({"ignores": ["max_tokens"], "default_tokens": 4}, {"output_tokens": 2}, set()),
         ({"holds": True, "tpot": 0.18, "trickle": 0.001}, {"output_tokens": 3}, {"buffered-stream"}),
+        ({"holds": True, "tpot": 0.0005, "cold": 0.2}, {"output_tokens": 3}, set()),  # A millisecond is no silence.
         ({"ttft": 0.2, "tpot": 0.001}, {"output_tokens": 3}, set()),
         ({"content_type": "text/plain"}, {}, set()),
     ],

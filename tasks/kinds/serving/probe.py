@@ -106,7 +106,7 @@ class Probe:
                 singles += [each.latency for each in tally.answered]
             else:
                 wholes += [each.ttft for each in tally.answered]
-            if not singles or min(wholes) < _LEAST_SLOWDOWN * max(singles):
+            if not singles or min(wholes) < max(SILENCE_SECONDS, _LEAST_SLOWDOWN * max(singles)):
                 return False
         return True
 
