@@ -74,8 +74,14 @@ def inputs_that_end_the_loop(trial, spend):
         yield Iteration(0.01, warmup=warmup)
 
 
+def held_up_at_the_end(trial, spend):
+    seconds = iter([0.03] * (3 + 22) + [0.1] * 4)
+    yield from trial.measure(lambda: spend(next(seconds)))
+
+
 @pytest.mark.parametrize(
-    ("benchmark", "rows"), [(two_series, 120), (two_rows_an_iteration, 200), (inputs_that_end_the_loop, 50)]
+    ("benchmark", "rows"),
+    [(two_series, 120), (two_rows_an_iteration, 200), (inputs_that_end_the_loop, 50), (held_up_at_the_end, 26)],
 )
 def test_these_go_on(benchmark, rows):
     assert len(measured(benchmark)) == pytest.approx(rows, abs=2)

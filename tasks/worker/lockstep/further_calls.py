@@ -13,6 +13,7 @@ from benchloom.tasks.worker.lockstep.scrutiny import Rows, is_peak
 
 _UNEVEN = "its loops and its series do not have the same iterations"
 _GROWTH = 3  # More than a machine's own speed explains.
+_FEWEST_CALLS = 5  # At each end of a series. A busy machine may well hold up fewer in a row.
 
 
 def with_length_checked(rows: Rows, length: Length) -> Rows:
@@ -51,6 +52,7 @@ def _against_series(series: Iterable[Sequence[float]], length: Length) -> str | 
     counts = set()
     for seconds in series:
         counts |= {len(seconds), len(seconds) + 1}
-        if (tenth := len(seconds) // 10) > 1 and min(seconds[-tenth:]) > _GROWTH * min(seconds[:tenth]):
+        end = max(len(seconds) // 10, _FEWEST_CALLS)
+        if len(seconds) >= 4 * _FEWEST_CALLS and min(seconds[-end:]) > _GROWTH * min(seconds[:end]):
             return "a call takes longer with the number of calls"
     return None if counts.issuperset(length.iterations) else _UNEVEN
