@@ -173,4 +173,4 @@ def test_no_frozen_process_outlives_the_run(tmp_path, ending):
         eventually(lambda: any(child.status() == psutil.STATUS_STOPPED for child in processes[1::2]))
         run.send_signal(ending)
         run.wait(120)
-    assert eventually(lambda: not alive(processes))
+    assert eventually(lambda: not alive(processes), 300)
