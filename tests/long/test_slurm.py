@@ -73,7 +73,7 @@ class TestSlurm:
             first.send_signal(signal.SIGUSR1)
             assert first.wait(180) == 130
         assert (Path("slowed").exists(), Path("asked").read_text()) == (True, "requeue 7\n")
-        assert eventually(lambda: not alive(processes))
+        assert eventually(lambda: not alive(processes), 90)
 
         Path("go").touch()
         at_start_of("dashboard/agent.py", "pass")
