@@ -125,7 +125,8 @@ class Server:
         tokens = min(next(filter(None, asked), pace.default_tokens), pace.most_tokens)
         first, step = (pace.ttft + pace.tpot * (tokens - 1), pace.trickle) if pace.holds else (pace.ttft, pace.tpot)
         usage, unseen = self.usage(body, tokens)
-        first, stamp, self.cold = first + pace.prefill * unseen + self.cold, {}, 0
+        first, stamp = first + pace.prefill * unseen + self.cold, {}
+        self.cold = 0
         for made in range(0, tokens, pace.per_chunk):
             size = min(pace.per_chunk, tokens - made)
             planned = first + step * (made + size - pace.per_chunk)
